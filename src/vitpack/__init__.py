@@ -1,0 +1,50 @@
+"""A fast inference engine for the encoders in front of multimodal models.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from vitpack.errors import CheckpointError, InputError, VitpackError
+from vitpack.spec import Size
+
+if TYPE_CHECKING:
+    from vitpack.inputs.placeholders import ExpandedPrompt
+    from vitpack.model.loading import from_weights, load
+    from vitpack.model.model import Model
+    from vitpack.model.results import EmbeddingBatch, TextFeatures
+
+__all__ = [
+    "CheckpointError",
+    "EmbeddingBatch",
+    "ExpandedPrompt",
+    "InputError",
+    "Model",
+    "Size",
+    "TextFeatures",
+    "VitpackError",
+    "from_weights",
+    "load",
+]
+
+# Imported on first use, so that the command line starts without PyTorch.
+_HOMES = {
+    "EmbeddingBatch": "model.results",
+    "ExpandedPrompt": "inputs.placeholders",
+    "Model": "model.model",
+    "TextFeatures": "model.results",
+    "from_weights": "model.loading",
+    "load": "model.loading",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'vitpack' has no attribute {name!r}")
+        return getattr(import_module(f"vitpack.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,100 @@
+"""Chooses the back end for a device and a precision."""
+
+import os
+from typing import Any, NamedTuple, cast, get_args
+
+import torch
+
+from vitpack.backends.base import Backend
+from vitpack.backends.cpu.backend import CpuBackend
+from vitpack.backends.cpu.library import (
+    INSTRUCTION_SETS,
+    Core,
+    library_path,
+    usable_instruction_sets,
+)
+from vitpack.backends.hardware import processor_has
+from vitpack.backends.onednn import OneDnnBackend, onednn_runs
+from vitpack.backends.portable import PortableBackend
+from vitpack.errors import VitpackError
+from vitpack.spec import Precision
+
+
+class Choice(NamedTuple):
+    backend: Backend[Any]
+    reason: str
+
+
+def choose_backend(device: str | torch.device, precision: str) -> Choice:
+    where = _resolve_device(device)
+    how = _resolve_precision(precision, where)
+    if _setting("VITPACK_BACKEND", ("torch",)):
+        return Choice(_portable(where, how), "VITPACK_BACKEND=torch is set")
+    if where.type != "cpu":
+        return Choice(_portable(where, how), f"there are no kernels of ours for {where.type}")
+
+    usable, why_none = usable_instruction_sets()
+    if forced := _setting("VITPACK_ISA", INSTRUCTION_SETS):
+        if forced not in usable:
+            raise VitpackError(
+                f"VITPACK_ISA={forced} cannot run here; unset it. "
+                f"Available: {', '.join(usable) or f'none, as {why_none}'}"
+            )
+        return Choice(_core(forced, how), f"VITPACK_ISA={forced} is set")
+    if not usable:
+        return Choice(_portable(where, how), why_none)
+    if how == "bfloat16" and processor_has("amx_bf16") and onednn_runs(how):
+        return Choice(OneDnnBackend(where, how), "this processor has AMX, which oneDNN uses")
+    return Choice(_core(usable[-1], how), "it is the best build that this processor runs")
+
+
+def _core(instruction_set: str, precision: Precision) -> CpuBackend:
+    return CpuBackend(Core(library_path(instruction_set)), instruction_set, precision)
+
+
+def _portable(device: torch.device, precision: Precision) -> PortableBackend:
+    if device.type == "cpu" and processor_has("avx2") and onednn_runs(precision):
+        return OneDnnBackend(device, precision)
+    return PortableBackend(device, precision)
+
+
+def _setting(name: str, choices: tuple[str, ...]) -> str:
+    value = os.environ.get(name, "")
+    if value and value not in choices:
+        raise VitpackError(f"{name}={value} is unknown; unset it, or use {' or '.join(choices)}")
+    return value
+
+
+def _resolve_device(device: str | torch.device) -> torch.device:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        probe = torch.zeros(1, device=device)
+        probe.cpu()
+    except Exception as error:  # each kind of device fails with an error of its own
+        cause = str(error).strip().split("\n")[0].split(". ")[0]
+        raise VitpackError(f"the device '{device}' cannot be used ({cause}); try 'cpu'") from error
+    return probe.device
+
+
+def _computes_in_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type != "cpu":
+        return False
+    ceiling = os.environ.get("VITPACK_ISA") or "avx512_bf16"
+    return (processor_has("avx512_bf16") and ceiling == "avx512_bf16") or processor_has("bf16")
+
+
+def _resolve_precision(precision: str, device: torch.device) -> Precision:
+    if precision == "auto":
+        return "bfloat16" if _computes_in_bfloat16(device) else "float32"
+    if precision not in get_args(Precision):
+        names = ", ".join(get_args(Precision))
+        raise VitpackError(f"the precision {precision!r} is unknown; use auto, {names}")
+    if precision == "fp8" or (precision == "float16" and device.type == "cpu"):
+        cure = "int8" if precision == "fp8" else "bfloat16 or float32"
+        raise VitpackError(f"the device '{device}' does not compute in {precision}; use {cure}")
+    if precision == "bfloat16" and device.type == "cuda" and not _computes_in_bfloat16(device):
+        raise VitpackError(f"the device '{device}' does not compute in bfloat16; use float16")
+    return cast(Precision, precision)

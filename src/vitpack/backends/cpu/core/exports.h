@@ -1,0 +1,47 @@
+// The functions that Python calls. Each build includes this after its own primitives.
+#pragma once
+#include "attention.h"
+#include "linear.h"
+
+#define VITPACK_EXPORT extern "C" __attribute__((visibility("default")))
+
+template <class Run>
+int64_t with_format(Precision precision, Run run) {
+  if (precision == kInt8) return run(Int8{});
+  return precision == kBfloat16 ? run(Bfloat16{}) : run(Float32{});
+}
+
+VITPACK_EXPORT int64_t vitpack_pack(const Matrix* source, const Weights* weights, const Workspace* workspace) {
+  return with_format(weights->precision, [&](auto format) {
+    return pack_weights<decltype(format)>(*source, *weights, *workspace);
+  });
+}
+
+VITPACK_EXPORT int64_t vitpack_linear(const Matrix* input, const Norm* norm, const Weights* weights,
+                                      Activation activation, int64_t accumulate, const Matrix* output,
+                                      const Workspace* workspace) {
+  const LinearCall call{*input, *output, *norm, *weights, activation, accumulate != 0};
+  return with_format(weights->precision,
+                     [&](auto format) { return Linear<decltype(format)>::run(call, *workspace); });
+}
+
+VITPACK_EXPORT int64_t vitpack_norm(const Matrix* input, const Norm* norm, const Matrix* output,
+                                    const Workspace* workspace) {
+  const int64_t width = input->columns, padded = padded_depth(width);
+  const int64_t needed = workspace->threads * padded * sizeof(float);
+  if (workspace->bytes < needed) return needed;
+  for_each_task(input->rows, workspace->threads, [&](int64_t index, int thread) {
+    float* row = reinterpret_cast<float*>(workspace->data) + thread * padded;
+    read_row(*input, index, 0, width, row, padded);
+    normalize_row(row, width, *norm);
+    write_row(*output, index, 0, width, row);
+  });
+  return 0;
+}
+
+VITPACK_EXPORT int64_t vitpack_attention(const Attention* call, const Workspace* workspace) {
+#ifdef VITPACK_HAS_BF16
+  if (call->queries.is_bf16) return HeadAttention<Bfloat16>::run(*call, *workspace);
+#endif
+  return HeadAttention<Float32>::run(*call, *workspace);
+}

@@ -1,0 +1,46 @@
+// Exponentials and activations, accurate to float32. All of them pass on a NaN.
+#pragma once
+#include "abi.h"
+
+constexpr float kLog2E = 1.44269504089f;
+constexpr float kRounder = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
+
+VITPACK_INLINE Ints round_to_ints(Floats x) { return Ints(Bits(x + kRounder) - Bits(splat(kRounder))); }
+
+// 2^x for x up to 127. Tiny results are exactly 0, so that no product becomes subnormal and slow.
+VITPACK_INLINE Floats power_of_two(Floats x) {
+  const Floats shifted = x + kRounder;
+  const Floats fraction = x - (shifted - kRounder);
+  Floats series = splat(1.3276472e-3f);
+  for (float coefficient : {9.6755413e-3f, 5.5507133e-2f, 2.4022120e-1f, 6.9314697e-1f, 1.0000001f})
+    series = multiply_add(series, fraction, splat(coefficient));
+  const Floats power = Floats((Bits(shifted) + 127) << 23);
+  return x < -80.f ? Floats{} : series * power;
+}
+
+// x / (1 + 2^exponent)
+VITPACK_INLINE Floats times_logistic(Floats x, Floats exponent) {
+  return x / (1.f + power_of_two(smaller(splat(60.f), exponent)));
+}
+
+// The normal distribution's tail, from Abramowitz and Stegun 7.1.26.
+VITPACK_INLINE Floats exact_gelu(Floats x) {
+  const Floats size = Floats(Bits(x) & 0x7fffffff);
+  const Floats t = 1.f / multiply_add(size, splat(0.3275911f * 0.70710678f), splat(1.f));
+  Floats series = splat(0.5f * 1.061405429f);
+  for (float coefficient : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f})
+    series = multiply_add(series, t, splat(0.5f * coefficient));
+  const Floats tail = series * t * power_of_two(x * x * (-0.5f * kLog2E));
+  return x * (x < 0.f ? tail : 1.f - tail);
+}
+
+template <Activation kind>
+VITPACK_INLINE Floats activate(Floats x) {
+  constexpr float slope = -2 * 0.7978845608f * kLog2E;
+  if constexpr (kind == kGelu) return exact_gelu(x);
+  if constexpr (kind == kGeluTanh)
+    return times_logistic(x, x * multiply_add(x * x, splat(slope * 0.044715f), splat(slope)));
+  if constexpr (kind == kQuickGelu) return times_logistic(x, x * (-1.702f * kLog2E));
+  if constexpr (kind == kSilu) return times_logistic(x, x * -kLog2E);
+  return x;
+}

@@ -1,0 +1,176 @@
+// A linear layer: norm, product, scales, bias, activation, gate and residual in one call.
+//
+// Each output is summed in the order of the inner dimension by one thread, so its bits depend
+// neither on the other rows nor on the number of threads.
+#pragma once
+#include "packing.h"
+
+struct LinearCall {
+  Matrix input, output;
+  Norm norm;
+  Weights weights;
+  Activation activation;
+  bool accumulate;
+};
+
+template <class Format>
+class Linear {
+  using Sums = typename Format::Sums;
+  using Weight = typename Format::Weight;
+  static constexpr int kPanels = kBlockColumns / kTileColumns;
+  static constexpr int kTileSums = kTileRows * kTileVectors;
+  static constexpr int kPanelSums = kBlockTiles * kTileSums;
+  static constexpr int kWeightsPerWord = kTileColumns * Format::kPerWord;  // across a panel
+  // Enough that the tiles of half a block fetch a whole panel between them.
+  static constexpr int kFetchesPerLine =
+      divide_up(kLineWords * kWeightsPerWord * sizeof(Weight) / 64, kBlockTiles / 2);
+
+  struct Scratch {
+    Sums sums[kPanels * kPanelSums];
+    Ints widened[kWidensWeights<Format> ? kDepthWords * kTileVectors : 1];
+  };
+
+ public:
+  static int64_t run(const LinearCall& call, const Workspace& workspace) {
+    const int64_t threads = workspace.threads, depth = padded_depth(call.input.columns);
+    const int64_t words = depth / Format::kPerWord, tiles = divide_up(call.input.rows, kTileRows);
+    const int64_t thread_bytes = round_up(std::max(sizeof(Scratch), depth * sizeof(float)), 64);
+    const int64_t input_bytes = tiles * kTileRows * words * sizeof(Word);
+    const int64_t needed = threads * thread_bytes + input_bytes + tiles * kTileRows * sizeof(TokenScale);
+    if (workspace.bytes < needed) return needed;
+    char* shared = workspace.data + threads * thread_bytes;
+    const Linear self{call, words, reinterpret_cast<Word*>(shared),
+                      reinterpret_cast<TokenScale*>(shared + input_bytes)};
+
+    for_each_task(tiles, threads, [&](int64_t tile, int thread) {
+      const int64_t row = tile * kTileRows;
+      pack_tile<Format>(call.input, call.norm, row,
+                        reinterpret_cast<float*>(workspace.data + thread * thread_bytes),
+                        self.inputs + row * words, self.scales + row);
+    });
+
+    // Blocks are as tall as the caches allow, unless that leaves a thread without a few tasks.
+    const int64_t across = call.weights.columns / kBlockColumns;
+    const int64_t down =
+        std::min(tiles, std::max(divide_up(tiles, kBlockTiles), divide_up(4 * threads, across)));
+    for_each_task(down * across, threads, [&](int64_t task, int thread) {
+      const int64_t first = tiles * (task / across) / down, end = tiles * (task / across + 1) / down;
+      Scratch& scratch = *reinterpret_cast<Scratch*>(workspace.data + thread * thread_bytes);
+      self.multiply_block(first, end - first, task % across, (task + 1) % across, scratch);
+      self.finish_block(first, end - first, task % across, scratch);
+    });
+    return 0;
+  }
+
+  const LinearCall& call;
+  const int64_t words;
+  Word* const inputs;
+  TokenScale* const scales;
+
+ private:
+  const Weight* panel_at(int64_t panel, int64_t word) const {
+    return static_cast<const Weight*>(call.weights.panels) + (panel * words + word) * kWeightsPerWord;
+  }
+
+  __attribute__((noinline)) static void multiply_tile(const Word* a, const Ints* b, int64_t depth,
+                                                      Sums* sums, bool first, const char* upcoming) {
+    Tile<Format> tile;
+    if (first)
+      tile.for_each([](Sums& sum, int, int) { sum = Sums{}; });
+    else
+      tile.for_each([=](Sums& sum, int at, int) { sum = sums[at]; });
+    const Ints* const end = b + depth * kTileVectors;
+    do {
+#pragma GCC unroll 8
+      for (int line = 0; line < kFetchesPerLine; ++line) __builtin_prefetch(upcoming + 64 * line, 0, 2);
+      upcoming += 64 * kFetchesPerLine;
+#pragma GCC unroll 16
+      for (int word = 0; word < kLineWords; ++word)
+        tile.add_products(a + word, kLineWords, b + word * kTileVectors);
+      a += kTileRows * kLineWords;
+      b += kLineWords * kTileVectors;
+    } while (b < end);
+    tile.for_each([=](Sums& sum, int at, int) { sums[at] = sum; });
+  }
+
+  void multiply_block(int64_t first_tile, int64_t tiles, int64_t block, int64_t next_block,
+                      Scratch& scratch) const {
+    for (int64_t word = 0; word < words; word += kDepthWords) {
+      const int64_t depth = std::min<int64_t>(kDepthWords, words - word);
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const Weight* weights = panel_at(block * kPanels + panel, word);
+        const Ints* b = reinterpret_cast<const Ints*>(weights);
+        if constexpr (kWidensWeights<Format>) {
+          for (int64_t i = 0; i < depth * kTileVectors; ++i)
+            scratch.widened[i] = Format::widen(weights + i * kLanes * Format::kPerWord);
+          b = scratch.widened;
+        }
+        // The weights come from main memory, so the next panel is fetched during this one.
+        const char* upcoming = reinterpret_cast<const char*>(
+            panel + 1 < kPanels    ? panel_at(block * kPanels + panel + 1, word)
+            : word + depth < words ? panel_at(block * kPanels, word + depth)
+                                   : panel_at(next_block * kPanels, 0));
+        const int64_t share = depth / kLineWords * kFetchesPerLine * 64;
+        const int64_t last_share = (depth * kWeightsPerWord * sizeof(Weight) - 1) / share;
+        for (int64_t tile = 0; tile < tiles; ++tile)
+          multiply_tile(inputs + ((first_tile + tile) * words + word) * kTileRows, b, depth,
+                        scratch.sums + panel * kPanelSums + tile * kTileSums, word == 0,
+                        upcoming + std::min(tile, last_share) * share);
+      }
+    }
+  }
+
+  void finish_block(int64_t first_tile, int64_t tiles, int64_t block, const Scratch& scratch) const {
+    const int64_t first = first_tile * kTileRows;
+    const int64_t rows = std::min(tiles * kTileRows, call.input.rows - first);
+    switch (call.activation) {
+      case kIdentity: return finish_rows<kIdentity>(first, rows, block, scratch.sums);
+      case kGelu: return finish_rows<kGelu>(first, rows, block, scratch.sums);
+      case kGeluTanh: return finish_rows<kGeluTanh>(first, rows, block, scratch.sums);
+      case kQuickGelu: return finish_rows<kQuickGelu>(first, rows, block, scratch.sums);
+      case kSilu: return finish_rows<kSilu>(first, rows, block, scratch.sums);
+    }
+  }
+
+  template <Activation kind>
+  void finish_rows(int64_t first, int64_t rows, int64_t block, const Sums* sums) const {
+    constexpr int vectors = kBlockColumns / kLanes;
+    const Weights weights = call.weights;
+    const Matrix output = call.output;
+    const int64_t width = weights.gated ? kBlockColumns / 2 : kBlockColumns;
+    const int64_t column = block * width, count = std::min(width, output.columns - column);
+    const int64_t element_bytes = output.is_bf16 ? 2 : 4;
+    for (int64_t row = 0; row < rows; ++row) {
+      // Rows of the output are too far apart for the processor to fetch ahead by itself.
+      const int64_t ahead = (first + std::min(row + 8, rows - 1)) * output.stride + column;
+      for (int64_t byte = 0; byte < count * element_bytes; byte += 64)
+        __builtin_prefetch(static_cast<char*>(output.data) + ahead * element_bytes + byte, 1);
+      Floats values[vectors];
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) {
+        const int64_t at = block * kBlockColumns + v * kLanes;
+        const Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
+        if constexpr (kIsInt8<Format>) {
+          const TokenScale token = scales[first + row];
+          const Floats product = multiply_add(__builtin_convertvector(sum, Floats), splat(token.step),
+                                              load<Floats>(weights.sums + at) * token.offset);
+          values[v] = multiply_add(product, load<Floats>(weights.scales + at), load<Floats>(weights.bias + at));
+        } else {
+          values[v] = sum + load<Floats>(weights.bias + at);
+        }
+      }
+      if (weights.gated) {
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors / 2; ++v) values[v] = activate<kind>(values[v]) * values[v + vectors / 2];
+      } else {
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; ++v) values[v] = activate<kind>(values[v]);
+      }
+      const float* results = reinterpret_cast<const float*>(values);
+      if (call.accumulate)
+        add_to_row(output, first + row, column, count, results);
+      else
+        write_row(output, first + row, column, count, results);
+    }
+  }
+};

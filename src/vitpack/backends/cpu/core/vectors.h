@@ -1,0 +1,58 @@
+// Vector types, and the operations on them that need no particular instruction set.
+#pragma once
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#define VITPACK_INLINE inline __attribute__((always_inline))
+
+constexpr int kLanes = VITPACK_LANES;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+template <class T>
+VITPACK_INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+VITPACK_INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+VITPACK_INLINE Floats splat(float value) { return value - Floats{}; }
+
+template <int... Lane>
+VITPACK_INLINE Ints lane_numbers(std::integer_sequence<int, Lane...>) {
+  return Ints{Lane...};
+}
+VITPACK_INLINE Ints lane_numbers() { return lane_numbers(std::make_integer_sequence<int, kLanes>{}); }
+
+// Lane i takes the value of lane i ^ Distance.
+template <int Distance>
+VITPACK_INLINE Floats exchange(Floats values) {
+  return __builtin_shuffle(values, lane_numbers() ^ Distance);
+}
+
+// Both give `b` when either is not a number.
+VITPACK_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
+VITPACK_INLINE Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
+
+template <int Distance = kLanes / 2, class Combine>
+VITPACK_INLINE float reduce(Floats values, Combine combine) {
+  if constexpr (Distance == 0)
+    return values[0];
+  else
+    return reduce<Distance / 2>(combine(values, exchange<Distance>(values)), combine);
+}
+
+VITPACK_INLINE float sum_lanes(Floats values) {
+  return reduce(values, [](Floats a, Floats b) { return a + b; });
+}
+
+constexpr int64_t divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
+constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }

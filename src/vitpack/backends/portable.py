@@ -1,0 +1,113 @@
+"""The operations in plain PyTorch: their definition, and what runs where there is no kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vitpack.backends.base import Backend, Dense, Norm, Rotary
+from vitpack.backends.int8 import Int8Weight
+from vitpack.spec import Activation, Packing, Precision
+
+ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "silu": functional.silu,
+}
+
+
+@dataclass(frozen=True)
+class PortableLayer:
+    weight: Tensor | Int8Weight
+    bias: Tensor | None
+    activation: Activation | None
+    gated: bool
+
+
+class PortableBackend(Backend[PortableLayer]):
+    name = "torch"
+
+    def __init__(self, device: torch.device, precision: Precision) -> None:
+        super().__init__(device, precision)
+        on_cpu = device.type == "cpu"
+        self.token_budget = max(1024, 256 * torch.get_num_threads()) if on_cpu else 32768
+
+    def pack(self, dense: Dense) -> PortableLayer:
+        weight: Tensor | Int8Weight
+        if dense.quantize and self.precision == "int8":
+            weight, dtype = Int8Weight.of(dense.weight.to(self.device)), torch.float32
+        else:
+            dtype = self.dtype
+            weight = dense.weight.to(self.device, dtype, copy=True).contiguous()
+        bias = None if dense.bias is None else dense.bias.to(self.device, dtype, copy=True)
+        return PortableLayer(weight, bias, dense.activation, dense.gated)
+
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
+        if norm.bias is None:
+            return functional.rms_norm(x.float(), [x.shape[1]], norm.weight, norm.epsilon)
+        return functional.layer_norm(x.float(), x.shape[1:], norm.weight, norm.bias, norm.epsilon)
+
+    def linear(self, x: Tensor, layer: PortableLayer, norm: Norm | None = None) -> Tensor:
+        product = self._multiply(x if norm is None else self.norm(x, norm), layer)
+        activate = ACTIVATIONS[layer.activation]
+        if layer.gated:
+            gates, values = product.chunk(2, dim=1)
+            return (activate(gates) * values).to(self.dtype)
+        return activate(product).to(self.dtype)
+
+    def project(self, x: Tensor, layer: PortableLayer, onto: Tensor | None = None) -> Tensor:
+        product = self._multiply(x, layer)
+        return product.float() if onto is None else onto.add_(product)
+
+    def _multiply(self, x: Tensor, layer: PortableLayer) -> Tensor:
+        if isinstance(layer.weight, Tensor):
+            return functional.linear(x.to(self.dtype), layer.weight, layer.bias)
+        product = layer.weight.multiply(x)
+        return product if layer.bias is None else product.add_(layer.bias)
+
+    def attention(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        packing: Packing,
+        head_width: int,
+        scale: float,
+        rotary: Rotary | None = None,
+    ) -> Tensor:
+        q, k, v = (x.unflatten(1, (-1, head_width)) for x in (queries, keys, values))
+        if rotary is not None:
+            q, k = _turn(q, rotary), _turn(k, rotary)
+
+        def items(x: Tensor, first: int, count: int, length: int) -> Tensor:
+            rows = x[first : first + count * length].to(self.dtype)
+            return rows.unflatten(0, (count, length)).transpose(1, 2)
+
+        # Neighbours of one shape make one dense call, so a fixed-size batch makes just one.
+        results, first_query, first_key = [], 0, 0
+        shapes = zip(packing.queries, packing.lengths, packing.visible, strict=True)
+        for (asking, length, visible), run in groupby(shapes):
+            count = len(list(run))
+            result = functional.scaled_dot_product_attention(
+                items(q, first_query, count, asking),
+                items(k, first_key, count, length)[:, :, :visible],
+                items(v, first_key, count, length)[:, :, :visible],
+                is_causal=packing.causal,
+                scale=scale,
+            )
+            results.append(result.transpose(1, 2).reshape(count * asking, -1))
+            first_query += count * asking
+            first_key += count * length
+        return results[0] if len(results) == 1 else torch.cat(results)
+
+
+def _turn(x: Tensor, rotary: Rotary) -> Tensor:
+    first, second = x.chunk(2, dim=2)
+    cosines, sines = rotary.cosines[:, None], rotary.sines[:, None]
+    return torch.cat([first * cosines - second * sines, second * cosines + first * sines], dim=2)

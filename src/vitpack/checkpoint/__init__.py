@@ -1,0 +1,116 @@
+"""Finds a checkpoint, and streams its weights to the towers that are used."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from vitpack.checkpoint.files import Files, open_files, read_json
+from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
+from vitpack.checkpoint.quantized import ExpandedTensors
+from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
+from vitpack.errors import CheckpointError
+from vitpack.families import foreign_layout, read_architecture
+from vitpack.families.base import Config
+
+_OTHER_LAYOUTS = {
+    "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
+    "such as 'text_encoder' or 'image_encoder'",
+    "open_clip_config.json": foreign_layout("open_clip's"),
+    "params.json": foreign_layout("Mistral's native"),
+}
+
+
+class Checkpoint:
+    def __init__(self, config: Config, files: Files | None = None, folder: str = "") -> None:
+        self.config = config
+        self.architecture = read_architecture(config)
+        self.files = files
+        self.folder = folder  # within `files`: empty, or ending in a slash
+        self._given: Tensors | None = None
+
+    @classmethod
+    def open(
+        cls, model: str | os.PathLike[str], revision: str | None, subfolder: str | None
+    ) -> "Checkpoint":
+        files = open_files(model, revision)
+        folder = f"{subfolder.strip('/')}/" if subfolder else ""
+        if found := files.first([f"{folder}config.json"]):
+            return cls(read_json(found[1]), files, folder)
+        if other := files.first([folder + name for name in _OTHER_LAYOUTS]):
+            raise CheckpointError(f"{files.name}: {_OTHER_LAYOUTS[other[0].removeprefix(folder)]}")
+        raise CheckpointError(
+            f"{files.name} has no {folder}config.json; vitpack reads checkpoints as transformers "
+            "saves them"
+        )
+
+    @classmethod
+    def from_weights(
+        cls, config: Config, weights: Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
+    ) -> "Checkpoint":
+        if not isinstance(config, Mapping):
+            raise CheckpointError("the config must be a dictionary, as from config.to_dict()")
+        checkpoint = cls(config)
+        parts = checkpoint.architecture.names.values()
+        checkpoint._given = MemoryTensors(
+            weights.items() if isinstance(weights, Mapping) else weights,
+            wanted=lambda name: any(belongs_to(names, name) for names in parts),
+        )
+        return checkpoint
+
+    def parameters(self, part: str) -> RenamedParameters:
+        return RenamedParameters(self._tensors, self.architecture.names[part], part)
+
+    def processor_config(self) -> Config:
+        """The image processor's settings; empty where the checkpoint has none."""
+        if self.architecture.processor is not None or self.files is None:
+            return self.architecture.processor or {}
+        siblings = ("feature_extractor", "image_processor")
+        folders = [self.folder, *(f for s in siblings for f in self._beside("image_encoder", s))]
+        combined = f"{self.folder}processor_config.json"
+        if settings := self._image_settings_at_hand(combined):
+            return settings
+        found = self.files.first([f"{f}preprocessor_config.json" for f in folders], [combined])
+        return self._image_settings_at_hand(combined) or (read_json(found[1]) if found else {})
+
+    def tokenizer_folders(self) -> list[str]:
+        return [*self._beside("text_encoder", "tokenizer"), self.folder]
+
+    def revision(self) -> str:
+        """The hub's commit; for a folder, a digest of the config and a sample of every tensor."""
+        if self.files is not None and self.files.revision:
+            return self.files.revision
+        digest = hashlib.sha256(json.dumps(self.config, sort_keys=True, default=str).encode())
+        parts = self.architecture.names.values()
+        for name in sorted(self._stored.names):
+            if any(belongs_to(names, name) for names in parts):
+                values = self._stored.read(name).detach().reshape(-1)
+                ends = torch.cat([values[:64], values[-64:]])
+                digest.update(ends.view(torch.uint8).numpy().tobytes())
+        return f"sample-{digest.hexdigest()[:32]}"
+
+    @cached_property
+    def _stored(self) -> Tensors:
+        if self._given is not None:
+            return self._given
+        assert self.files is not None
+        return FileTensors(self.files, self.folder)
+
+    @cached_property
+    def _tensors(self) -> Tensors:
+        quantization = self.config.get("quantization_config")
+        return ExpandedTensors(self._stored, quantization) if quantization else self._stored
+
+    def _image_settings_at_hand(self, name: str) -> Config | None:
+        path = self.files.at_hand(name) if self.files else None
+        return read_json(path).get("image_processor") if path else None
+
+    def _beside(self, encoder: str, sibling: str) -> list[str]:
+        """In a diffusers pipeline, `text_encoder_2/` has `tokenizer_2/` beside it."""
+        match = re.fullmatch(rf"(.*/)?{encoder}(_\d+)?/", self.folder)
+        return [f"{match[1] or ''}{sibling}{match[2] or ''}/"] if match else []

@@ -1,0 +1,120 @@
+"""Renames and checks tensors: each parameter is filled once, and none is passed over in silence."""
+
+import re
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from vitpack.checkpoint.tensors import Tensors
+from vitpack.errors import CheckpointError
+from vitpack.families.base import Names, Stored
+
+_BLOCK = re.compile(r"blocks\.(\d+)\.(.+)")
+_STORED_BLOCK = re.compile(r"\w+\.layers\.(\d+)\.")
+
+
+class RenamedParameters:
+    def __init__(self, tensors: Tensors, names: Names, part: str) -> None:
+        self._tensors, self._names, self._part = tensors, names, part
+        self._taken: dict[str, str] = {}  # from stored names to ours
+        self._prefix = self._detect_prefix()
+
+    def has(self, name: str) -> bool:
+        return self._locate(name).name in self._tensors.names
+
+    def take(self, name: str, *shape: int | None) -> Tensor:
+        stored = self._locate(name)
+        if stored.name not in self._tensors.names:
+            raise CheckpointError(
+                f"the weight {stored.name} is missing: the checkpoint is incomplete, "
+                "or its config describes another model"
+            )
+        self._taken[stored.name] = name
+        raw = self._tensors.read(stored.name)
+        if not raw.is_floating_point() or raw.element_size() == 1:
+            raise CheckpointError(
+                f"the weight {stored.name} is {raw.dtype}, in a quantizing scheme that the config "
+                "does not name or vitpack does not implement; use the unquantized checkpoint"
+            )
+        try:
+            tensor = stored.convert(raw)
+        except (RuntimeError, IndexError):
+            raise _wrong_shape(stored.name, raw, shape) from None
+        while tensor.ndim > len(shape) and tensor.shape[0] == 1:
+            tensor = tensor[0]
+        sizes = zip(shape, tensor.shape, strict=False)
+        if tensor.ndim != len(shape) or any(want not in (None, got) for want, got in sizes):
+            raise _wrong_shape(stored.name, raw, shape)
+        return tensor
+
+    def finish(self, unread_blocks: range = range(0)) -> None:
+        """Refuses leftovers, other than `unread_blocks` and the head that follows them."""
+        unused = (*self._names.unused, "head.") if unread_blocks else self._names.unused
+        left = []
+        for name in self._tensors.names:
+            if name.startswith(self._prefix) and name not in self._taken:
+                inner = name.removeprefix(self._prefix)
+                block = _STORED_BLOCK.match(inner)
+                if not (inner.startswith(unused) or (block and int(block[1]) in unread_blocks)):
+                    left.append(name)
+        if left:
+            more = f" and {len(left) - 3} more" if len(left) > 3 else ""
+            raise CheckpointError(
+                f"the config has no place for the weights {', '.join(sorted(left)[:3])}{more}: "
+                "it describes another model, or a variant that is not implemented"
+            )
+        self._tensors.release(stored for stored, ours in self._taken.items() if _BLOCK.match(ours))
+
+    def _locate(self, name: str) -> Stored:
+        index = ""
+        if block := _BLOCK.fullmatch(name):
+            index, name = block[1], "blocks.{}." + block[2]
+        ending = ""
+        if name not in self._names.table:
+            name, kind = name.rsplit(".", 1)
+            ending = f".{kind}"
+        stored = _as_stored(self._names.table[name])
+        prefix = "" if stored.outside else self._prefix
+        return Stored(prefix + stored.name.format(index) + ending, stored.convert)
+
+    def _detect_prefix(self) -> str:
+        entries = map(_as_stored, self._names.table.values())
+        roots = {entry.name.split(".")[0] for entry in entries if not entry.outside}
+        found = [
+            prefix
+            for prefix in self._names.prefixes
+            if any(
+                name.startswith(prefix) and name.removeprefix(prefix).split(".")[0] in roots
+                for name in self._tensors.names
+            )
+        ]
+        if len(found) > 1:
+            raise CheckpointError(
+                f"the checkpoint holds {self._part} weights twice, under {found[0]!r} and "
+                f"{found[1]!r}; keep one set"
+            )
+        if not found:
+            sample = ", ".join(sorted(self._tensors.names)[:2]) or "none"
+            raise CheckpointError(
+                f"the checkpoint has no {self._part} weights in a supported layout: expected "
+                f"names under {self._names.prefixes[0]!r} as transformers saves them, found {sample}"
+            )
+        return found[0]
+
+
+def belongs_to(names: Names, stored_name: str) -> bool:
+    entries = map(_as_stored, names.table.values())
+    outside = [entry.name for entry in entries if entry.outside and entry.name]
+    return stored_name.startswith((*names.prefixes, *outside))
+
+
+def _as_stored(entry: str | Stored) -> Stored:
+    return Stored(entry) if isinstance(entry, str) else entry
+
+
+def _wrong_shape(name: str, tensor: Tensor, shape: Sequence[int | None]) -> CheckpointError:
+    wanted = ", ".join("any" if size is None else str(size) for size in shape)
+    return CheckpointError(
+        f"the weight {name} has the shape {list(tensor.shape)}, which does not give the "
+        f"[{wanted}] that the config implies; the two belong to different models"
+    )

@@ -1,0 +1,126 @@
+"""A checkpoint's tensors under their stored names, read one at a time."""
+
+import zipfile
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from vitpack.checkpoint.files import Files, read_json
+from vitpack.errors import CheckpointError
+
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model.fp16.safetensors",
+    "model.safetensors.index.fp16.json",
+    "model.safetensors.fp16.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "pytorch_model.fp16.bin",
+)
+
+
+class Tensors(Protocol):
+    @property
+    def names(self) -> Collection[str]: ...
+
+    def read(self, name: str) -> Tensor: ...
+
+    def release(self, names: Iterable[str]) -> None:
+        """Frees what can be freed. These names are not read again."""
+
+
+class FileTensors:
+    """A shard is downloaded when one of its tensors is first read."""
+
+    def __init__(self, files: Files, folder: str) -> None:
+        self._files, self._folder = files, folder
+        self._pickles: dict[Path, dict[str, Tensor]] = {}
+        found = files.first([folder + name for name in _WEIGHT_FILES])
+        if found is None:
+            raise CheckpointError(
+                f"{files.name} has no weights in a layout that vitpack reads: it needs "
+                f"{folder}model.safetensors or {folder}pytorch_model.bin, whole or sharded"
+            )
+        name, path = found
+        if name.endswith(".json"):
+            shards = read_json(path).get("weight_map")
+            if not isinstance(shards, dict):
+                raise CheckpointError(f"{path} has no weight_map; fetch it again")
+            self._shards: dict[str, str] = shards
+        else:
+            self._shards = dict.fromkeys(self._list(path), name.removeprefix(folder))
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._shards.keys()
+
+    def read(self, name: str) -> Tensor:
+        path = self._files.require(self._folder + self._shards[name])
+        try:
+            if path.suffix != ".safetensors":
+                return self._unpickle(path)[name]
+            # Mapped anew each time, so that a tensor's pages are given back along with it.
+            with safe_open(path, "pt") as file:
+                tensor: Tensor = file.get_tensor(name)
+                return tensor
+        except (SafetensorError, OSError, KeyError) as error:
+            raise _damaged(path, f"reading {name}: {error}") from error
+
+    def release(self, names: Iterable[str]) -> None:
+        self._pickles.clear()
+
+    def _list(self, path: Path) -> list[str]:
+        if path.suffix != ".safetensors":
+            return list(self._unpickle(path))
+        try:
+            with safe_open(path, "pt") as file:
+                return list(file.keys())
+        except (SafetensorError, OSError) as error:
+            raise _damaged(path, str(error)) from error
+
+    def _unpickle(self, path: Path) -> dict[str, Tensor]:
+        if (content := self._pickles.get(path)) is not None:
+            return content
+        try:
+            content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except Exception as error:  # unpickling can fail in any way
+            raise _damaged(path, "it does not load as plain tensors, with weights_only") from error
+        if not isinstance(content, dict) or not all(map(torch.is_tensor, content.values())):
+            raise _damaged(path, "it is not a flat dictionary of tensors")
+        self._pickles[path] = content
+        return content
+
+
+def _damaged(path: Path, detail: str) -> CheckpointError:
+    return CheckpointError(f"{path} is cut off or damaged ({detail}); delete it and fetch it again")
+
+
+class MemoryTensors:
+    """Copies of the wanted tensors of a stream, whose producer may reuse its buffers."""
+
+    def __init__(
+        self, weights: Iterable[tuple[str, Tensor]], wanted: Callable[[str], bool]
+    ) -> None:
+        self._tensors: dict[str, Tensor] = {}
+        for entry in weights:
+            match entry:
+                case (str(name), Tensor() as tensor):
+                    if name in self._tensors:
+                        raise CheckpointError(f"the weight {name} was given twice")
+                    if wanted(name):
+                        self._tensors[name] = tensor.detach().to("cpu", copy=True)
+                case _:
+                    raise CheckpointError("weights must be pairs of a name and a PyTorch tensor")
+        self.names = frozenset(self._tensors)
+
+    def read(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def release(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._tensors.pop(name, None)

@@ -1,0 +1,21 @@
+"""The errors that a user can cause. Each message names the cause and the cure."""
+
+
+class VitpackError(Exception):
+    """The base of every error that vitpack raises on purpose."""
+
+
+class CheckpointError(VitpackError):
+    """A model cannot be found, read or run."""
+
+
+class InputError(VitpackError):
+    """An input is unusable. `index` is its place in the call, where one input is at fault."""
+
+    def __init__(self, reason: str, index: int | None = None) -> None:
+        super().__init__(reason, index)
+        self.reason = reason
+        self.index = index
+
+    def __str__(self) -> str:
+        return self.reason if self.index is None else f"input {self.index}: {self.reason}"

@@ -1,0 +1,81 @@
+"""The image towers of BLIP and BLIP-2."""
+
+from dataclasses import replace
+from typing import Any
+
+from vitpack.families import base
+from vitpack.families.base import Architecture, Config, Names, Stored, count
+from vitpack.spec import (
+    ImageTowerSpec,
+    ModelSpec,
+    PlaceholderSpec,
+    Preprocessing,
+    Projection,
+    Stretch,
+)
+
+_DEFAULTS = {
+    **base.shape_defaults(768, 12, 12, 3072, "gelu", 1e-5),
+    "image_size": 384,
+    "patch_size": 16,
+}
+_SECOND_DEFAULTS = {
+    **base.shape_defaults(1408, 39, 16, 6144, "gelu", 1e-6),
+    "image_size": 224,
+    "patch_size": 14,
+}
+_QKV = "encoder.layers.{}.self_attn.qkv"
+_NAMES: dict[str, str | Stored] = {
+    **base.IMAGE_ENCODER,
+    **base.fused_qkv("blocks.{}", f"{_QKV}.weight", f"{_QKV}.bias"),
+    "blocks.{}.output": "encoder.layers.{}.self_attn.projection",
+    "class_token": "embeddings.class_embedding",
+    "positions": "embeddings.position_embedding",
+}
+_POOLED_BY_Q_FORMER = ("Blip2ForImageTextRetrieval", "Blip2VisionModelWithProjection")
+
+
+def _tower(
+    family: str, config: Config, projection_name: str = "", **differences: Any
+) -> Architecture:
+    side, patch = count(config, "image_size"), count(config, "patch_size")
+    tower = ImageTowerSpec(
+        base.read_transformer(config, qkv_bias=bool(config.get("qkv_bias", True))),
+        patch,
+        positions="fixed",
+        table_side=side // patch,
+        class_token=True,
+        pooling="class_normed_twice",
+    )
+    pixels = Preprocessing(Stretch(base.square(side)), base.BICUBIC, base.CLIP_MEAN, base.CLIP_STD)
+    spec = ModelSpec(family, image=replace(tower, **differences), preprocessing=pixels)
+    table = {**_NAMES, "projection": Stored(projection_name, outside=True)}
+    return Architecture(spec, {"image": Names(base.IMAGE_PREFIXES, table)})
+
+
+def image_tower(config: Config) -> Architecture:
+    return _tower("BLIP", {**_DEFAULTS, **config})
+
+
+def whole_model(config: Config) -> Architecture:
+    vision = {**_DEFAULTS, **base.sub_config(config, "vision_config")}
+    match base.class_name(config):
+        case "BlipModel":
+            return _tower("BLIP", vision, "visual_projection", projection=Projection(bias=False))
+        case "BlipForImageTextRetrieval":
+            projection = Projection(bias=True)
+            return _tower("BLIP", vision, "vision_proj", pooling="class", projection=projection)
+    return _tower("BLIP", vision)
+
+
+def second_image_tower(config: Config) -> Architecture:
+    return _tower("BLIP-2", {**_SECOND_DEFAULTS, **config})
+
+
+def second_whole_model(config: Config) -> Architecture:
+    vision = {**_SECOND_DEFAULTS, **base.sub_config(config, "vision_config")}
+    pooling = None if base.class_name(config) in _POOLED_BY_Q_FORMER else "class_normed_twice"
+    tower = _tower("BLIP-2", vision, pooling=pooling)
+    queries = count({"num_query_tokens": 32, **config}, "num_query_tokens")
+    placeholders = PlaceholderSpec(base.token_id(config, "image_token", None), queries)
+    return replace(tower, spec=replace(tower.spec, placeholders=placeholders))

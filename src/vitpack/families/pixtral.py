@@ -1,0 +1,53 @@
+"""Pixtral's image tower."""
+
+from vitpack.errors import CheckpointError
+from vitpack.families import base
+from vitpack.families.base import Architecture, Config, Names, Stored, count
+from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing
+
+_DEFAULTS = {
+    **base.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-5),
+    "image_size": 1024,
+    "patch_size": 16,
+}
+_NAMES: dict[str, str | Stored] = {
+    "patch.weight": Stored("patch_conv.weight", base.flatten_kernel),
+    "first_norm": "ln_pre",
+    "blocks.{}.attention_norm": "transformer.layers.{}.attention_norm",
+    "blocks.{}.q": "transformer.layers.{}.attention.q_proj",
+    "blocks.{}.k": "transformer.layers.{}.attention.k_proj",
+    "blocks.{}.v": "transformer.layers.{}.attention.v_proj",
+    "blocks.{}.output": "transformer.layers.{}.attention.o_proj",
+    "blocks.{}.mlp_norm": "transformer.layers.{}.ffn_norm",
+    "blocks.{}.gate": "transformer.layers.{}.feed_forward.gate_proj",
+    "blocks.{}.up": "transformer.layers.{}.feed_forward.up_proj",
+    "blocks.{}.down": "transformer.layers.{}.feed_forward.down_proj",
+}
+
+
+def _rotary_theta(config: Config) -> float:
+    rope = config.get("rope_parameters") or {}
+    if rope.get("rope_type", "default") not in ("default", "axial"):
+        raise CheckpointError(f"rotary positions of type {rope['rope_type']!r} are not implemented")
+    return float(rope.get("rope_theta") or config.get("rope_theta") or 10000)
+
+
+def image_tower(config: Config, merge: int = 1) -> Architecture:
+    config = {**_DEFAULTS, **config, "layer_norm_eps": 1e-5}  # the reference fixes it
+    patch = count(config, "patch_size")
+    shape = base.read_transformer(config, rms_norm=True, gated=True, bias=False, qkv_bias=False)
+    if shape.head_width % 4:
+        raise CheckpointError(f"Pixtral's head width must be a multiple of 4: {shape.head_width}")
+    tower = ImageTowerSpec(
+        shape,
+        patch,
+        positions="rotary",
+        rotary_theta=_rotary_theta(config),
+        patch_bias=False,
+        first_norm=True,
+        final_norm=None,
+    )
+    resize = LongSideCap(count(config, "image_size"), patch * merge)
+    pixels = Preprocessing(resize, base.BICUBIC, base.CLIP_MEAN, base.CLIP_STD)
+    spec = ModelSpec("Pixtral", image=tower, preprocessing=pixels)
+    return Architecture(spec, {"image": Names(("vision_encoder.", ""), _NAMES)})

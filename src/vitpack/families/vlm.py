@@ -1,0 +1,173 @@
+"""Vision-language models: one of the image towers, a projector, and placeholders in the prompt."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from vitpack.errors import CheckpointError
+from vitpack.families import base, clip, pixtral, siglip
+from vitpack.families.base import Architecture, Config, Names, Stored, count, token_id
+from vitpack.spec import PlaceholderSpec, ProjectorSpec
+
+_TOWERS: dict[str, Callable[[Config], Architecture]] = {
+    "clip_vision_model": clip.image_tower,
+    "siglip_vision_model": siglip.image_tower,
+    "pixtral": pixtral.image_tower,
+}
+_TOWER_PREFIXES = tuple(
+    f"{outer}vision_tower.{inner}" for outer in ("", "model.") for inner in ("vision_model.", "")
+)
+_PROJECTOR_PREFIXES = ("multi_modal_projector.", "model.multi_modal_projector.")
+_TWO_LINEARS = {"linears.0": "linear_1", "linears.1": "linear_2"}
+
+# What each VLM's config class assumes when it has no vision_config at all.
+_LLAVA_TOWER = {
+    **base.shape_defaults(1024, 24, 16, 4096, "quick_gelu", 1e-5),
+    "image_size": 336,
+    "patch_size": 14,
+}
+_MISTRAL_TOWER = {"image_size": 1540, "patch_size": 14}
+_PALIGEMMA_TOWER = {
+    **base.shape_defaults(1152, 27, 16, 4096, "gelu_pytorch_tanh", 1e-6),
+    "patch_size": 14,
+    "vision_use_head": False,
+}
+
+
+def _vision_config(config: Config, when_absent: Config) -> Config:
+    block: Config | None = config.get("vision_config")
+    return when_absent if block is None else block
+
+
+def _feature_layers(config: Config, default: int) -> tuple[int, ...]:
+    layers = config.get("vision_feature_layer", default)
+    return tuple(layers) if isinstance(layers, list) else (layers,)
+
+
+def _combine(
+    family: str,
+    tower: Architecture,
+    projector: ProjectorSpec,
+    table: Mapping[str, str | Stored],
+    placeholders: PlaceholderSpec,
+    prefixes: tuple[tuple[str, ...], tuple[str, ...]] = (_TOWER_PREFIXES, _PROJECTOR_PREFIXES),
+) -> Architecture:
+    assert tower.spec.image is not None
+    # A VLM never runs its tower's pooling head, and checkpoints keep or drop it as they like.
+    image = replace(tower.spec.image, projection=None)
+    if image.pooling == "attention":
+        image = replace(image, optional_head=True)
+    spec = replace(
+        tower.spec,
+        family=f"{family} ({tower.spec.family} tower)",
+        image=image,
+        projector=projector,
+        placeholders=placeholders,
+    )
+    names = {
+        "image": replace(tower.names["image"], prefixes=prefixes[0]),
+        "projector": Names(prefixes[1], table),
+    }
+    return Architecture(spec, names)
+
+
+def llava(config: Config) -> Architecture:
+    if "mm_vision_tower" in config:
+        raise CheckpointError(
+            "the original LLaVA layout (mm_vision_tower) is not implemented; "
+            "use the checkpoint's transformers conversion, as under llava-hf"
+        )
+    vision = _vision_config(config, _LLAVA_TOWER)
+    kind = vision.get("model_type", "clip_vision_model")
+    if kind not in _TOWERS:
+        raise CheckpointError(
+            f"LLaVA with a {kind!r} tower is not implemented; these are: {', '.join(_TOWERS)}"
+        )
+    strategy = config.get("vision_feature_select_strategy", "default")
+    if strategy not in ("default", "full") or (kind == "pixtral" and strategy == "default"):
+        raise CheckpointError(
+            f"vision_feature_select_strategy {strategy!r} is not implemented for a {kind} tower; "
+            "use 'full'"
+        )
+    projector = ProjectorSpec(
+        _feature_layers(config, -2),
+        drop_first=strategy == "default",
+        linears=2,
+        activation=base.activation(config.get("projector_hidden_act", "gelu")),
+        bias=config.get("multimodal_projector_bias", True),
+    )
+    image_token = token_id(config, "image_token", 32000)
+    placeholders = PlaceholderSpec(image_token, row_breaks=kind == "pixtral")
+    return _combine("LLaVA", _TOWERS[kind](vision), projector, _TWO_LINEARS, placeholders)
+
+
+def mistral3(config: Config) -> Architecture:
+    merge = count({"spatial_merge_size": 2, **config}, "spatial_merge_size")
+    text = config.get("text_config")
+    projector = ProjectorSpec(
+        _feature_layers(config, -1),
+        norm_epsilon=1e-5 if text is None else text.get("rms_norm_eps", _text_epsilon(text)),
+        merge=merge,
+        linears=2,
+        activation=base.activation(config.get("projector_hidden_act", "gelu")),
+        bias=config.get("multimodal_projector_bias", False),
+    )
+    tower = pixtral.image_tower(_vision_config(config, _MISTRAL_TOWER), merge)
+    table = {**_TWO_LINEARS, "norm": "norm", "merger": "patch_merger.merging_layer"}
+    placeholders = PlaceholderSpec(token_id(config, "image_token", 10), row_breaks=True)
+    return _combine("Mistral 3", tower, projector, table, placeholders)
+
+
+def _text_epsilon(text: Config) -> float:
+    return 1e-5 if text.get("model_type") == "ministral3" else 1e-6
+
+
+def paligemma(config: Config) -> Architecture:
+    tower = siglip.image_tower(_vision_config(config, _PALIGEMMA_TOWER))
+    projector = ProjectorSpec((-1,), final_norm=True)
+    placeholders = PlaceholderSpec(token_id(config, "image_token", 256000))
+    return _combine("PaliGemma", tower, projector, {"linears.0": "linear"}, placeholders)
+
+
+def gemma3(config: Config) -> Architecture:
+    tower = siglip.image_tower(_vision_config(config, {}), base.BILINEAR)
+    assert tower.spec.image is not None
+    tokens = count({"mm_tokens_per_image": 256, **config}, "mm_tokens_per_image")
+    if tokens > tower.spec.image.table_side**2:
+        raise CheckpointError(f"mm_tokens_per_image is {tokens}, more than the tower has patches")
+    projector = ProjectorSpec(
+        (-1,),
+        final_norm=True,
+        average=tower.spec.image.table_side // math.isqrt(tokens),
+        norm_epsilon=tower.spec.image.transformer.epsilon,
+        bias=False,
+    )
+    table = {
+        "norm.weight": Stored("mm_soft_emb_norm.weight", lambda weight: 1 + weight.float()),
+        "linears.0.weight": Stored("mm_input_projection_weight", lambda weight: weight.T),
+    }
+    begin, end = token_id(config, "boi_token", 255999), token_id(config, "eoi_token", 256000)
+    assert begin is not None and end is not None
+    placeholders = PlaceholderSpec(token_id(config, "image_token", 262144), frame=(begin, end))
+    return _combine("Gemma 3", tower, projector, table, placeholders)
+
+
+def hunyuan_image3(config: Config) -> Architecture:
+    aligner = config["vit_aligner"]
+    match aligner["projector_type"]:
+        case "linear":
+            table = {"linears.0": "layers"}
+        case "mlp_gelu":
+            depth = count({"depth": 1, **aligner}, "depth")
+            table = {f"linears.{index}": f"layers.{2 * index}" for index in range(depth)}
+        case other:
+            raise CheckpointError(
+                f"the aligner {other!r} is not implemented; 'linear' and 'mlp_gelu' are"
+            )
+    projector = ProjectorSpec((-1,), final_norm=True, linears=len(table), padded=True)
+    placeholders = PlaceholderSpec(token_id(config, "image_token", 128006))
+    prefixes = ("vision_model.vision_model.", "vision_model."), ("vision_aligner.",)
+    tower = siglip.naflex_tower(config["vit"])
+    combined = _combine("HunyuanImage-3", tower, projector, table, placeholders, prefixes)
+    processor = {"max_num_patches": 1024, **(config.get("vit_processor") or {})}
+    return replace(combined, processor=processor)

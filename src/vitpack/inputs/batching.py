@@ -1,0 +1,42 @@
+"""Prepares items ahead of the model, and cuts them into batches by token budget."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int, window: int
+) -> Iterator[Result]:
+    """`map` in order, on threads that run at most `window` items ahead of the reader."""
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="vitpack-decode")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def batches(
+    items: Iterable[Item], cost: Callable[[Item], int], budget: int
+) -> Iterator[list[Item]]:
+    """Runs of items within the budget. One that exceeds it has a batch to itself."""
+    batch: list[Item] = []
+    total = 0
+    for item in items:
+        if batch and total + cost(item) > budget:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += cost(item)
+    if batch:
+        yield batch

@@ -1,0 +1,210 @@
+"""The one image decoder: from a file, bytes, a Pillow image or an array to upright RGB."""
+
+import io
+import os
+import stat
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from vitpack.errors import InputError, VitpackError
+from vitpack.inputs.colour import to_rgb
+from vitpack.spec import Size
+
+ImageLike = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
+
+# None of these runs an outside program, as Pillow's EPS reader does.
+_PLUGINS = {
+    "JPEG": "Jpeg",
+    "PNG": "Png",
+    "WEBP": "WebP",
+    "GIF": "Gif",
+    "TIFF": "Tiff",
+    "BMP": "Bmp",
+    "AVIF": "Avif",
+}
+FORMATS = "JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF or HEIC"
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+# Pillow loads lazily and not thread-safely, and a user may pass one object twice.
+_LOAD_LOCKS = [threading.Lock() for _ in range(61)]
+
+warnings.filterwarnings("ignore", "(Corrupt|Possibly corrupt) EXIF", module="PIL")
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    max_pixels: int = 256_000_000
+    max_bytes: int = 512_000_000
+    fast: bool = False  # decode large JPEGs at a reduced scale
+
+
+@dataclass(frozen=True)
+class OpenImage:
+    """An image whose header has been read."""
+
+    image: Image.Image
+    orientation: int
+
+    @property
+    def size(self) -> Size:
+        width, height = self.image.size[:: -1 if self.orientation in _SIDEWAYS else 1]
+        return Size(width=width, height=height)
+
+    def decode(self, at_least: Size | None = None) -> Image.Image:
+        """With `at_least`, a JPEG may come out smaller than `size`."""
+        if at_least is not None:
+            wanted = (at_least.width, at_least.height)
+            self.image.draft(None, wanted[::-1] if self.orientation in _SIDEWAYS else wanted)
+        self.image.load()
+        image = to_rgb(self.image)
+        return (
+            image.transpose(_UPRIGHT[self.orientation]) if self.orientation in _UPRIGHT else image
+        )
+
+
+@contextmanager
+def open_image(source: object, settings: DecodeSettings) -> Iterator[OpenImage]:
+    """Whatever goes wrong with the image, here or in the `with` block, is an InputError."""
+    name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the image"
+    if len(name) > 300:
+        name = f"{name[:300]}..."
+    try:
+        with ExitStack() as stack:
+            image = _open(source, name, settings, stack)
+            if not image.width or not image.height:
+                raise InputError(f"{name} has no pixels")
+            if image.width * image.height > settings.max_pixels:
+                raise InputError(
+                    f"{name} has {image.width}x{image.height} pixels, over the limit of "
+                    f"{settings.max_pixels / 1e6:g} megapixels; shrink it or raise the limit"
+                )
+            yield OpenImage(image, _orientation(image))
+    except VitpackError:
+        raise
+    except Exception as error:  # decoders meet damaged files with errors of every kind
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{name} cannot be read: {error.strerror}") from error
+        raise InputError(
+            f"{name} is cut off or damaged: {error or type(error).__name__}"
+        ) from error
+
+
+def snapshot(source: object) -> object:
+    """A copy of a mutable image, for streams that reuse one buffer for every frame."""
+    if isinstance(source, np.ndarray):
+        return source.copy()
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, Image.Image):
+        try:
+            return source.copy()
+        except Exception:  # it fails again when decoded, where the error gets its index
+            return source
+    return source
+
+
+def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack) -> Image.Image:
+    if isinstance(source, Image.Image):
+        stack.enter_context(_LOAD_LOCKS[id(source) % len(_LOAD_LOCKS)])
+        return source
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    file: IO[bytes]
+    if isinstance(source, bytes | bytearray | memoryview):
+        file, size = io.BytesIO(source), len(source)
+    elif isinstance(source, str | os.PathLike):
+        if name.startswith(("http://", "https://", "data:")):
+            raise InputError(f"{name[:80]} is a URL; fetch it, and pass its bytes")
+        status = Path(source).stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{name} is not a regular file")
+        file, size = stack.enter_context(Path(source).open("rb")), status.st_size  # noqa: SIM115
+    else:
+        raise InputError(
+            "an image is a path, bytes, a Pillow image or a uint8 NumPy array, not "
+            f"{type(source).__name__}; normalised tensors go in pixel_values="
+        )
+    check_file_size(name, size, settings)
+    return _identify(file, name)
+
+
+def check_file_size(name: str, size: int, settings: DecodeSettings) -> None:
+    if size == 0:
+        raise InputError(f"{name} is empty")
+    if size > settings.max_bytes:
+        raise InputError(
+            f"{name} has {size / 1e6:g} MB, over the limit of {settings.max_bytes / 1e6:g} MB; "
+            "shrink it or raise the limit"
+        )
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    channels = array.shape[2] if array.ndim == 3 else 1
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or channels not in (1, 3, 4):
+        raise InputError(
+            f"an array must be uint8 [height, width, 3], not {array.dtype} {list(array.shape)}; "
+            "normalised tensors go in pixel_values="
+        )
+    return Image.fromarray(array.reshape(array.shape[:2]) if channels == 1 else array)
+
+
+@cache
+def _pillow_reader(kind: str) -> tuple[Callable[..., Image.Image], Any]:
+    import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    return Image.OPEN[kind]
+
+
+def _readers(start: bytes) -> Iterator[Callable[..., Image.Image]]:
+    for kind in _PLUGINS:
+        reader, accepts = _pillow_reader(kind)
+        if accepts(start) is True:
+            yield reader
+    if start[4:8] == b"ftyp" and import_module("pillow_heif").is_supported(start):
+        yield import_module("pillow_heif").HeifImageFile
+
+
+def looks_like_image(start: bytes) -> bool:
+    """Judges by a file's first 32 bytes."""
+    return next(_readers(start), None) is not None
+
+
+def _identify(file: IO[bytes], name: str) -> Image.Image:
+    # Not Image.open: its pixel limit and list of formats are global settings of the application.
+    failure: Exception = InputError(f"{name} is not an image: expected {FORMATS}")
+    for reader in _readers(file.read(32)):
+        file.seek(0)
+        try:
+            return reader(file, "")
+        except Exception as error:  # AVIF and HEIC can begin alike
+            failure = error
+    raise failure
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":
+        return 1  # Pillow turns these itself
+    if image.format == "PNG" and "exif" not in image.info:
+        image.load()  # EXIF may follow the pixels; and damage to those must not pass as bad EXIF
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the pixels are good without it
+        return 1

@@ -1,0 +1,42 @@
+"""Pads, resizes and crops an RGB image as its family's processor does."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from vitpack.inputs.sizing import resized_size
+from vitpack.spec import Preprocessing, Size
+
+# Beyond this, a long thin image takes a short cut that can move a pixel by a level or so.
+_MOST_WORKING_PIXELS = 32_000_000
+
+
+def fit(image: Image.Image, size: Size, pixels: Preprocessing) -> NDArray[np.uint8]:
+    """`size` is the image's own, which a JPEG that was decoded at a reduced scale has lost."""
+    target = resized_size(size, pixels)
+    crop = pixels.crop or target
+    resample = Image.Resampling(pixels.resample)
+    if pixels.pad_to_square:
+        image = _pad_to_square(image, pixels, resample)
+    left, top = (target.width - crop.width) // 2, (target.height - crop.height) // 2
+    if target.width * target.height > _MOST_WORKING_PIXELS and min(left, top) >= 0:
+        across, down = image.width / target.width, image.height / target.height
+        right, bottom = (left + crop.width) * across, (top + crop.height) * down
+        box = (left * across, top * down, min(right, image.width), min(bottom, image.height))
+        return np.array(image.resize((crop.width, crop.height), resample, box))
+    image = image.resize((target.width, target.height), resample)
+    if crop != target:
+        image = image.crop((left, top, left + crop.width, top + crop.height))
+    return np.array(image)
+
+
+def _pad_to_square(
+    image: Image.Image, pixels: Preprocessing, resample: Image.Resampling
+) -> Image.Image:
+    side = max(image.size)
+    if side**2 > max(_MOST_WORKING_PIXELS, 4 * image.width * image.height):
+        width, height = (max(1, round(length * 4096 / side)) for length in image.size)
+        image, side = image.resize((width, height), resample), 4096
+    square = Image.new("RGB", (side, side), tuple(int(mean * 255) for mean in pixels.mean))
+    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+    return square
