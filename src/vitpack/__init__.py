@@ -10,6 +10,8 @@ from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.spec import Size
 
 if TYPE_CHECKING:
+    from vitpack.bulk.job import JobReport, embed_to_store
+    from vitpack.bulk.search import Match, Store, open_store
     from vitpack.inputs.placeholders import ExpandedPrompt
     from vitpack.model.loading import from_weights, load
     from vitpack.model.model import Model
@@ -20,12 +22,17 @@ __all__ = [
     "EmbeddingBatch",
     "ExpandedPrompt",
     "InputError",
+    "JobReport",
+    "Match",
     "Model",
     "Size",
+    "Store",
     "TextFeatures",
     "VitpackError",
+    "embed_to_store",
     "from_weights",
     "load",
+    "open_store",
 ]
 
 # Imported on first use, so that the command line starts without PyTorch.
@@ -36,6 +43,11 @@ _HOMES = {
     "TextFeatures": "model.results",
     "from_weights": "model.loading",
     "load": "model.loading",
+    "JobReport": "bulk.job",
+    "embed_to_store": "bulk.job",
+    "Match": "bulk.search",
+    "Store": "bulk.search",
+    "open_store": "bulk.search",
 }
 
 if not TYPE_CHECKING:

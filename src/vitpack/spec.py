@@ -11,6 +11,8 @@ Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 Precision = Literal["float32", "bfloat16", "float16", "int8", "fp8"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
+MAX_PIXELS = 256_000_000
+MAX_FILE_BYTES = 512_000_000
 
 
 def is_integer(value: object) -> bool:

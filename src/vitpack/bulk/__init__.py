@@ -1,0 +1,1 @@
+"""Embedding many inputs into a store, and searching one."""

@@ -1,0 +1,58 @@
+"""The `vitpack` command. Each command imports what it needs when it runs, so help is instant."""
+
+import os
+import signal
+import sys
+import warnings
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from vitpack.cli import check, classify, embed, features, info, search
+from vitpack.cli.output import FAILED, say
+from vitpack.errors import InputError, VitpackError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    embed.embed,
+    search.search,
+    classify.classify,
+    features.features,
+    check.check,
+    info.info,
+):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"vitpack {metadata.version('vitpack')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fast image and text encoders: CLIP, SigLIP, BLIP and Pixtral."""
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep finished work, as on Ctrl-C
+    try:
+        app()
+    except VitpackError as error:
+        say(f"error: {error.reason if isinstance(error, InputError) else error}")
+        sys.exit(FAILED)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(FAILED)

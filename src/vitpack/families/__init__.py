@@ -34,7 +34,7 @@ def read_architecture(config: Config) -> Architecture:
     kind = config.get("model_type")
     if kind in _TILED or config.get("image_grid_pinpoints"):
         raise CheckpointError(
-            f"LLaVA-NeXT tiling (model type {kind!r}) is not implemented; use a LLaVA 1.5 checkpoint"
+            f"LLaVA-NeXT tiling (model type {kind!r}) is not implemented; use LLaVA 1.5"
         )
     if not isinstance(kind, str) or kind not in READERS:
         raise CheckpointError(_why_unsupported(config))

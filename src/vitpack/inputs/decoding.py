@@ -6,7 +6,7 @@ import stat
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -19,9 +19,9 @@ from PIL import ExifTags, Image
 
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.colour import to_rgb
-from vitpack.spec import Size
+from vitpack.spec import MAX_FILE_BYTES, MAX_PIXELS, Size
 
-ImageLike = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
+ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
 
 # None of these runs an outside program, as Pillow's EPS reader does.
 _PLUGINS = {
@@ -52,8 +52,8 @@ warnings.filterwarnings("ignore", "(Corrupt|Possibly corrupt) EXIF", module="PIL
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    max_pixels: int = 256_000_000
-    max_bytes: int = 512_000_000
+    max_pixels: int = MAX_PIXELS
+    max_bytes: int = MAX_FILE_BYTES
     fast: bool = False  # decode large JPEGs at a reduced scale
 
 
@@ -114,11 +114,11 @@ def snapshot(source: object) -> object:
         return source.copy()
     if isinstance(source, bytearray | memoryview):
         return bytes(source)
-    if isinstance(source, Image.Image):
-        try:
+    with suppress(Exception):  # it fails again when decoded, where the error gets its index
+        if isinstance(source, Image.Image):
             return source.copy()
-        except Exception:  # it fails again when decoded, where the error gets its index
-            return source
+        if isinstance(source, io.BufferedIOBase):
+            return source.read()
     return source
 
 
@@ -128,6 +128,10 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
         return source
     if isinstance(source, np.ndarray):
         return _from_array(source)
+    if callable(read := getattr(source, "read", None)):
+        source = read()
+        if not isinstance(source, bytes):
+            raise InputError("an image file must be opened in binary mode")
     file: IO[bytes]
     if isinstance(source, bytes | bytearray | memoryview):
         file, size = io.BytesIO(source), len(source)

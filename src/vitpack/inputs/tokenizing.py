@@ -126,7 +126,7 @@ def _clip(source: _Source) -> Tokenizer:
         vocabulary = read_json(path)
         lines = source.path("merges.txt").read_text(encoding="utf-8").split("\n")
         merges = [line for line in lines if line.strip() and not line.startswith("#version")]
-    pairs = [tuple(merge.split() if isinstance(merge, str) else merge) for merge in merges]
+    pairs = [(a, b) for a, b in (m.split() if isinstance(m, str) else m for m in merges)]
     vocabulary |= {token["content"]: index for index, token in added.items()}
     unknown = source.token("unk", _CLIP_END)
     model = tokenizers.Tokenizer(
@@ -182,7 +182,7 @@ def _gemma(source: _Source) -> Tokenizer:
         return Tokenizer(
             lambda text: pieces.encode(text.lower()), (), *map(pieces.piece_to_id, special)
         )
-    model = tokenizers.Tokenizer.from_file(str(path))
+    model: Any = tokenizers.Tokenizer.from_file(str(path))
     model.no_padding()
     model.no_truncation()
     own = [model.normalizer] if model.normalizer is not None else []

@@ -114,4 +114,4 @@ def _assemble(checkpoint: Checkpoint, options: Options, eager: bool) -> Model:
     texts = TextEncoder(context) if "text" in towers else None
     if eager or asked is not None:  # these properties read the weights
         _ = images and (images.tower, images.projector), texts and texts.tower
-    return Model(context, images, texts)
+    return Model(context, images, texts, options)

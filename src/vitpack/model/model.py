@@ -1,6 +1,6 @@
 """A loaded model's public methods."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
@@ -17,7 +17,7 @@ from vitpack.inputs.tensors import as_tensor, integer_rows
 from vitpack.inputs.tokenizing import vocabulary_lookup
 from vitpack.model import streams
 from vitpack.model.context import Context
-from vitpack.model.image_encoder import ImageEncoder
+from vitpack.model.image_encoder import FeatureRequest, ImageEncoder
 from vitpack.model.results import (
     EmbeddingBatch,
     TextFeatures,
@@ -40,8 +40,13 @@ class Model:
     """An image tower, a text tower or both. Get one from `vitpack.load`."""
 
     def __init__(
-        self, context: Context, images: ImageEncoder | None, texts: TextEncoder | None
+        self,
+        context: Context,
+        images: ImageEncoder | None,
+        texts: TextEncoder | None,
+        options: Mapping[str, Any],
     ) -> None:
+        self._options = options
         self._context = context
         self._spec = context.checkpoint.architecture.spec
         self._image_encoder = images
@@ -155,15 +160,9 @@ class Model:
         **tensors: Any,
     ) -> list[Tensor]:
         """A `[tokens, width]` tensor for each image: for a VLM, what its language model takes."""
-        encoder = self._images
-        request = encoder.request(layers, select, final_norm)
-        items = streams.image_stream(encoder, images, tensors)
-        results = self._run(items, encoder.cost, lambda batch: encoder.features(batch, request))
-        return [
-            finish_features(rows, index)
-            for indices, features, _ in results
-            for index, rows in zip(indices, features, strict=True)
-        ]
+        request = self._images.request(layers, select, final_norm)
+        stream = self._feature_batches(images, tensors, request)
+        return [rows for _, features, _ in stream for rows in features]
 
     def text_features(
         self,
@@ -233,6 +232,17 @@ class Model:
         if self._text_encoder is None:
             raise _no_tower("text", self._spec.text is not None)
         return self._text_encoder
+
+    def _feature_batches(
+        self, images: Any, tensors: Mapping[str, Any], request: FeatureRequest, skip: bool = False
+    ) -> Iterator[tuple[list[int], list[Tensor], list[InputError]]]:
+        encoder = self._images
+        items = streams.image_stream(encoder, images, tensors)
+        results = self._run(
+            items, encoder.cost, lambda batch: encoder.features(batch, request), skip
+        )
+        for indices, features, errors in results:
+            yield indices, list(map(finish_features, features, indices)), errors
 
     def _token_id(self, token: str) -> int | None:
         lookup = self._context.once(

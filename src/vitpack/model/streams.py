@@ -1,5 +1,6 @@
 """From a call's arguments to a stream of prepared items."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from vitpack.model.image_encoder import ImageEncoder
 from vitpack.model.text_encoder import TextEncoder
 from vitpack.nn.patches import Patches
 from vitpack.nn.text_tower import Tokens
-from vitpack.spec import Size, is_integer
+from vitpack.spec import Grid, Size, is_integer
 
 _PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")
 _TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds")
@@ -28,7 +29,7 @@ def is_one_image(images: object) -> bool:
     if isinstance(images, np.ndarray):
         return images.ndim < 4 and images.dtype.kind not in "OUS"
     return isinstance(
-        images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image | Size
+        images, str | os.PathLike | bytes | bytearray | memoryview | io.IOBase | Image.Image | Size
     )
 
 
@@ -43,7 +44,7 @@ def list_of_images(images: Any) -> Iterable[object]:
     return images
 
 
-def grids_of(encoder: ImageEncoder, images: Any) -> list[sizing.Grid]:
+def grids_of(encoder: ImageEncoder, images: Any) -> list[Grid]:
     grids = []
     for index, image in enumerate(list_of_images(images)):
         parts = image if isinstance(image, tuple | list) else [image]

@@ -1,0 +1,96 @@
+"""Embeds a stream of items with one model, in this process."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from vitpack.bulk.locations import Location
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.shards import Shard
+from vitpack.errors import InputError
+from vitpack.inputs.decoding import DecodeSettings, check_file_size
+from vitpack.model.model import Model
+from vitpack.model.results import Vectors
+
+_TEXTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of some items. They no longer hold their content."""
+
+    precision: str
+    items: list[Item] = field(default_factory=list)
+    vectors: Vectors = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    failures: list[tuple[Item, str]] = field(default_factory=list)
+    shard_sizes: dict[str, int] = field(default_factory=dict)  # of shards read to their end
+
+
+def embed_entries(model: Model, entries: Iterable[Item | Shard], texts: bool) -> Iterator[Outcome]:
+    if texts:
+        return _embed_texts(model, (entry for entry in entries if isinstance(entry, Item)))
+    return _embed_images(model, entries)
+
+
+def _embed_texts(model: Model, items: Iterator[Item]) -> Iterator[Outcome]:
+    while chunk := list(islice(items, _TEXTS_AT_ONCE)):
+        vectors = model.embed_texts([str(item.content) for item in chunk])
+        yield Outcome(model.precision, [_emptied(item) for item in chunk], vectors)
+
+
+def _embed_images(model: Model, entries: Iterable[Item | Shard]) -> Iterator[Outcome]:
+    settings = model._images.prepare.settings
+    in_flight: dict[int, Item] = {}
+    shard_sizes: dict[str, int] = {}
+
+    def items() -> Iterator[Item]:
+        for entry in entries:
+            yield from [entry] if isinstance(entry, Item) else members(entry, settings, shard_sizes)
+
+    def contents() -> Iterator[object]:
+        for index, item in enumerate(items()):
+            in_flight[index] = _emptied(item)
+            yield image_source(item.content, settings)
+
+    for batch in model.iter_image_embeddings(contents(), on_error="skip"):  # type: ignore[arg-type]
+        done = [in_flight.pop(index) for index in batch.indices]
+        failures = [(in_flight.pop(error.index or 0), error.reason) for error in batch.errors]
+        yield Outcome(model.precision, done, batch.embeddings, failures, dict(shard_sizes))
+        shard_sizes.clear()
+    yield Outcome(model.precision, shard_sizes=shard_sizes)
+
+
+def members(shard: Shard, settings: DecodeSettings, sizes: dict[str, int]) -> Iterator[Item]:
+    """A shard's items. If it can be read to its end, their number is noted in `sizes`."""
+    ids = set()
+    for item in shard.items(settings):
+        ids.add(item.id)
+        yield item
+    if shard.id not in ids:
+        sizes[shard.fingerprint] = len(ids)
+
+
+def image_source(content: object, settings: DecodeSettings) -> object:
+    """What the decoder takes for an item's content. Slow reads are left to its threads."""
+    if isinstance(content, Location) and not content.bucket:
+        return content.path
+    return _Deferred(content, settings) if isinstance(content, Location | InputError) else content
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    content: Location | InputError
+    settings: DecodeSettings
+
+    def read(self) -> bytes:
+        if isinstance(self.content, InputError):
+            raise self.content
+        if status := self.content.status():
+            check_file_size(str(self.content), status.size, self.settings)
+        return self.content.read()
+
+
+def _emptied(item: Item) -> Item:
+    return replace(item, content=b"")

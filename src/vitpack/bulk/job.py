@@ -1,0 +1,230 @@
+"""`embed_to_store`: brings a store up to date with its inputs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from vitpack.bulk.embedding import Outcome, embed_entries, members
+from vitpack.bulk.locations import Location, cause_of, escape, unescape
+from vitpack.bulk.sources import PathLike, Sources, container_of, is_input
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.lists import ListOptions
+from vitpack.bulk.sources.shards import Shard
+from vitpack.bulk.store import tidying
+from vitpack.bulk.store.index import Index, SeenIds
+from vitpack.bulk.store.lock import write_lock
+from vitpack.bulk.store.manifest import Manifest
+from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, list_parts
+from vitpack.bulk.store.writer import Writer
+from vitpack.errors import InputError, VitpackError
+from vitpack.inputs.decoding import DecodeSettings
+from vitpack.model.model import Model
+
+Engine = Callable[[Iterable[Item | Shard]], Iterator[Outcome]]
+
+
+@dataclass
+class JobReport:
+    """Counts of inputs. `last_error` is the message of the latest that failed."""
+
+    embedded: int = 0
+    unchanged: int = 0
+    failed: int = 0
+    pruned: int = 0
+    last_error: str | None = None
+
+
+def embed_to_store(
+    model: Model,
+    inputs: PathLike | Iterable[PathLike],
+    store: PathLike,
+    *,
+    root: PathLike | None = None,
+    column: str | None = None,
+    id_column: str | None = None,
+    keep_columns: Sequence[str] = (),
+    texts: bool = False,
+    prune: bool = False,
+    commit_seconds: float = 20.0,
+    on_progress: Callable[[JobReport], None] | None = None,
+) -> JobReport:
+    """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
+    kept = [keep_columns] if isinstance(keep_columns, str) else list(dict.fromkeys(keep_columns))
+    if taken := [name for name in kept if name.lower() in OWN_COLUMNS]:
+        raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
+    if not commit_seconds > 0:
+        raise InputError(f"commit_seconds must be above 0, not {commit_seconds}")
+    sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
+    place = Location.parse(store)
+    manifest = Manifest.of(model, texts, sources.kept_fields(), sources.root)
+    engine: Engine = lambda entries: embed_entries(model, entries, texts)  # noqa: E731
+    try:
+        _existing_manifest(place, manifest)
+        sources.require_some(each=prune)
+        place.make_folder()
+        with write_lock(place):
+            existing = _existing_manifest(place, manifest)  # it may have appeared meanwhile
+            if existing is None:
+                manifest.write(place)
+            else:
+                _follow_moved_root(place, existing, sources.root)
+            settings = DecodeSettings() if texts else model._images.prepare.settings
+            job = _Job(sources, place, manifest.dim, settings, prune, on_progress)
+            return job.run(engine, commit_seconds)
+    except OSError as error:
+        raise VitpackError(
+            f"the job stopped, as {place} or an input could not be written or read: "
+            f"{cause_of(error)}. What was committed is safe; mend that and run the job again"
+        ) from error
+
+
+def _existing_manifest(store: Location, wanted: Manifest) -> Manifest | None:
+    if existing := Manifest.read(store):
+        existing.require_match(wanted, store)
+    return existing
+
+
+def _follow_moved_root(store: Location, manifest: Manifest, root: Location | None) -> None:
+    if root is None or manifest.root in (None, str(root)):
+        return
+    if store.resolve(unescape(str(manifest.root))).status() is None:
+        tidying.move_sources(store, f"{manifest.root}/", f"{root}/")
+        replace(manifest, root=str(root)).write(store)
+
+
+class _Job:
+    def __init__(
+        self,
+        sources: Sources,
+        store: Location,
+        dim: int,
+        settings: DecodeSettings,
+        prune: bool,
+        on_progress: Callable[[JobReport], None] | None,
+    ) -> None:
+        self._sources, self._store, self._settings, self._prune = sources, store, settings, prune
+        self._on_progress = on_progress or (lambda report: None)
+        self._writer = Writer(store, dim, sources.kept_fields())
+        self._index = Index(list_parts(store))
+        self._has_outdated = any(rows.any() for rows in self._index.outdated.values())
+        self._seen = SeenIds()
+        self._stale: set[str] = set()  # ids whose rows stand for something that is no more
+        self._gone: set[str] = set()
+        self._read_through = {str(place) for place in sources.lists}  # all their rows were seen
+        self._opened: dict[str, str] = {}  # from shards' fingerprints to their sources
+        self._report = JobReport()
+
+    def run(self, engine: Engine, commit_seconds: float) -> JobReport:
+        with self._writer.committing_every(commit_seconds):
+            for outcome in engine(self._pending()):
+                self._record(outcome)
+        self._tidy()
+        return self._report
+
+    def _pending(self) -> Iterator[Item | Shard]:
+        for entry in self._sources:
+            if isinstance(entry, Item):
+                yield from filter(self._needs_work, [entry])
+            elif self._seen.add(entry.id, entry.fingerprint) is None:
+                yield from self._pending_in(entry)
+
+    def _pending_in(self, shard: Shard) -> Iterator[Item | Shard]:
+        stored = self._index.count(shard.fingerprint)
+        if stored == self._writer.shards.get(shard.fingerprint):
+            self._report.unchanged += stored
+            self._on_progress(self._report)
+            return
+        self._writer.errors.pop(shard.id, None)
+        self._opened[shard.fingerprint] = str(shard.location)
+        if not stored:
+            yield shard  # whole, so that another machine can be the one to read it
+            return
+        for item in members(shard, self._settings, self._writer.shards):
+            if item.id == shard.id and isinstance(item.content, InputError):
+                self._fail(item, item.content.reason)
+            elif self._needs_work(item):
+                yield item
+
+    def _needs_work(self, item: Item) -> bool:
+        current = self._index.is_current(item.id, item.fingerprint)
+        if not current and not is_input(item):
+            return False
+        meaning = item.source if isinstance(item.content, Location) else item.fingerprint
+        if (same := self._seen.add(item.id, meaning)) is not None:
+            if not same:
+                clash = replace(item, id=f"{item.id} (again, at {item.source})", fingerprint="")
+                self._seen.add(clash.id, "")
+                self._fail(clash, f"the id {item.id!r} is already that of another input")
+            return False
+        if current:
+            self._report.unchanged += 1
+            self._on_progress(self._report)
+        elif isinstance(item.content, InputError):
+            self._fail(item, item.content.reason)
+        return not current and not isinstance(item.content, InputError)
+
+    def _record(self, outcome: Outcome) -> None:
+        self._writer.add(outcome.items, outcome.vectors, outcome.precision)
+        self._writer.shards |= outcome.shard_sizes
+        self._report.embedded += len(outcome.items)
+        for item in (*outcome.items, *(item for item, _ in outcome.failures)):
+            repeated = item.fingerprint in self._opened and self._seen.add(
+                item.id, item.fingerprint
+            )
+            self._has_outdated |= bool(repeated) or item.id in self._index
+        for item, reason in outcome.failures:
+            self._fail(item, reason)
+        self._on_progress(self._report)
+
+    def _fail(self, item: Item, reason: str) -> None:
+        reason = escape(reason)
+        self._report.failed += 1
+        self._report.last_error = reason if item.source in reason else f"{item.id}: {reason}"
+        stored = item.id in self._index
+        # An input that is only out of reach keeps its row. One that changed for the worse does not.
+        if stored and item.fingerprint:
+            self._stale.add(item.id)
+        elif stored and item.gone and self._prune:
+            self._gone.add(item.id)
+        if not stored or item.id in self._stale or item.id in self._gone:
+            self._writer.errors[item.id] = reason
+        self._on_progress(self._report)
+
+    def _tidy(self) -> None:
+        del self._index
+        store, writer = self._store, self._writer
+        if self._has_outdated:
+            tidying.drop_outdated(store)
+        if self._stale:
+            tidying.drop_where(store, lambda item_id, _: item_id in self._stale)
+        self._read_through |= {
+            source for key, source in self._opened.items() if key in writer.shards
+        }
+        if self._prune:
+            self._report.pruned = tidying.drop_where(store, self._is_gone)
+        self._forget_mended_errors()
+        tidying.merge_small_parts(store, writer)
+        writer.commit()
+        (store / UNFINISHED).delete()
+
+    def _is_gone(self, item_id: str, source: str) -> bool:
+        if item_id in self._seen:
+            return item_id in self._gone
+        container = container_of(source)
+        if container in self._read_through:
+            return True
+        folders = [place for place, status in self._sources.inputs.items() if status.is_folder]
+        above = next((f for f in folders if container.startswith(str(f / ""))), None)
+        try:
+            return above is not None and above.resolve(unescape(container)).status() is None
+        except OSError:
+            return False
+
+    def _forget_mended_errors(self) -> None:
+        """Those of inputs that this job would have met, had they not been removed."""
+        sources = self._sources
+        ids = (str(p) if p in sources.lists else sources.id_of(p) for p in sources.inputs)
+        within = tuple(f"{name.rstrip('/')}/" if name else "" for name in ids)
+        for item_id in list(self._writer.errors):
+            ours = item_id.startswith(within) or bool(sources.lists and sources.options.id_column)
+            if ours and item_id not in self._seen:
+                del self._writer.errors[item_id]

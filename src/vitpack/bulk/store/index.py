@@ -1,0 +1,103 @@
+"""What a store holds, in 32 bytes a row: digests in sorted arrays, where a dictionary needs 200."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow
+import xxhash
+from numpy.typing import NDArray
+
+from vitpack.bulk.store.parts import Part
+
+_KEY = "S16"
+
+
+def _key(text: str) -> bytes:
+    return xxhash.xxh3_128_digest(text.encode())
+
+
+def _mark(text: str) -> np.uint64:
+    return np.uint64(xxhash.xxh3_64_intdigest(text.encode()))
+
+
+def _place(keys: NDArray[np.bytes_], key: bytes) -> int | None:
+    """That of the last equal key."""
+    at = int(keys.searchsorted(key, "right")) - 1
+    return at if at >= 0 and keys[at] == key.rstrip(b"\0") else None  # NumPy drops final zeros
+
+
+class Index:
+    def __init__(self, parts: Sequence[Part]) -> None:
+        counts = [part.describe()[0] for part in parts]
+        keys, marks = np.empty(sum(counts), _KEY), np.empty(sum(counts), np.uint64)
+        start = 0
+        for table in (table for part in parts for table in part.tables(["id", "fingerprint"])):
+            ids, fingerprints = (column.cast(pyarrow.binary()).to_pylist() for column in table)
+            end = start + len(ids)
+            keys[start:end] = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, ids)), _KEY)
+            marks[start:end] = np.fromiter(map(xxhash.xxh3_64_intdigest, fingerprints), np.uint64)
+            start = end
+        order = keys.argsort(kind="stable")  # so the last of equal keys is the newest row
+        self._marks = marks = marks[order]
+        self._keys = keys = keys[order]
+        self._newest = np.append(keys[:-1] != keys[1:], True)[: len(keys)]
+        outdated = np.zeros(len(keys), bool)
+        outdated[order[~self._newest]] = True
+        self.outdated = dict(zip(parts, np.split(outdated, np.cumsum(counts)), strict=False))
+        self.rows = int(self._newest.sum())
+        self._sorted_marks: NDArray[np.uint64] | None = None
+
+    def __contains__(self, item_id: str) -> bool:
+        return _place(self._keys, _key(item_id)) is not None
+
+    def is_current(self, item_id: str, fingerprint: str) -> bool:
+        at = _place(self._keys, _key(item_id))
+        return at is not None and bool(self._marks[at] == _mark(fingerprint))
+
+    def count(self, fingerprint: str) -> int:
+        if self._sorted_marks is None:
+            self._sorted_marks = self._marks[self._newest]
+            self._sorted_marks.sort()
+        marks, mark = self._sorted_marks, _mark(fingerprint)
+        return int(marks.searchsorted(mark, "right") - marks.searchsorted(mark, "left"))
+
+
+class SeenIds:
+    """The ids that a job has met, each with a digest of what it stood for."""
+
+    _RECENT = 200_000
+
+    def __init__(self) -> None:
+        self._recent: dict[bytes, int] = {}
+        self._runs: list[tuple[NDArray[np.bytes_], NDArray[np.uint32]]] = []
+
+    def __contains__(self, item_id: str) -> bool:
+        return self._get(_key(item_id)) is not None
+
+    def add(self, item_id: str, meaning: str) -> bool | None:
+        """None for a new id. Otherwise, whether it had the same meaning."""
+        key, mark = _key(item_id), xxhash.xxh32_intdigest(meaning.encode())
+        if (known := self._get(key)) is not None:
+            return known == mark
+        self._recent[key] = mark
+        if len(self._recent) >= self._RECENT:
+            self._settle()
+        return None
+
+    def _get(self, key: bytes) -> int | None:
+        for keys, marks in self._runs:
+            if (at := _place(keys, key)) is not None:
+                return int(marks[at])
+        return self._recent.get(key)
+
+    def _settle(self) -> None:
+        keys = np.frombuffer(b"".join(self._recent), _KEY)
+        order = keys.argsort()
+        keys, marks = keys[order], np.fromiter(self._recent.values(), np.uint32)[order]
+        self._recent = {}
+        # Runs of like length merge, so there are few to search and each key is moved seldom.
+        while self._runs and len(self._runs[-1][0]) <= len(keys):
+            older_keys, older_marks = self._runs.pop()
+            places = older_keys.searchsorted(keys)
+            keys, marks = np.insert(older_keys, places, keys), np.insert(older_marks, places, marks)
+        self._runs.append((keys, marks))

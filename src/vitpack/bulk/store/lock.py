@@ -1,0 +1,79 @@
+"""One writer at a time."""
+
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+import filelock
+
+from vitpack.bulk.locations import Location
+from vitpack.bulk.store.manifest import LOCK
+from vitpack.errors import VitpackError
+
+_RENEW_SECONDS = 15
+_EXPIRY_SECONDS = 120
+
+
+def write_lock(store: Location) -> AbstractContextManager[None]:
+    return _lease(store) if store.bucket else _file_lock(store)
+
+
+def _busy(store: Location, more: str = "") -> VitpackError:
+    return VitpackError(f"another job is writing to {store}; wait for it to end{more}")
+
+
+@contextmanager
+def _file_lock(store: Location) -> Iterator[None]:
+    lock = filelock.FileLock((store / LOCK).path)  # the system frees it when a process dies
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise _busy(store) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _lease(store: Location) -> Iterator[None]:
+    """Object stores have no locks. Each writer leaves a note and then looks for other notes."""
+    host = f"{LOCK}-{socket.gethostname()}-"
+    own = store / f"{host}{os.getpid()}-{uuid.uuid4().hex}"
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(_RENEW_SECONDS):
+            with suppress(OSError):  # the writer meets the same failure, and reports it
+                own.write(b"")
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    own.write(b"")
+    renewer.start()
+    try:
+        notes = {name: status for name, status in store.children().items() if name.startswith(LOCK)}
+        now = notes.pop(own.name).modified_ns  # the store's clock, which all writers share
+        for name, status in notes.items():
+            expired = now - status.modified_ns > _EXPIRY_SECONDS * 1e9
+            process = name.removeprefix(host).rpartition("-")[0]
+            if not expired and not (process.isdigit() and _has_ended(int(process))):
+                raise _busy(store, f", or if it was killed, {_EXPIRY_SECONDS} seconds")
+            (store / name).delete()
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        own.delete()
+
+
+def _has_ended(process: int) -> bool:
+    if os.name != "posix":
+        return False
+    try:
+        os.kill(process, 0)  # sends nothing
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,140 @@
+"""`_vitpack.json`: what made a store's vectors, and so what may be added to it."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from vitpack.bulk.locations import TEMPORARY, Location
+from vitpack.errors import VitpackError
+from vitpack.model.model import Model
+from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
+
+FORMAT_VERSION = 1
+MANIFEST = "_vitpack.json"
+LOCK = "_lock"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    model: str
+    subfolder: str | None
+    revision: str
+    inputs: str  # "images" or "texts"
+    dim: int
+    preprocessing: dict[str, Any] | None  # of images
+    load_options: dict[str, Any]  # those of `load` that the preprocessing came from
+    columns: dict[str, str]  # the kept ones, with their types
+    root: str | None = None
+
+    @classmethod
+    def of(cls, model: Model, texts: bool, kept: list[Any], root: Location | None) -> "Manifest":
+        checkpoint = model._context.checkpoint
+        options = {name: model._options.get(name) for name in _PREPROCESSING_OPTIONS}
+        if isinstance(size := options["image_size"], Size):
+            options["image_size"] = asdict(size)
+        return cls(
+            model=checkpoint.files.name if checkpoint.files else "",
+            subfolder=checkpoint.folder.rstrip("/") or None,
+            revision=model._context.once("revision", checkpoint.revision),
+            inputs="texts" if texts else "images",
+            dim=model._texts.dim if texts else model._images.require_pooling(),
+            preprocessing=None if texts else _describe_preprocessing(model),
+            load_options={name: value for name, value in options.items() if value},
+            columns={field.name: str(field.type) for field in kept},
+            root=None if root is None else str(root),
+        )
+
+    @classmethod
+    def read(cls, store: Location) -> "Manifest | None":
+        """None if the place is free for a new store."""
+        status = store.status()
+        if status is None:
+            return None
+        names = store.children() if status.is_folder else {"": status}
+        if MANIFEST not in names:
+            if all(name.startswith((TEMPORARY, LOCK, ".DS_Store", "lost+found")) for name in names):
+                return None
+            raise VitpackError(
+                f"{store} is not a vitpack store: it has no {MANIFEST}, and is not an empty folder"
+            )
+        try:
+            content = json.loads((store / MANIFEST).read())
+            if content["format_version"] > FORMAT_VERSION:
+                raise VitpackError(
+                    f"{store} has format version {content['format_version']}, and this vitpack "
+                    f"reads up to {FORMAT_VERSION}; upgrade vitpack"
+                )
+            return cls(**{field.name: content[field.name] for field in fields(cls)})
+        except (KeyError, TypeError, ValueError) as error:
+            raise VitpackError(f"{store / MANIFEST} is damaged ({error!r}); restore it") from error
+
+    def write(self, store: Location) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        (store / MANIFEST).write(json.dumps(content, indent=2).encode() + b"\n")
+
+    def keywords(self) -> dict[str, Any]:
+        """Those with which `load` gives the store's model."""
+        options = dict(self.load_options)
+        if isinstance(size := options.get("image_size"), dict):
+            options["image_size"] = Size(**size)
+        return {
+            "model": self.model,
+            "subfolder": self.subfolder,
+            "revision": self.revision,
+            **options,
+        }
+
+    def require_same_model(self, other: "Manifest", store: Location) -> None:
+        # The revision names the weights wherever they lie, so a model's folder may move.
+        if (other.revision, other.subfolder, other.dim) != (
+            self.revision,
+            self.subfolder,
+            self.dim,
+        ):
+            raise VitpackError(
+                f"{store} holds vectors of the model {self.model} at revision {self.revision}, not "
+                f"of {other.model} at {other.revision}; use that model, or another store"
+            )
+
+    def require_match(self, other: "Manifest", store: Location) -> None:
+        self.require_same_model(other, store)
+        for name in ("inputs", "preprocessing", "columns"):
+            have, got = getattr(self, name), getattr(other, name)
+            if have != got:
+                if name == "preprocessing":
+                    keys = [key for key in have if have[key] != got.get(key)]
+                    have, got = ({key: side.get(key) for key in keys} for side in (have, got))
+                raise VitpackError(
+                    f"{store} was made with other {name} ({have}, not {got}); "
+                    "use the same settings, or another store"
+                )
+
+
+_PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")
+
+
+def _describe_preprocessing(model: Model) -> dict[str, Any]:
+    """Spelt out, since it is part of the format and must not follow the code's own names."""
+    prepare = model._images.prepare
+    pixels = prepare.pixels
+    match pixels.resize:
+        case Stretch(size):
+            resize = f"stretch to {size}"
+        case Cover(size):
+            resize = f"cover {size}"
+        case PatchBudget(patches, side):
+            resize = f"fill {patches} patches of {side}"
+        case LongSideCap(cap, unit):
+            resize = f"cap at {cap} in units of {unit}"
+        case None:
+            resize = "none"
+    return {
+        "resize": resize,
+        "resample": pixels.resample,
+        "crop": pixels.crop and str(pixels.crop),
+        "pad_to_square": pixels.pad_to_square,
+        "rescale": round(pixels.rescale, 12),
+        "mean": list(pixels.mean),
+        "std": list(pixels.std),
+        "fast_decode": prepare.settings.fast,
+    }

@@ -1,0 +1,96 @@
+"""Reads and writes a store's Parquet files. Of two rows with one id, the later part's counts."""
+
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+from numpy.typing import NDArray
+from pyarrow import parquet
+
+from vitpack.bulk.locations import Location, cause_of
+from vitpack.errors import VitpackError
+
+OWN_COLUMNS = ("id", "source", "fingerprint", "embedding")
+UNFINISHED = "_unfinished"  # there while some ids may have more than one row
+ROW_GROUP = 4096
+_NAME = re.compile(r"part-(\d{8,})-\w+\.parquet")
+_PRECISION = b"vitpack.precision"
+
+
+def schema_for(dim: int, kept: Sequence[Any], precision: str) -> Any:
+    types = [pyarrow.string()] * 3 + [pyarrow.list_(pyarrow.float32(), dim)]
+    own = [pyarrow.field(name, kind) for name, kind in zip(OWN_COLUMNS, types, strict=True)]
+    return pyarrow.schema([*own, *kept], metadata={_PRECISION: precision})
+
+
+@dataclass(frozen=True)
+class Part:
+    location: Location
+    number: int
+    size: int = 0
+
+    @classmethod
+    def new(cls, store: Location, number: int) -> "Part":
+        return cls(store / f"part-{number:08d}-{uuid.uuid4().hex[:8]}.parquet", number)
+
+    def describe(self) -> tuple[int, Any]:
+        """The number of rows, and the schema."""
+        with self._open() as file:
+            return file.metadata.num_rows, file.schema_arrow
+
+    def precision(self) -> bytes:
+        precision: bytes = self.describe()[1].metadata[_PRECISION]
+        return precision
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
+        with self._open() as file:
+            for group in range(file.num_row_groups):
+                yield file.read_row_group(group, columns, use_threads=False)
+
+    def write(self, schema: Any, tables: Iterable[Any]) -> None:
+        """Atomically. Small tables are joined into row groups of a useful size."""
+        compression = {name: "zstd" for name in schema.names if name != "embedding"}
+        with (
+            self.location.replacing() as file,
+            parquet.ParquetWriter(
+                file, schema, compression=compression, use_dictionary=False, write_statistics=["id"]
+            ) as writer,
+        ):
+            waiting = schema.empty_table()
+            for table in tables:
+                waiting = pyarrow.concat_tables([waiting, table.cast(schema)])
+                if whole := len(waiting) - len(waiting) % ROW_GROUP:
+                    writer.write_table(waiting[:whole], ROW_GROUP)
+                    waiting = waiting[whole:]
+            if len(waiting):
+                writer.write_table(waiting)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            with self.location.open() as file:
+                yield parquet.ParquetFile(file, pre_buffer=False)
+        except FileNotFoundError:
+            raise
+        except (pyarrow.ArrowException, OSError) as error:
+            raise VitpackError(
+                f"{self.location} cannot be read ({cause_of(error)}); if it is damaged, delete it "
+                "and run the same embed command, which makes its rows again"
+            ) from error
+
+
+def list_parts(store: Location) -> list[Part]:
+    """Oldest first."""
+    named = ((_NAME.fullmatch(name), status) for name, status in store.children().items())
+    parts = [Part(store / match[0], int(match[1]), status.size) for match, status in named if match]
+    return sorted(parts, key=lambda part: (part.number, part.location.name))
+
+
+def vectors_of(table: Any) -> NDArray[np.float32]:
+    values = table["embedding"].combine_chunks().flatten().to_numpy()
+    return np.asarray(values, np.float32).reshape(len(table), -1)

@@ -1,0 +1,109 @@
+"""Adds rows to a locked store, committing them at intervals."""
+
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyarrow
+
+from vitpack.bulk.locations import TEMPORARY, Location
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.lists import as_text
+from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, schema_for
+from vitpack.model.results import Vectors
+
+ERRORS = "_errors.jsonl"
+SHARDS = "_shards.json"
+_MOST_WAITING_BYTES = 64 << 20
+
+
+class Writer:
+    def __init__(self, store: Location, dim: int, kept: Sequence[Any]) -> None:
+        self._store, self._dim, self._kept = store, dim, kept
+        for name in store.children():
+            if name.startswith(TEMPORARY):  # left by a job that was killed
+                (store / name).delete()
+        self._number = max((part.number for part in list_parts(store)), default=0)
+        self._waiting: dict[str, list[Any]] = defaultdict(list)  # by precision
+        self._waiting_bytes = 0
+        self._lock = threading.RLock()
+        self._failure: Exception | None = None
+        # Both notes can be rebuilt by running the job again, so damage to them is not an error.
+        self.errors: dict[str, str] = {}
+        self.shards: dict[str, int] = {}  # from a shard's fingerprint to its number of images
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            entries = map(json.loads, (store / ERRORS).read().splitlines())
+            self.errors = {entry["id"]: entry["error"] for entry in entries}
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            self.shards = dict(json.loads((store / SHARDS).read()))
+        self._written = {ERRORS: dict(self.errors), SHARDS: dict(self.shards)}
+
+    @contextmanager
+    def committing_every(self, seconds: float) -> Iterator[None]:
+        """Also commits at the end, however the block ends."""
+        ended = threading.Event()
+
+        def keep_committing() -> None:
+            try:
+                while not ended.wait(seconds):
+                    self.commit()
+            except Exception as error:
+                self._failure = error
+
+        thread = threading.Thread(target=keep_committing, name="vitpack-commit", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            self.commit()
+
+    def add(self, items: Sequence[Item], vectors: Vectors, precision: str) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if not items:
+            return
+        columns: list[Any] = [
+            [item.id for item in items],
+            [item.source for item in items],
+            [item.fingerprint for item in items],
+            pyarrow.FixedSizeListArray.from_arrays(vectors.reshape(-1), self._dim),
+        ]
+        for index, field in enumerate(self._kept):
+            values = [item.columns[index] if item.columns else None for item in items]
+            columns.append(list(map(as_text, values)) if field.type == pyarrow.string() else values)
+        table = pyarrow.table(columns, schema=schema_for(self._dim, self._kept, precision))
+        with self._lock:
+            self._waiting[precision].append(table)
+            self._waiting_bytes += table.nbytes + 2048  # a small table is mostly overhead
+            for item in items:
+                self.errors.pop(item.id, None)
+            if self._waiting_bytes > _MOST_WAITING_BYTES:
+                self.commit()
+
+    def commit(self) -> None:
+        with self._lock:
+            for precision, tables in list(self._waiting.items()):
+                self.mark_unfinished()
+                self.new_part().write(tables[0].schema, [pyarrow.concat_tables(tables)])
+                del self._waiting[precision]
+            self._waiting_bytes = 0
+            errors, shards = dict(self.errors), dict(self.shards)
+            if errors != self._written[ERRORS]:
+                lines = (json.dumps({"id": key, "error": text}) for key, text in errors.items())
+                (self._store / ERRORS).write("".join(f"{line}\n" for line in lines).encode())
+            if shards != self._written[SHARDS]:
+                (self._store / SHARDS).write(json.dumps(shards).encode())
+            self._written = {ERRORS: errors, SHARDS: shards}
+
+    def mark_unfinished(self) -> None:
+        if (self._store / UNFINISHED).status() is None:
+            (self._store / UNFINISHED).write(b"")
+
+    def new_part(self) -> Part:
+        self._number += 1
+        return Part.new(self._store, self._number)

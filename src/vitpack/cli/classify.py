@@ -1,0 +1,54 @@
+"""`vitpack classify`."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from vitpack.cli import options
+from vitpack.cli.output import SOME_SKIPPED, printable, say
+from vitpack.spec import DEFAULT_MODEL
+
+
+def classify(
+    images: options.Images,
+    label: Annotated[list[str], typer.Option("--label", "-l", help="A label; give several.")],
+    template: Annotated[str | None, typer.Option(help="As in 'a photo of {}'.")] = None,
+    as_json: options.AsJson = False,
+    model: options.ModelName = DEFAULT_MODEL,
+    revision: options.Revision = None,
+    precision: options.PrecisionName = "auto",
+    device: options.Device = "auto",
+) -> None:
+    """Score images against labels, with no training."""
+    from vitpack.cli.images import find_images
+    from vitpack.model.model import label_texts
+
+    found, texts = find_images(images), label_texts(label, template)
+    loaded = options.load_model(model, revision=revision, precision=precision, device=device)
+    label_vectors = loaded.embed_texts(texts)
+    names: list[str] = []
+
+    def sources() -> Iterator[Any]:
+        for name, source in found:
+            names.append(name)
+            yield source
+
+    results, skipped = [], 0
+    for batch in loaded.iter_image_embeddings(sources(), on_error="skip"):
+        for error in batch.errors:
+            say(f"skipped: {error.reason}")
+            skipped += 1
+        scores = loaded._score(label_vectors, batch.embeddings).tolist()
+        for index, row in zip(batch.indices, scores, strict=True):
+            ranked = dict(sorted(zip(label, row, strict=True), key=lambda pair: -pair[1]))
+            if as_json:
+                results.append({"image": names[index], "scores": ranked})
+            else:
+                print(printable(names[index]))
+                print("\n".join(f"  {score:.4f}  {printable(n)}" for n, score in ranked.items()))
+    if as_json:
+        print(json.dumps(results, indent=2))
+    if skipped:
+        raise typer.Exit(SOME_SKIPPED)

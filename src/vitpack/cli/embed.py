@@ -1,0 +1,85 @@
+"""`vitpack embed`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from vitpack.cli import options
+from vitpack.cli.output import SOME_SKIPPED, say
+from vitpack.spec import DEFAULT_MODEL, MAX_FILE_BYTES, MAX_PIXELS
+
+
+def embed(
+    inputs: options.Images,
+    output: Annotated[str, typer.Option("--output", "-o", help="The store: a folder or a URI.")],
+    model: Annotated[
+        str | None,
+        typer.Option("--model", "-m", help=f"By default the store's own, else {DEFAULT_MODEL}."),
+    ] = None,
+    revision: options.Revision = None,
+    subfolder: options.Subfolder = None,
+    precision: options.PrecisionName = "auto",
+    device: options.Device = "auto",
+    image_size: options.ImageSize = None,
+    max_patches: options.MaxPatches = None,
+    fast_decode: options.FastDecode = False,
+    root: Annotated[str | None, typer.Option(help="Make ids relative to this folder.")] = None,
+    column: Annotated[str | None, typer.Option(help="A list's column of images or texts.")] = None,
+    id_column: Annotated[str | None, typer.Option(help="A list's column of ids.")] = None,
+    keep_column: Annotated[
+        list[str] | None, typer.Option(help="Copy this column of a list into the store.")
+    ] = None,
+    texts: Annotated[bool, typer.Option("--texts", help="Embed a list's texts.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Drop rows whose files are gone.")] = False,
+    commit_seconds: Annotated[float, typer.Option(min=0.001, help="Save this often.")] = 20.0,
+    max_megapixels: options.MaxMegapixels = MAX_PIXELS / 1e6,
+    max_file_mb: options.MaxFileMb = MAX_FILE_BYTES / 1e6,
+) -> None:
+    """Embed images into a store. Run it again to resume, or to add what is new or changed."""
+    from vitpack.bulk.job import embed_to_store
+    from vitpack.bulk.search import existing_manifest
+    from vitpack.cli.progress import job_progress
+
+    stored = existing_manifest(output) if model is None else None
+    given: dict[str, Any] = {
+        "model": model,
+        "revision": revision,
+        "subfolder": subfolder,
+        "image_size": image_size,
+        "max_patches": max_patches,
+        "fast_decode": fast_decode,
+    }
+    keywords = (stored.keywords() if stored else {}) | {k: v for k, v in given.items() if v}
+    loaded = options.load_model(
+        keywords.pop("model", None) or DEFAULT_MODEL,
+        precision=precision,
+        device=device,
+        max_pixels=round(max_megapixels * 1e6),
+        max_file_bytes=round(max_file_mb * 1e6),
+        **keywords,
+    )
+    try:
+        with job_progress(inputs) as show:
+            report = embed_to_store(
+                loaded,
+                inputs,
+                output,
+                root=root,
+                column=column,
+                id_column=id_column,
+                keep_columns=keep_column or (),
+                texts=texts,
+                prune=prune,
+                commit_seconds=commit_seconds,
+                on_progress=show,
+            )
+    except KeyboardInterrupt:
+        say("interrupted; finished work is saved, and the same command resumes")
+        raise typer.Exit(130) from None
+    pruned = f", {report.pruned} pruned" if prune else ""
+    print(
+        f"{report.embedded} embedded, {report.unchanged} unchanged, {report.failed} failed{pruned}"
+    )
+    if report.failed:
+        say(f"the store's _errors.jsonl lists the inputs that {output.partition('?')[0]} lacks")
+        raise typer.Exit(SOME_SKIPPED)

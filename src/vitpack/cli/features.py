@@ -1,0 +1,85 @@
+"""`vitpack features`."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vitpack.cli import options
+from vitpack.cli.output import SOME_SKIPPED, printable, say
+from vitpack.errors import VitpackError
+
+
+def _parse_layers(values: list[str] | None) -> list[int] | str | None:
+    words = [word for value in values or () for word in value.replace(",", " ").split()]
+    if values is None or words == ["all"]:
+        return None if values is None else "all"
+    try:
+        return [int(word) for word in words]
+    except ValueError:
+        raise typer.BadParameter("--layers takes 'all', or whole numbers such as -2,5") from None
+
+
+def _file_name(image_id: str) -> str:
+    """The digest keeps apart images that share a base name, in this run and in later ones."""
+    stem = Path(image_id).stem.encode()[:150].decode(errors="ignore").lstrip(".")
+    return f"{stem}-{hashlib.sha256(image_id.encode()).hexdigest()[:12]}.safetensors"
+
+
+def features(
+    images: options.Images,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")],
+    model: options.ModelName,
+    layers: Annotated[
+        list[str] | None, typer.Option(help="Hidden states, as in -2,5 or all; no projector.")
+    ] = None,
+    select: Annotated[str, typer.Option(help="all, patches, class or mean.")] = "all",
+    final_norm: Annotated[bool | None, typer.Option(help="Apply the tower's last norm.")] = None,
+    revision: options.Revision = None,
+    subfolder: options.Subfolder = None,
+    precision: options.PrecisionName = "auto",
+    device: options.Device = "auto",
+    image_size: options.ImageSize = None,
+    max_patches: options.MaxPatches = None,
+) -> None:
+    """Write each image's token features, as a VLM consumes them, to a safetensors file."""
+    wanted = _parse_layers(layers)
+    from safetensors.torch import save
+
+    from vitpack.bulk.locations import Location
+    from vitpack.cli.images import find_images
+
+    found = find_images(images)
+    settings = {"subfolder": subfolder, "image_size": image_size, "max_patches": max_patches}
+    loaded = options.load_model(
+        model, revision=revision, precision=precision, device=device, **settings
+    )
+    files = loaded._context.checkpoint.files
+    request = loaded._images.request(wanted, select, final_norm)
+    chosen = {"layers": wanted, "final_norm": request.final_norm, "projector": request.project}
+    metadata = {
+        "model": files.name if files else model,
+        "revision": (files and files.revision) or "",
+        "precision": loaded.precision,
+        "select": select,
+        **{name: json.dumps(value) for name, value in (settings | chosen).items()},
+    }
+    names: list[str] = []
+    sources = (names.append(name) or source for name, source in found)  # type: ignore[func-returns-value]
+    folder, skipped = Location.parse(output), 0
+    try:
+        folder.make_folder()
+        for indices, results, errors in loaded._feature_batches(sources, {}, request, skip=True):
+            for error in errors:
+                say(f"skipped: {error.reason}")
+                skipped += 1
+            for index, rows in zip(indices, results, strict=True):
+                target = folder / _file_name(names[index])
+                target.write(save({"features": rows.cpu()}, {**metadata, "image": names[index]}))
+                print(f"{printable(names[index])}\t{printable(str(target))}")
+    except OSError as error:
+        raise VitpackError(f"{output} cannot be written: {error.strerror}") from error
+    if skipped:
+        raise typer.Exit(SOME_SKIPPED)

@@ -1,0 +1,43 @@
+"""The options that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+from vitpack.spec import Precision
+
+if TYPE_CHECKING:
+    from vitpack.model.model import Model
+
+PRECISIONS = ("auto", *get_args(Precision))
+
+
+def check_precision(value: str) -> str:
+    if value not in PRECISIONS:
+        raise typer.BadParameter(f"use one of {', '.join(PRECISIONS)}")
+    return value
+
+
+ModelName = Annotated[str, typer.Option("--model", "-m", help="A hub name or a folder.")]
+Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")]
+Subfolder = Annotated[str | None, typer.Option(help="The model's folder within the checkpoint.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or any PyTorch device.")]
+PrecisionName = Annotated[str, typer.Option(callback=check_precision, help=", ".join(PRECISIONS))]
+ImageSize = Annotated[int | None, typer.Option(min=1, help="Run a fixed-size tower at this size.")]
+MaxPatches = Annotated[int | None, typer.Option(min=1, help="NaFlex's budget for one image.")]
+FastDecode = Annotated[
+    bool, typer.Option("--fast-decode", help="Decode large JPEGs at a reduced scale.")
+]
+MaxMegapixels = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger images.")]
+MaxFileMb = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger files.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Images = Annotated[list[str], typer.Argument(help="Image files, folders, shards or lists.")]
+
+
+def load_model(name: str, **options: Any) -> "Model":
+    from PIL import Image
+
+    from vitpack.model.loading import load
+
+    Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit, and this process is ours
+    return load(name, **options)

@@ -1,0 +1,62 @@
+import os
+
+import pytest
+import torch
+import transformers
+from hypothesis import HealthCheck, settings
+from support import zoo as zoo_module
+
+from vitpack.backends.cpu.library import usable_instruction_sets
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
+    del os.environ[_name]
+
+CORES = list(usable_instruction_sets()[0])
+DEVICES = ["cuda"] if torch.cuda.is_available() else []
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    """`zoo(name)` is a small checkpoint with random weights, saved by transformers."""
+    return zoo_module.Zoo(tmp_path_factory.mktemp("zoo"))
+
+
+def _select(name, monkeypatch):
+    if name == "torch":
+        monkeypatch.setenv("VITPACK_BACKEND", "torch")
+    elif name in CORES:
+        monkeypatch.setenv("VITPACK_ISA", name)
+    return "cuda" if name == "cuda" else "cpu"
+
+
+@pytest.fixture(params=["torch", *CORES, *DEVICES])
+def device(request, monkeypatch):
+    """Runs a test on every back end that this machine has."""
+    return _select(request.param, monkeypatch)
+
+
+@pytest.fixture(params=CORES or [pytest.param("", marks=pytest.mark.skip(reason="no C++ core"))])
+def core_device(request, monkeypatch):
+    return _select(request.param, monkeypatch)
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of compute threads, even beyond this machine's cores."""
+    from vitpack.backends import hardware
+
+    before, cores = torch.get_num_threads(), hardware.usable_cores
+    hardware.usable_cores = lambda: 512
+    yield torch.set_num_threads
+    hardware.usable_cores = cores
+    torch.set_num_threads(before)

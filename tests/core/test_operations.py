@@ -1,0 +1,224 @@
+"""The C++ operations against the portable ones, on ragged sizes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vitpack.backends.base import Dense, Norm, Rotary
+from vitpack.backends.cpu import library
+from vitpack.backends.cpu.backend import CpuBackend
+from vitpack.backends.portable import ACTIVATIONS, PortableBackend
+from vitpack.spec import Packing
+
+SOURCES = Path(library.__file__).parent / "core"
+EMULATION = Path(__file__).with_name("emulated_avx512.cpp")
+SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer
+BUILDS = [*library.usable_instruction_sets()[0], "emulated"]
+PRECISIONS = ["float32", "bfloat16", "int8"]
+BOUNDS = {"float32": 2e-6, "bfloat16": 6e-3, "int8": 4e-3}
+CPU = torch.device("cpu")
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+
+
+def compile_core(name, folder, *flags):
+    source = EMULATION if name == "emulated" else SOURCES / f"{name}.cpp"
+    common = (
+        "-std=c++17 -O1 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=off -Wno-psabi"
+    )
+    target = folder / f"{name}.so"
+    subprocess.run(
+        ["g++", *common.split(), *flags, "-I", SOURCES, source, "-o", target], check=True
+    )
+    return target
+
+
+@pytest.fixture(scope="module", params=[pytest.param(b, marks=needs_compiler) for b in BUILDS])
+def core(request, tmp_path_factory):
+    name = request.param
+    if SANITIZED:
+        return ExactScratchCore(Path(SANITIZED) / f"{name}.so")
+    if name == "emulated":
+        return library.Core(compile_core(name, tmp_path_factory.mktemp("core")))
+    return library.Core(library.library_path(name))
+
+
+class ExactScratchCore(library.Core):
+    """Gives each call just the memory that it asks for, so that an overrun is caught."""
+
+    def call(self, name, *arguments):
+        library._scratch.memory = torch.empty(0, dtype=torch.uint8)
+        super().call(name, *arguments)
+
+
+def worst_row_error(ours, expected):
+    assert ours.shape == expected.shape
+    ours, expected = ours.double(), expected.double()
+    typical = expected.norm(dim=1).mean().clamp_min(0.5 * expected.shape[1] ** 0.5)
+    return float(((ours - expected).norm(dim=1) / typical).max())
+
+
+def oracle(precision):
+    """In bfloat16 the core rounds less often than PyTorch, so it is held to the exact result."""
+    return PortableBackend(CPU, "int8" if precision == "int8" else "float32")
+
+
+def check_linear(core, precision, rows, inputs, outputs, activation, gated, norm_kind, bias):
+    torch.manual_seed(rows + inputs + outputs)
+    ours, exact = CpuBackend(core, "", precision), oracle(precision)
+    x = torch.randn(rows, inputs) + 0.3
+    weight = torch.randn(outputs * (1 + gated), inputs) * inputs**-0.5
+    dense = Dense(weight, torch.randn(len(weight)) if bias else None, activation, gated, True)
+    shift = torch.randn(inputs) if norm_kind == "layer" else None
+    norm = Norm(torch.rand(inputs) + 0.5, shift, 1e-3) if norm_kind else None
+    bound = BOUNDS[precision] * (4 if gated or outputs < 8 else 1.5)
+
+    result = ours.linear(x, ours.pack(dense), norm)
+    assert result.dtype == ours.dtype
+    assert worst_row_error(result, exact.linear(x, exact.pack(dense), norm)) < bound
+
+    plain, narrow = Dense(weight, dense.bias, quantize=True), x.to(ours.dtype)
+    residual = torch.randn(rows, len(weight))
+    expected = exact.project(narrow, exact.pack(plain))
+    assert worst_row_error(ours.project(narrow, ours.pack(plain)), expected) < bound
+    added = ours.project(narrow, ours.pack(plain), onto=residual.clone())
+    assert worst_row_error(added - residual, expected) < bound
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"),
+    [(1, 72, 4304), (7, 4304, 72), (1, 1, 1), (199, 588, 130), (400, 64, 64)],
+)
+def test_linear_on_known_shapes(core, precision, rows, inputs, outputs):
+    check_linear(core, precision, rows, inputs, outputs, "gelu_tanh", False, "layer", True)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@settings(max_examples=30)
+@given(
+    sizes=st.tuples(st.integers(1, 40), st.integers(2, 200), st.integers(1, 150)),
+    activation=st.sampled_from(list(ACTIVATIONS)),
+    gated=st.booleans(),
+    norm=st.sampled_from([None, "layer", "rms"]),
+    bias=st.booleans(),
+)
+def test_linear_on_random_shapes(core, precision, sizes, activation, gated, norm, bias):
+    check_linear(core, precision, *sizes, activation, gated, norm, bias)
+
+
+@pytest.mark.parametrize("activation", list(ACTIVATIONS))
+def test_activations_over_their_range(core, activation):
+    ops = CpuBackend(core, "", "float32")
+    x = torch.cat([torch.linspace(-30, 30, 2001), torch.tensor([-1e6, 1e6, -1e15, 1e15])])[:, None]
+    result = ops.linear(x, ops.pack(Dense(torch.ones(1, 1), activation=activation)))
+    torch.testing.assert_close(
+        result[:-2].double(), ACTIVATIONS[activation](x[:-2].double()), rtol=1e-6, atol=1e-6
+    )
+    assert result.isfinite().all()
+
+
+@pytest.mark.parametrize("width", [1, 72, 4304])
+@pytest.mark.parametrize("rms", [False, True])
+def test_norm(core, width, rms):
+    torch.manual_seed(width)
+    x = torch.randn(5, width) * 3 + 2
+    norm = Norm(torch.randn(width), None if rms else torch.randn(width), 1e-2)
+    ours = CpuBackend(core, "", "float32").norm(x, norm)
+    assert worst_row_error(ours, oracle("float32").norm(x, norm)) < 1e-5
+
+
+@pytest.mark.parametrize("precision", PRECISIONS[:2])
+@settings(max_examples=40)
+@given(
+    items=st.lists(
+        st.tuples(st.integers(1, 210), st.integers(0, 9), st.integers(1, 70)),
+        min_size=1,
+        max_size=4,
+    ),
+    heads=st.integers(1, 3),
+    head_width=st.sampled_from([2, 7, 64, 72, 80, 88, 104]),
+    kind=st.sampled_from(["plain", "causal", "rotary", "few queries"]),
+)
+def test_attention(core, precision, items, heads, head_width, kind):
+    torch.manual_seed(len(items))
+    ours = CpuBackend(core, "", precision)
+    lengths = tuple(visible + hidden for visible, hidden, _ in items)
+    queries = tuple(item[2] for item in items) if kind == "few queries" else lengths
+    packing = Packing(lengths, tuple(item[0] for item in items), queries, kind == "causal")
+    q = (2 * torch.randn(sum(queries), heads * head_width)).to(ours.dtype)
+    k, v = torch.randn(sum(lengths), 2 * heads * head_width).to(ours.dtype).chunk(2, dim=1)
+    angles = 7 * torch.rand(sum(lengths), head_width // 2)
+    rotary = (
+        Rotary(angles.cos(), angles.sin()) if kind == "rotary" and head_width % 2 == 0 else None
+    )
+    arguments = (q, k, v, packing, head_width, head_width**-0.5, rotary)
+    expected = oracle("float32").attention(*arguments)
+    assert worst_row_error(ours.attention(*arguments), expected) < 5 * BOUNDS[precision]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_bad_value_reaches_its_own_results_only(core, precision, bad):
+    ops = CpuBackend(core, "", precision)
+    x, weight = torch.randn(9, 100), torch.randn(70, 100)
+    x[4, 77] = weight[3, 5] = bad
+    finite = ops.project(x, ops.pack(Dense(weight, quantize=True))).isfinite()
+    assert not finite[4].any() and not finite[:, 3].any()
+    assert finite.sum() == 8 * 69
+
+
+def test_int8_does_not_saturate_at_full_range(core):
+    """One spike rotates into a block of equal values, so every level is at its limit."""
+    x = torch.zeros(1, 4352)
+    x[:, ::64] = 1
+    ops = CpuBackend(core, "", "int8")
+    result = ops.project(x, ops.pack(Dense(torch.cat([x, -x]), quantize=True)))
+    torch.testing.assert_close(result, torch.tensor([[68.0, -68.0]]))
+
+
+def test_many_threads_give_the_same_bits(core, threads):
+    ops = CpuBackend(core, "", "int8")
+    x, dense = torch.randn(130, 144), Dense(torch.randn(432, 144), quantize=True)
+    results = []
+    for count in (1, 64):
+        threads(count)
+        q, k, v = ops.linear(x, ops.pack(dense)).chunk(3, dim=1)
+        results.append(ops.attention(q, k, v, Packing(*[(100, 30)] * 3), 72, 0.01))
+    assert torch.equal(*results)
+
+
+@needs_compiler
+@pytest.mark.skipif(bool(SANITIZED), reason="this is the sanitized run")
+def test_address_sanitizer(tmp_path):
+    runtime, standard = (
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    )
+    if not Path(runtime).is_absolute():
+        pytest.skip("the compiler has no AddressSanitizer")
+
+    def build(name):
+        compile_core(
+            name, tmp_path, "-fsanitize=address", *(["-march=native"] if name != "emulated" else [])
+        )
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(build, BUILDS))
+    environment = {
+        "LD_PRELOAD": f"{runtime} {standard}",
+        "ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0",
+        "SANITIZED_CORES": str(tmp_path),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    command = [sys.executable, "-m", "pytest", "-xqs", "-p", "no:cacheprovider", __file__]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    assert " passed" in result.stdout

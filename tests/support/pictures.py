@@ -1,0 +1,52 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import skimage
+from PIL import Image
+
+PHOTOGRAPH_FOLDER = Path(skimage.__file__).parent / "data"
+PHOTOGRAPHS = [
+    PHOTOGRAPH_FOLDER / name
+    for name in (
+        "astronaut.png",
+        "camera.png",
+        "chelsea.png",
+        "coffee.png",
+        "coins.png",
+        "hubble_deep_field.jpg",
+        "motorcycle_left.png",
+        "rocket.jpg",
+    )
+]
+
+
+def picture(width=64, height=48, seed=0):
+    """Smooth colour with some noise: unlike any other seed's, and unlike itself when turned."""
+    random = np.random.default_rng([seed, width, height])
+    coarse = Image.fromarray(random.integers(0, 256, (4, 5, 3), np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
+    return Image.fromarray(
+        np.clip(smooth + random.normal(0, 4, smooth.shape), 0, 255).astype(np.uint8)
+    )
+
+
+def encode(image, kind="PNG", orientation=None, **options):
+    if orientation is not None:
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        options["exif"] = exif.tobytes()
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def fill_folder(folder, count, first=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{index:04d}.png" for index in range(first, first + count)]
+    for index, path in enumerate(paths, first):
+        picture(seed=index).save(path)
+    return paths
+
+
+AWKWARD = [picture(*size) for size in [(80, 50), (33, 97), (45, 45), (1, 1), (200, 131)]]

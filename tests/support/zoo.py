@@ -1,0 +1,329 @@
+"""Small checkpoints of every family, with every parameter random and awkward shapes."""
+
+import copy
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as hf
+from safetensors.torch import save_file
+
+from support import vocabularies
+
+# Heads are 72 wide, the MLP is no multiple of 64, and 59 pixels are 4 patches and a bit.
+SHAPE = {
+    "hidden_size": 144,
+    "num_attention_heads": 2,
+    "intermediate_size": 200,
+    "num_hidden_layers": 3,
+}
+FIXED = {**SHAPE, "image_size": 59, "patch_size": 14}
+SQUARE = {"height": 59, "width": 59}
+TEXT = {
+    "hidden_size": 96,
+    "num_attention_heads": 4,
+    "intermediate_size": 130,
+    "num_hidden_layers": 2,
+}
+LANGUAGE = {
+    **TEXT,
+    "num_key_value_heads": 2,
+    "head_dim": 24,
+    "vocab_size": 400,
+    "num_hidden_layers": 1,
+}
+IMAGE_TOKEN = 399
+
+
+def randomise(model, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator)
+        if "embedding" in name and "patch" not in name:
+            parameter.data = noise * 0.5
+        elif parameter.ndim > 1:
+            parameter.data = noise * parameter[0].numel() ** -0.5
+        else:
+            parameter.data = noise * 0.3 + ("bias" not in name)
+    return model.eval()
+
+
+@dataclass
+class Saved:
+    path: Path
+    model: Any
+    processor: Any
+    tokenizer: Any = None
+
+    def pixels(self, images):
+        unit = {"patch_size": 28} if self.model.config.model_type == "mistral3" else {}
+        return dict(self.processor(images, return_tensors="pt", **unit))
+
+    def ids(self, texts):
+        length = self.model.config.text_config.max_position_embeddings
+        options = {"padding": "max_length", "max_length": length, "truncation": True}
+        return self.tokenizer(texts, return_tensors="pt", **options).input_ids
+
+    @property
+    def tower(self):
+        for path in ("model.vision_tower", "vision_model"):
+            try:
+                return self.model.get_submodule(path)
+            except AttributeError:
+                continue
+        return self.model
+
+    def cast(self, dtype):
+        return Saved(self.path, copy.deepcopy(self.model).to(dtype), self.processor, self.tokenizer)
+
+    def _inputs(self, image):
+        inputs = self.pixels([image])
+        inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
+        inputs.pop("num_crops", None)
+        return inputs
+
+    @torch.no_grad()
+    def tower_outputs(self, image):
+        inputs = self._inputs(image)
+        outputs = self.tower(**inputs, output_hidden_states=True)
+        rows = int(inputs["pixel_attention_mask"].sum()) if "spatial_shapes" in inputs else None
+        states = [state[0, :rows] for state in outputs.hidden_states]
+        return outputs.last_hidden_state[0, :rows], states, outputs.get("pooler_output")
+
+    @torch.no_grad()
+    def features(self, image):
+        if isinstance(self.model, Hunyuan):
+            return self.model(**self._inputs(image))[0]
+        if self.model.config.model_type in ("llava", "mistral3", "paligemma", "gemma3"):
+            return self.model.model.get_image_features(**self._inputs(image)).pooler_output[0]
+        return self.tower_outputs(image)[0]
+
+    @torch.no_grad()
+    def vector(self, image):
+        if isinstance(self.model, hf.BlipForImageTextRetrieval):
+            return self.model.vision_proj(self.tower_outputs(image)[0][0])
+        if isinstance(self.model, hf.CLIPModel | hf.BlipModel):
+            return self.model.get_image_features(**self._inputs(image)).pooler_output[0]
+        return self.tower_outputs(image)[2][0]
+
+    @torch.no_grad()
+    def text_vectors(self, texts):
+        return self.model.get_text_features(input_ids=self.ids(texts)).pooler_output
+
+
+class Hunyuan(torch.nn.Module):
+    """transformers has no class for HunyuanImage-3, so its encoder is put together here."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.vit, self.kind = {**SHAPE, "patch_size": 14, "num_patches": 25}, kind
+        self.vision_model = hf.Siglip2VisionModel(hf.Siglip2VisionConfig(**self.vit))
+        self.config = self.vision_model.config
+        layers = [torch.nn.Linear(144, 88)]
+        layers += [layer for _ in range(2) for layer in (torch.nn.GELU(), torch.nn.Linear(88, 88))]
+        aligner = layers[0] if kind == "linear" else torch.nn.Sequential(*layers)
+        self.vision_aligner = torch.nn.ModuleDict({"layers": aligner})
+
+    @property
+    def dtype(self):
+        return self.vision_model.dtype
+
+    def forward(self, **inputs):
+        return self.vision_aligner.layers(self.vision_model(**inputs).last_hidden_state)
+
+    def save_pretrained(self, path):
+        config = {
+            "model_type": "hunyuan_image_3_moe",
+            "image_token_id": IMAGE_TOKEN,
+            "vit": self.vit,
+            "vit_aligner": {
+                "projector_type": self.kind,
+                "input_dim": 144,
+                "n_embed": 88,
+                "depth": 3,
+            },
+            "vit_processor": {"max_num_patches": 30, "patch_size": 14, "resample": 2},
+        }
+        (path / "config.json").write_text(json.dumps(config))
+        save_file(
+            {**self.state_dict(), "model.wte.weight": torch.ones(4)}, path / "model.safetensors"
+        )
+
+
+def _clip_processor():
+    return hf.CLIPImageProcessorPil(size={"shortest_edge": 59}, crop_size=SQUARE)
+
+
+def _naflex_processor():
+    return hf.Siglip2ImageProcessorPil(patch_size=14, max_num_patches=30)
+
+
+def _pixtral_processor():
+    return hf.PixtralImageProcessorPil(size={"longest_edge": 112}, patch_size=14)
+
+
+def _pixtral_config():
+    return hf.PixtralVisionConfig(**SHAPE, image_size=112, patch_size=14, hidden_act="silu")
+
+
+def _clip(path, legacy_end=False):
+    tokenizer = vocabularies.clip()
+    end = 2 if legacy_end else tokenizer.eos_token_id
+    text = {**TEXT, "vocab_size": len(tokenizer), "eos_token_id": end}
+    vision = {**FIXED, "hidden_act": "gelu"} if legacy_end else FIXED
+    config = hf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=40)
+    return hf.CLIPModel(config), _clip_processor(), tokenizer
+
+
+_SIGLIP_TEXT = {**TEXT, "vocab_size": 400, "max_position_embeddings": 48, "projection_size": 144}
+
+
+def _siglip(path):
+    model = hf.SiglipModel(hf.SiglipConfig(text_config=_SIGLIP_TEXT, vision_config=FIXED))
+    return model, hf.SiglipImageProcessorPil(size=SQUARE), vocabularies.siglip(path / "source")
+
+
+def _naflex(path):
+    vision = {**SHAPE, "patch_size": 14, "num_patches": 25}
+    config = hf.Siglip2Config(text_config=_SIGLIP_TEXT, vision_config=vision)
+    return hf.Siglip2Model(config), _naflex_processor(), vocabularies.gemma()
+
+
+def _blip(path, kind):
+    config = hf.BlipConfig(
+        text_config={**TEXT, "vocab_size": 50},
+        vision_config=FIXED,
+        projection_dim=40,
+        image_text_hidden_size=24,
+    )
+    return kind(config), hf.BlipImageProcessorPil(size=SQUARE)
+
+
+def _blip2(path, qkv_bias):
+    language = {
+        **TEXT,
+        "model_type": "opt",
+        "ffn_dim": 32,
+        "vocab_size": 400,
+        "word_embed_proj_dim": 96,
+    }
+    config = hf.Blip2Config(
+        vision_config={**FIXED, "qkv_bias": qkv_bias},
+        qformer_config={**TEXT, "vocab_size": 50},
+        text_config=language,
+        num_query_tokens=7,
+        image_token_index=IMAGE_TOKEN,
+    )
+    return hf.Blip2ForConditionalGeneration(config), hf.BlipImageProcessorPil(size=SQUARE)
+
+
+def llava(vision, **options):
+    config = hf.LlavaConfig(
+        vision_config=vision,
+        text_config=hf.LlamaConfig(**LANGUAGE),
+        image_token_index=IMAGE_TOKEN,
+        **options,
+    )
+    return hf.LlavaForConditionalGeneration(config)
+
+
+def _llava_padded(path):
+    model = llava(
+        hf.CLIPVisionConfig(**FIXED),
+        vision_feature_layer=[-1, 1],
+        vision_feature_select_strategy="full",
+        projector_hidden_act="silu",
+        multimodal_projector_bias=False,
+    )
+    return model, hf.LlavaImageProcessorPil(
+        size={"shortest_edge": 59}, crop_size=SQUARE, do_pad=True
+    )
+
+
+def _mistral3(path):
+    config = hf.Mistral3Config(
+        vision_config=_pixtral_config(),
+        text_config=hf.MistralConfig(**LANGUAGE, rms_norm_eps=0.3),
+        image_token_index=IMAGE_TOKEN,
+    )
+    return hf.Mistral3ForConditionalGeneration(config), _pixtral_processor()
+
+
+def _paligemma(path):
+    config = hf.PaliGemmaConfig(
+        vision_config=hf.SiglipVisionConfig(**FIXED, vision_use_head=False),
+        text_config=hf.GemmaConfig(**LANGUAGE),
+        projection_dim=96,
+        image_token_index=IMAGE_TOKEN,
+    )
+    return hf.PaliGemmaForConditionalGeneration(config), hf.SiglipImageProcessorPil(size=SQUARE)
+
+
+def _gemma3(path):
+    markers = {"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<soft>"}
+    tokenizer = vocabularies.gemma(
+        hf.GemmaTokenizer, extra_special_tokens=markers, add_eos_token=False
+    )
+    config = hf.Gemma3Config(
+        vision_config=hf.SiglipVisionConfig(**FIXED, vision_use_head=False),
+        text_config=hf.Gemma3TextConfig(**LANGUAGE),
+        mm_tokens_per_image=4,
+        **{f"{name}_index": tokenizer.convert_tokens_to_ids(t) for name, t in markers.items()},
+    )
+    return (
+        hf.Gemma3ForConditionalGeneration(config),
+        hf.Gemma3ImageProcessorPil(size=SQUARE),
+        tokenizer,
+    )
+
+
+_LAST_FULL = {"vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
+MAKERS = {
+    "clip": _clip,
+    "clip-legacy": partial(_clip, legacy_end=True),
+    "siglip": _siglip,
+    "naflex": _naflex,
+    "blip": partial(_blip, kind=hf.BlipModel),
+    "blip-retrieval": partial(_blip, kind=hf.BlipForImageTextRetrieval),
+    "blip-captioning": partial(_blip, kind=hf.BlipForConditionalGeneration),
+    "blip2": partial(_blip2, qkv_bias=True),
+    "blip2-no-bias": partial(_blip2, qkv_bias=False),
+    "pixtral": lambda _: (hf.PixtralVisionModel(_pixtral_config()), _pixtral_processor()),
+    "llava": lambda _: (llava(hf.CLIPVisionConfig(**FIXED)), _clip_processor()),
+    "llava-padded": _llava_padded,
+    "llava-siglip": lambda _: (
+        llava(hf.SiglipVisionConfig(**FIXED), **_LAST_FULL),
+        hf.SiglipImageProcessorPil(size=SQUARE),
+    ),
+    "llava-pixtral": lambda _: (llava(_pixtral_config(), **_LAST_FULL), _pixtral_processor()),
+    "mistral3": _mistral3,
+    "paligemma": _paligemma,
+    "gemma3": _gemma3,
+    "hunyuan": lambda _: (Hunyuan("mlp_gelu"), _naflex_processor()),
+    "hunyuan-linear": lambda _: (Hunyuan("linear"), _naflex_processor()),
+}
+ALL = list(MAKERS)
+WITH_TEXT = ALL[:4]
+POOLED = ALL[:9]
+VLMS = ALL[10:]
+FAMILIES = ["clip", "siglip", "naflex", "blip", "blip2-no-bias", "pixtral"]
+
+
+class Zoo:
+    def __init__(self, folder):
+        self._folder, self._saved = folder, {}
+
+    def __call__(self, name):
+        if name not in self._saved:
+            path = self._folder / name
+            path.mkdir()
+            saved = self._saved[name] = Saved(path, *MAKERS[name](path))
+            randomise(saved.model).save_pretrained(path)
+            if not name.startswith("hunyuan"):
+                saved.processor.save_pretrained(path)
+            if saved.tokenizer is not None:
+                saved.tokenizer.save_pretrained(path)
+        return self._saved[name]
