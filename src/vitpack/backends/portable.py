@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitpack.backends.base import Backend, Dense, Norm, Rotary
+from vitpack.backends.hardware import processor_has
 from vitpack.backends.int8 import Int8Weight
 from vitpack.spec import Activation, Packing, Precision
 
@@ -37,6 +38,9 @@ class PortableBackend(Backend[PortableLayer]):
         super().__init__(device, precision)
         on_cpu = device.type == "cpu"
         self.token_budget = max(1024, 256 * torch.get_num_threads()) if on_cpu else 32768
+        # Without bfloat16 instructions, PyTorch's products are many times faster in float32.
+        widens = on_cpu and not (processor_has("avx512_bf16") or processor_has("bf16"))
+        self._product_dtype = torch.float32 if widens else self.dtype
 
     def pack(self, dense: Dense) -> PortableLayer:
         weight: Tensor | Int8Weight
@@ -67,7 +71,9 @@ class PortableBackend(Backend[PortableLayer]):
 
     def _multiply(self, x: Tensor, layer: PortableLayer) -> Tensor:
         if isinstance(layer.weight, Tensor):
-            return functional.linear(x.to(self.dtype), layer.weight, layer.bias)
+            dtype = self._product_dtype
+            bias = None if layer.bias is None else layer.bias.to(dtype)
+            return functional.linear(x.to(dtype), layer.weight.to(dtype), bias)
         product = layer.weight.multiply(x)
         return product if layer.bias is None else product.add_(layer.bias)
 
@@ -86,7 +92,7 @@ class PortableBackend(Backend[PortableLayer]):
             q, k = _turn(q, rotary), _turn(k, rotary)
 
         def items(x: Tensor, first: int, count: int, length: int) -> Tensor:
-            rows = x[first : first + count * length].to(self.dtype)
+            rows = x[first : first + count * length].to(self._product_dtype)
             return rows.unflatten(0, (count, length)).transpose(1, 2)
 
         # Neighbours of one shape make one dense call, so a fixed-size batch makes just one.
@@ -94,13 +100,13 @@ class PortableBackend(Backend[PortableLayer]):
         shapes = zip(packing.queries, packing.lengths, packing.visible, strict=True)
         for (asking, length, visible), run in groupby(shapes):
             count = len(list(run))
+            own_q = items(q, first_query, count, asking)
+            own_k, own_v = (items(x, first_key, count, length)[:, :, :visible] for x in (k, v))
             result = functional.scaled_dot_product_attention(
-                items(q, first_query, count, asking),
-                items(k, first_key, count, length)[:, :, :visible],
-                items(v, first_key, count, length)[:, :, :visible],
-                is_causal=packing.causal,
-                scale=scale,
+                own_q, own_k, own_v, is_causal=packing.causal, scale=scale
             )
+            # PyTorch takes scores that are all NaN for masked, and would hide them behind zeros.
+            result += 0 * (own_q.amax(3, keepdim=True) + own_k[:, :, :1].amax(3, keepdim=True))
             results.append(result.transpose(1, 2).reshape(count * asking, -1))
             first_query += count * asking
             first_key += count * length

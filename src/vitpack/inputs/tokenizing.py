@@ -162,12 +162,14 @@ def _siglip(source: _Source) -> Tokenizer:
 
     def split(text: str) -> list[int]:
         ids = []
-        for part in literal.split(text):
+        for index, part in enumerate(literal.split(text)):
             if part in (end, unknown):
                 ids.append(model.piece_to_id(part))
             else:
                 words = part.replace("\u2581", " ").lower().translate(_NO_PUNCTUATION).split()
-                ids += model.encode(" ".join(words))
+                # What follows a literal token does not begin a word, so something must precede it.
+                before = unknown if index else ""
+                ids += model.encode(before + " ".join(words))[len(model.encode(before)) :]
         return ids[:-1] if ids[-1:] == [model.piece_to_id(end)] else ids
 
     return Tokenizer(split, (), *map(model.piece_to_id, (end, source.token("pad", end))))

@@ -1,9 +1,12 @@
 """What the two sides of a loaded model share."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import torch
 
 from vitpack.backends.base import Backend
 from vitpack.checkpoint import Checkpoint
@@ -29,6 +32,14 @@ class Context:
         built: Built = self._built[name]
         return built
 
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Shields a computation from the caller's autograd and autocast."""
+        kind = self.ops.device.type
+        autocasts = torch.amp.is_autocast_available(kind)
+        with torch.no_grad(), torch.autocast(kind, enabled=False) if autocasts else nullcontext():
+            yield
+
     def blocks(self, depth: int) -> int:
         return depth if self.num_layers is None else min(depth, self.num_layers)
 
@@ -37,7 +48,8 @@ class Context:
 
         def build() -> Built:
             parameters = self.checkpoint.parameters(name)
-            built = make(Builder(parameters, self.ops))
+            with self.computing():
+                built = make(Builder(parameters, self.ops))
             parameters.finish(unread_blocks=range(self.blocks(depth), depth))
             return built
 

@@ -97,9 +97,9 @@ class ImageEncoder:
     def cost(self, image: Patches) -> int:
         return image.grid.area + self.spec.class_token
 
-    @torch.no_grad()
     def embed(self, images: Sequence[Patches]) -> Vectors:
-        return self.tower.pooled(images).cpu().numpy()
+        with self.context.computing():
+            return self.tower.pooled(images).cpu().numpy()
 
     def request(self, layers: object, select: str, final_norm: bool | None) -> FeatureRequest:
         """Checks the options of `image_features`, and fills in their defaults."""
@@ -124,18 +124,18 @@ class ImageEncoder:
             raise InputError('these features have no class token; use select="mean"')
         return request
 
-    @torch.no_grad()
     def features(self, images: Sequence[Patches], request: FeatureRequest) -> list[Tensor]:
         padded_rows = self._padded_rows if request.project and request.select == "all" else 0
         for image in images:
             if 0 < padded_rows < image.grid.area:
                 raise InputError(f"an image has more than {padded_rows} patches; raise max_patches")
-        states, packing = self.tower.hidden_states(
-            images, request.layers, request.final_norm, padding_token=padded_rows > 0
-        )
-        results = list(states.split(list(packing.lengths)))
-        if request.project and (projector := self.projector) is not None:
-            results = projector(results, [image.grid for image in images])
+        with self.context.computing():
+            states, packing = self.tower.hidden_states(
+                images, request.layers, request.final_norm, padding_token=padded_rows > 0
+            )
+            results = list(states.split(list(packing.lengths)))
+            if request.project and (projector := self.projector) is not None:
+                results = projector(results, [image.grid for image in images])
         if padded_rows:  # all of the reference's padding rows equal the one padding token's
             results = [
                 torch.cat([rows[:-1], rows[-1:].expand(padded_rows - len(rows) + 1, -1)])

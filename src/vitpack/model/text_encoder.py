@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from vitpack.errors import InputError
@@ -112,17 +111,17 @@ class TextEncoder:
     def cost(self, text: Tokens) -> int:
         return len(text.ids)
 
-    @torch.no_grad()
     def embed(self, texts: Sequence[Tokens]) -> Vectors:
-        return self.tower.pooled(texts).cpu().numpy()
+        with self.context.computing():
+            return self.tower.pooled(texts).cpu().numpy()
 
-    @torch.no_grad()
     def features(
         self, texts: Sequence[Tokens], layers: Sequence[int], final_norm: bool
     ) -> list[tuple[Tensor, Tensor | None]]:
         """For each text, its hidden states and its pooled vector."""
         whole = self.context.blocks(self.depth) == self.depth
-        states, pooled = self.tower.hidden_states(texts, layers, final_norm, pool=whole)
+        with self.context.computing():
+            states, pooled = self.tower.hidden_states(texts, layers, final_norm, pool=whole)
         dtype = self.context.ops.dtype
         hidden = states.to(dtype).split([len(text.ids) for text in texts])
         vectors = [None] * len(texts) if pooled is None else pooled.to(dtype)

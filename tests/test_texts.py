@@ -1,0 +1,169 @@
+"""Tokenizing, `text_features`, and the folders of diffusion pipelines."""
+
+import json
+
+import pytest
+import torch
+import transformers as hf
+from hypothesis import given
+from hypothesis import strategies as st
+from support import vocabularies
+from support import zoo as zoo_module
+from support.measures import assert_close
+from support.pictures import AWKWARD
+from support.vocabularies import TEXTS
+
+import vitpack
+
+pytestmark = pytest.mark.filterwarnings("ignore:a text was cut")
+
+
+def load(path, **options):
+    return vitpack.load(path, precision="float32", **options)
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
+def test_tokenizers_agree_with_the_reference(zoo, name):
+    saved, encoder = zoo(name), load(zoo(name).path)._texts
+    pieces = st.sampled_from(
+        ["<|endoftext|>", "</s>", "'ll", "  ", "!", "É", "cat", "\n", "12", "_"]
+    )
+
+    @given(st.text(max_size=100) | st.lists(pieces | st.text(max_size=3)).map("".join))
+    def check(text):
+        assert encoder.pad(encoder.tokenize(text, 0)) == saved.ids([text])[0].tolist()
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
+def test_a_long_text_is_cut_alone_and_keeps_its_end(zoo, name):
+    saved, texts = zoo(name), ["a cat " * 200, *TEXTS * 30]
+    with pytest.warns(UserWarning, match="a text was cut"):
+        ours = load(saved.path).embed_texts(texts, normalize=False)
+    assert saved.ids(texts)[0, -1] == saved.tokenizer.eos_token_id
+    assert_close(ours, saved.text_vectors(texts))
+
+
+@pytest.mark.parametrize("name", zoo_module.WITH_TEXT)
+def test_features_at_every_position_and_layer(zoo, name, device):
+    saved, model = zoo(name), load(zoo(name).path, device=device)
+    expected = saved.model.text_model(saved.ids(TEXTS), output_hidden_states=True)
+    assert_close(model.text_features(TEXTS).hidden, expected.last_hidden_state)
+    earlier = model.text_features(TEXTS, layers=[-2])
+    assert_close(earlier.hidden, expected.hidden_states[-2])
+    assert_close(earlier.pooled, saved.text_vectors(TEXTS))
+    assert_close(
+        model.text_features(TEXTS, layers="all").hidden, torch.cat(expected.hidden_states, 2)
+    )
+    normed = saved.model.text_model.final_layer_norm(expected.hidden_states[-2])
+    assert_close(model.text_features(TEXTS, layers=[-2], final_norm=True).hidden, normed)
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip"])
+def test_an_attention_mask(zoo, name, device):
+    saved, model = zoo(name), load(zoo(name).path, device=device)
+    ids = saved.ids(TEXTS)
+    mask = (torch.arange(ids.shape[1]) < torch.tensor([[9], [1], [77], [20], [3], [40]])).long()
+    expected = saved.model.get_text_features(input_ids=ids, attention_mask=mask)
+    ours = model.text_features(input_ids=ids, attention_mask=mask)
+    assert_close(ours.hidden, expected.last_hidden_state)
+    assert_close(ours.pooled, expected.pooler_output)
+    vectors = model.embed_texts(input_ids=ids, attention_mask=mask, normalize=False)
+    assert_close(vectors, expected.pooler_output)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_clip_stays_causal(zoo, masked, device):
+    ids = zoo("clip").ids(["a cat and a dog", "a cat and the fox"])
+    mask = {"attention_mask": (torch.arange(77) < 30).expand(2, -1)} if masked else {}
+    first, second = (
+        load(zoo("clip").path, device=device).text_features(input_ids=ids, **mask).hidden
+    )
+    shared = int((ids[0] != ids[1]).int().argmax())
+    assert_close([first[:shared]], [second[:shared]], 1e-6)
+    assert not torch.allclose(first[shared + 1], second[shared + 1], atol=1e-2)
+
+
+def test_edited_embeddings_and_positions(zoo, device):
+    saved, model = zoo("clip"), load(zoo("clip").path, device=device)
+    ids, other = saved.ids(["a cat", "a dog"]), saved.ids(["the cat", "the dog"])
+    edited = model.token_embeddings(ids)
+    edited[:, 1] = model.token_embeddings(other[:, 1])
+    positions = torch.arange(77).flip(0)[None]
+    expected = saved.model.get_text_features(input_ids=other, position_ids=positions)
+    tensors = {"input_ids": ids, "inputs_embeds": edited, "position_ids": positions}
+    assert_close(model.text_features(**tensors).hidden, expected.last_hidden_state)
+    assert_close(model.embed_texts(**tensors, normalize=False), expected.pooler_output)
+
+
+def test_without_the_last_block_there_is_no_pooled_vector(zoo):
+    saved = zoo("clip")
+    ours = load(saved.path, num_layers=1).text_features(TEXTS, layers=[-2])
+    expected = saved.model.text_model(saved.ids(TEXTS), output_hidden_states=True).hidden_states[-2]
+    assert_close(ours.hidden, expected)
+    assert ours.pooled is None
+
+
+def test_a_diffusers_folder(zoo, tmp_path):
+    """As SDXL has it: vocabulary files only, `!` as padding, .fp16 weights and a projection."""
+    tokenizer, folder = vocabularies.clip(pad="!"), tmp_path / "tokenizer_2"
+    config = hf.CLIPTextConfig(
+        **zoo_module.TEXT, vocab_size=len(tokenizer), eos_token_id=2, projection_dim=50
+    )
+    text = zoo_module.randomise(hf.CLIPTextModelWithProjection(config)).half()
+    text.save_pretrained(tmp_path / "text_encoder_2", variant="fp16")
+    vocabularies.clip().save_pretrained(tmp_path / "tokenizer")
+    folder.mkdir()
+    tokenizer.backend_tokenizer.model.save(str(folder))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<|endoftext|>"}))
+    (folder / "special_tokens_map.json").write_text(json.dumps({"pad_token": "!"}))
+    reference = hf.CLIPTokenizer.from_pretrained(folder)
+    ids = reference(TEXTS, padding="max_length", max_length=77, return_tensors="pt").input_ids
+    assert ids[0, -1] == 0
+    expected = text.float()(ids, output_hidden_states=True)
+    ours = load(tmp_path, subfolder="text_encoder_2").text_features(TEXTS, layers=[-2])
+    assert_close(ours.hidden, expected.hidden_states[-2])
+    assert_close(ours.pooled, expected.text_embeds)
+
+    config = hf.CLIPVisionConfig(**zoo_module.FIXED, projection_dim=50)
+    vision = zoo_module.randomise(hf.CLIPVisionModelWithProjection(config))
+    vision.save_pretrained(tmp_path / "image_encoder")
+    processor = hf.CLIPImageProcessorPil(size=70, crop_size=59, image_mean=[0.1] * 3)
+    processor.save_pretrained(tmp_path / "feature_extractor")
+    expected = vision(**processor(AWKWARD, return_tensors="pt")).image_embeds
+    assert_close(
+        load(tmp_path, subfolder="image_encoder").embed_images(AWKWARD, normalize=False), expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"texts": ["a", None]}, "input 1: a text is a str"),
+        ({"texts": b"a"}, "a text is a str"),
+        ({"texts": ["\ud800"]}, "not valid Unicode"),
+        ({"input_ids": [[1, 99999]]}, "input_ids must be from 0 to"),
+        ({"input_ids": [[1.5, 2]]}, "whole numbers"),
+        ({"input_ids": [[1] * 78]}, "more than the model's 77"),
+        ({"input_ids": [[1, 2, 3]]}, "lack the config's end token"),
+        ({"attention_mask": [[1]]}, "either texts or input_ids="),
+    ],
+)
+def test_bad_texts(zoo, arguments, message):
+    with pytest.raises(vitpack.InputError, match=message):
+        load(zoo("clip").path).embed_texts(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "message"),
+    [
+        ({"attention_mask": [[0, 1, 1]]}, "ones and then zeros"),
+        ({"attention_mask": [[1, 1]]}, "as many rows and positions"),
+        ({"position_ids": [[0, 1, 48]]}, "position_ids must be from 0 to 47"),
+        ({"inputs_embeds": torch.zeros(1, 3, 5)}, r"\[n, length, 96\]"),
+    ],
+)
+def test_bad_tensors(zoo, tensors, message):
+    with pytest.raises(vitpack.InputError, match=message):
+        load(zoo("siglip").path).text_features(input_ids=[[5, 6, 1]], **tensors)
