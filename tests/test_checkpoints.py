@@ -184,16 +184,7 @@ def test_a_tower_saved_alone(zoo, tmp_path, name):
 
 @pytest.mark.parametrize(
     "kind",
-    [
-        "clip",
-        "siglip",
-        "siglip2",
-        "blip",
-        "blip-2",
-        "pixtral",
-        "llava",
-        "mistral3",
-        "paligemma"],
+    ["clip", "siglip", "siglip2", "blip", "blip-2", "pixtral", "llava", "mistral3", "paligemma"],
 )
 def test_an_empty_config_means_the_references_defaults(kind):
     spelt_out = json.loads(hf.AutoConfig.for_model(kind).to_json_string(use_diff=False))

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vitpack.backends.base import Dense, Norm, Rotary
-from vitpack.backends.cpu import library
+from vitpack.backends.cpu import library, memory
 from vitpack.backends.cpu.backend import CpuBackend
 from vitpack.backends.portable import ACTIVATIONS, PortableBackend
 from vitpack.spec import Packing
@@ -56,6 +56,14 @@ class ExactScratchCore(library.Core):
     def call(self, name, *arguments):
         library._scratch.memory = torch.empty(0, dtype=torch.uint8)
         super().call(name, *arguments)
+
+
+@pytest.fixture(autouse=True)
+def guarded_memory(monkeypatch):
+    """The sanitizer cannot see the end of a matrix inside one of the core's large mappings."""
+    if SANITIZED:
+        for kind in (memory.Arena, memory.Recycler):
+            monkeypatch.setattr(kind, "matrix", lambda _, *a: torch.empty(a[:2], dtype=a[2]))
 
 
 def worst_row_error(ours, expected):

@@ -9,6 +9,7 @@ from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from vitpack.errors import CheckpointError
 
@@ -117,7 +118,7 @@ def open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
     if os.path.exists(path):  # noqa: PTH110
         raise CheckpointError(f"{model} is a file; give the folder that holds its config.json")
     try:
-        huggingface_hub.utils.validate_repo_id(model)  # type: ignore[attr-defined,arg-type]
+        validate_repo_id(model)  # type: ignore[arg-type]
     except hub_errors.HFValidationError:
         raise CheckpointError(
             f"there is no folder {model}, and that is not a hub name like 'owner/model'"

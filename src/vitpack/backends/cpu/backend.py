@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitpack.backends.base import Backend, Dense, Norm, Rotary
-from vitpack.backends.cpu import abi
+from vitpack.backends.cpu import abi, memory
 from vitpack.backends.cpu.library import Core
 from vitpack.backends.hardware import compute_threads
 from vitpack.spec import Packing, Precision
@@ -31,6 +31,7 @@ class CpuBackend(Backend[PackedLayer]):
         # Enough rows to keep every thread busy, and few enough to stay in the last-level cache.
         self.token_budget = max(800, 200 * compute_threads())
         self._core = core
+        self._weights, self._results = memory.Arena(), memory.Recycler()
 
     def pack(self, dense: Dense) -> PackedLayer:
         precision = self.precision
@@ -44,7 +45,7 @@ class CpuBackend(Backend[PackedLayer]):
             bias = None if bias is None else _interleave_gates(bias[:, None])[:, 0]
         columns = _padded(len(weight))
         element_type = torch.int8 if precision == "int8" else self.dtype
-        panels = self._empty(columns, _padded(inputs), element_type)
+        panels = self._weights.matrix(columns, _padded(inputs), element_type)
         per_column = self._empty(3, columns, torch.float32).zero_()  # bias, scales and sums
         if bias is not None:
             per_column[0, : len(bias)] = bias
@@ -60,7 +61,8 @@ class CpuBackend(Backend[PackedLayer]):
         return result
 
     def linear(self, x: Tensor, layer: PackedLayer, norm: Norm | None = None) -> Tensor:
-        return self._multiply(x, layer, norm, self._empty(len(x), layer.outputs, self.dtype), False)
+        result = self._results.matrix(len(x), layer.outputs, self.dtype)
+        return self._multiply(x, layer, norm, result, False)
 
     def project(self, x: Tensor, layer: PackedLayer, onto: Tensor | None = None) -> Tensor:
         result = self._empty(len(x), layer.outputs, torch.float32) if onto is None else onto
@@ -76,7 +78,7 @@ class CpuBackend(Backend[PackedLayer]):
         scale: float,
         rotary: Rotary | None = None,
     ) -> Tensor:
-        result = self._empty(len(queries), queries.shape[1], self.dtype)
+        result = self._results.matrix(len(queries), queries.shape[1], self.dtype)
         matrices = [abi.Matrix.of(x) for x in (queries, keys, values, result)]
         spans = _spans(packing)
         tables = (None, None) if rotary is None else (rotary.cosines, rotary.sines)

@@ -12,6 +12,7 @@ template <class Format>
 class HeadAttention {
   static constexpr int kPerWord = Format::kPerWord;
   static constexpr int kKeyBlock = 16 * kTileRows;
+  static constexpr int kRowsAhead = 12;  // rows lie too far apart for the processor to foresee
   static constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
  public:
@@ -53,16 +54,18 @@ class HeadAttention {
       return reinterpret_cast<Word*>(start);
     };
     const int64_t key_rows = round_up(most_keys, kTileRows);
-    rows = reinterpret_cast<float*>(take(kLanes * row_width));
+    rows = reinterpret_cast<float*>(take((kLanes + 1) * row_width));
     keys = take(key_rows * key_words);
     values = take(key_rows / kPerWord * row_width);
-    queries = take(key_words * kTileColumns);
+    queries = take(round_up(key_words, kLanes) * kTileColumns);
     scores = reinterpret_cast<Floats*>(take(kKeyBlock * kTileColumns));
     results = reinterpret_cast<Floats*>(take(row_width * kTileColumns));
   }
 
   // Reads one head of a query or key, applies its rotary position and encodes it as words.
   void encode_rotated(const Matrix& from, int64_t row, int64_t column, Word* to) const {
+    if (!call.cosines && kPerWord == 1)
+      return read_row(from, row, column, width, reinterpret_cast<float*>(to), key_words);
     float* __restrict x = rows;
     read_row(from, row, column, width, x, key_words * kPerWord);
     if (call.cosines) {
@@ -88,8 +91,8 @@ class HeadAttention {
   void pack_keys_and_values(const Span& span, int64_t column) const {
     for (int64_t key = 0; key < round_up(span.keys, kTileRows); key += kPerWord) {
       for (int64_t k = key; k < key + kPerWord; ++k) {
-        fetch(call.keys, span.first_key + k + 8, column);
-        fetch(call.values, span.first_key + k + 8, column);
+        fetch(call.keys, span.first_key + k + kRowsAhead, column);
+        fetch(call.values, span.first_key + k + kRowsAhead, column);
         if (k < span.keys)
           encode_rotated(call.keys, span.first_key + k, column, keys + k * key_words);
         else
@@ -112,7 +115,7 @@ class HeadAttention {
     if constexpr (Vectors > 1)
       if (count <= (Vectors - 1) * kLanes) return attend<Vectors - 1>(span, column, first, count);
 
-    pack_queries(span.first_query + first, column, count, Vectors * kLanes);
+    pack_queries(span.first_query + first, column, count);
     Floats peaks[Vectors], totals[Vectors] = {}, decays[Vectors];
     std::fill_n(peaks, Vectors, splat(kMasked));
     const int64_t visible = call.causal ? std::min(span.keys, first + count) : span.keys;
@@ -127,16 +130,28 @@ class HeadAttention {
     write_results(span.first_query + first, column, count, totals);
   }
 
-  void pack_queries(int64_t first_row, int64_t column, int64_t count, int64_t lanes) const {
-    Word* encoded = reinterpret_cast<Word*>(rows + row_width);
-    Word* const to = queries;
-    const int64_t words = key_words;
-    for (int64_t query = 0; query < lanes; ++query) {
-      fetch(call.queries, first_row + query + 8, column);
-      if (query < count) encode_rotated(call.queries, first_row + query, column, encoded);
-#pragma GCC unroll 8
-      for (int64_t word = 0; word < words; ++word) to[word * kTileColumns + query] = encoded[word];
+  void pack_queries(int64_t first_row, int64_t column, int64_t count) const {
+    Word* const encoded = reinterpret_cast<Word*>(rows + row_width);
+    const int64_t step = row_width;
+    for (int64_t first = 0; first < count; first += kLanes) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) {
+        fetch(call.queries, first_row + first + lane + kRowsAhead, column);
+        fetch(call.output, first_row + first + lane, column);
+        const int64_t query = std::min(first + lane, count - 1);
+        encode_rotated(call.queries, first_row + query, column, encoded + lane * step);
+      }
+      for (int64_t word = 0; word < key_words; word += kLanes)
+        copy_transposed(encoded + word, step, queries + word * kTileColumns + first, kTileColumns);
     }
+  }
+
+  static void copy_transposed(const void* from, int64_t from_step, void* to, int64_t to_step) {
+    Floats square[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = load<Floats>(static_cast<const Word*>(from) + i * from_step);
+    transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) store(static_cast<Word*>(to) + i * to_step, square[i]);
   }
 
   template <int Vectors>
@@ -218,11 +233,10 @@ class HeadAttention {
     const int64_t step = row_width;
     for (int64_t first = 0; first < count; first += kLanes) {
       const Floats inverse = 1.f / totals[first / kLanes];
-      for (int64_t channel = 0, end = width; channel < end; ++channel) {
-        const Floats result = results[channel * kTileVectors + first / kLanes] * inverse;
-#pragma GCC unroll 16
-        for (int lane = 0; lane < kLanes; ++lane) block[lane * step + channel] = result[lane];
-      }
+      Floats* const sums = results + first / kLanes;
+      for (int64_t channel = 0, end = width; channel < end; ++channel) sums[channel * kTileVectors] *= inverse;
+      for (int64_t channel = 0; channel < width; channel += kLanes)
+        copy_transposed(sums + channel * kTileVectors, kTileColumns, block + channel, step);
       for (int64_t lane = 0; lane < std::min<int64_t>(kLanes, count - first); ++lane)
         write_row(call.output, first_row + first + lane, column, width, block + lane * step);
     }

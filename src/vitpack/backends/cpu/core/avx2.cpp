@@ -5,8 +5,8 @@
 #include "vectors.h"
 
 constexpr int kTileVectors = 2;
-constexpr int kBlockTiles = 32;
-constexpr int kDepthWords = 256;  // one panel of this depth fills half of the first-level cache
+constexpr int kBlockTiles = 22;
+constexpr int kDepthWords = 384;  // one panel of this depth stays in the first-level cache
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 

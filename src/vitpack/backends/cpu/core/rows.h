@@ -15,7 +15,7 @@ VITPACK_INLINE void store_bf16(uint16_t* to, Floats values) {
 #endif
 
 // Fills `to` with `count` values, then zeros up to `padded`, a multiple of the lanes.
-inline void read_row(const Matrix& from, int64_t row, int64_t column, int64_t count, float* to,
+VITPACK_INLINE void read_row(const Matrix& from, int64_t row, int64_t column, int64_t count, float* to,
                      int64_t padded) {
   const int64_t start = row * from.stride + column;
   int64_t i = 0;

@@ -38,6 +38,23 @@ VITPACK_INLINE Floats exchange(Floats values) {
   return __builtin_shuffle(values, lane_numbers() ^ Distance);
 }
 
+// Swaps the two off-diagonal blocks at each scale.
+template <int Distance = 1>
+VITPACK_INLINE void transpose(Floats (&rows)[kLanes]) {
+  if constexpr (Distance < kLanes) {
+    const Ints lane = lane_numbers();
+    const Ints upper = (lane & Distance) != 0 ? lane - Distance + kLanes : lane;
+#pragma GCC unroll 16
+    for (int row = 0; row < kLanes; ++row)
+      if (!(row & Distance)) {
+        const Floats a = rows[row], b = rows[row + Distance];
+        rows[row] = __builtin_shuffle(a, b, upper);
+        rows[row + Distance] = __builtin_shuffle(a, b, upper + Distance);
+      }
+    transpose<2 * Distance>(rows);
+  }
+}
+
 // Both give `b` when either is not a number.
 VITPACK_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 VITPACK_INLINE Floats smaller(Floats a, Floats b) { return a < b ? a : b; }

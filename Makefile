@@ -1,0 +1,40 @@
+PYTHON ?= python3
+PHOTOS ?=
+QUERY ?= a cat
+BENCH ?= speed pixtral startup accuracy
+BIN := .venv/bin
+CORE := setup.py pyproject.toml $(wildcard src/vitpack/backends/cpu/core/*)
+
+.PHONY: demo test bench clean
+
+demo: .venv/demo
+	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
+
+test: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+# The peers get an environment of their own.
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(BENCH)
+
+clean:
+	rm -rf .venv .venv-bench build src/vitpack/backends/cpu/*.so
+
+.venv/demo: $(CORE)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c requirements-dev.txt -e . scikit-image
+	touch $@
+
+.venv/test: $(CORE) requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	touch $@ .venv/demo
+
+.venv-bench/ready: $(CORE) benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -c requirements-dev.txt -r benchmarks/requirements.txt -e .
+	touch $@

@@ -1,0 +1,73 @@
+"""Timing and reporting that all benchmarks share."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vitpack.backends import choose_backend, hardware
+
+SIGLIP = "google/siglip-base-patch16-224"
+RESULTS = Path("build/bench")
+
+# A child inherits its parent's peak memory, so a small process in between starts the command.
+_WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def machine() -> str:
+    core = choose_backend("cpu", "int8").backend.name
+    threads = hardware.compute_threads()
+    return f"{hardware.processor_name()}, {threads} threads, {core}, PyTorch {torch.__version__}"
+
+
+def interleave(
+    runs: Mapping[str, Callable[[], Any]], rounds: int, warm_up: bool = True
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Each contender's median seconds, and its last result."""
+    seconds: dict[str, list[float]] = {name: [] for name in runs}
+    results = {}
+    for _ in range(rounds + warm_up):
+        for name, run in runs.items():
+            time.sleep(0.1)  # the last contender's threads stop spinning
+            start = time.perf_counter()
+            results[name] = run()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}, results
+
+
+def whole_process(*command: object) -> tuple[float, float]:
+    """Wall seconds and peak resident megabytes."""
+    output = subprocess.check_output([sys.executable, "-c", _WATCHER, *map(str, command)])
+    seconds, peak = map(float, output.split())
+    return seconds, peak / 1e6
+
+
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=RESULTS.resolve())
+
+
+def cosines(ours: Any, reference: Any) -> torch.Tensor:
+    a, b = (torch.as_tensor(side).cpu().double() for side in (ours, reference))
+    return torch.cosine_similarity(a, b[: len(a)], dim=-1)
+
+
+def mean_and_worst(values: torch.Tensor) -> str:
+    return f"{values.mean():.5f} / {values.min():.5f}"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n### {title}\n")
+    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
