@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PHOTOS ?=
 QUERY ?= a cat
-BENCH ?= speed pixtral startup accuracy
+BENCH ?= speed pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
 CORE := setup.py pyproject.toml $(wildcard src/vitpack/backends/cpu/core/*)
 
@@ -31,10 +31,10 @@ clean:
 
 .venv/test: $(CORE) requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	$(BIN)/pip install -q -r requirements-dev.txt -e ".[ray,serve]"
 	touch $@ .venv/demo
 
 .venv-bench/ready: $(CORE) benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -c requirements-dev.txt -r benchmarks/requirements.txt -e .
+	.venv-bench/bin/pip install -q -c requirements-dev.txt -r benchmarks/requirements.txt -e ".[serve]"
 	touch $@

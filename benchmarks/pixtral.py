@@ -47,7 +47,11 @@ with scratch() as folder:
     ]
     table("Pixtral, 512x384", ["Engine", "Seconds an image", "Mean token cosine"], rows)
     rows = [
-        [count, f"{whole_process(sys.executable, '-c', _MEMORY_JOB, folder, count)[1]:.0f}", f"{count * exact.numel() * 2 / 1000000.0:.0f}"]
+        [
+            count,
+            f"{whole_process(sys.executable, '-c', _MEMORY_JOB, folder, count)[1]:.0f}",
+            f"{count * exact.numel() * 2 / 1000000.0:.0f}",
+        ]
         for count in (12, 120)
     ]
     table("Pixtral's memory", ["Images", "Peak MB", "Of which results"], rows)

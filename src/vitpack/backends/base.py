@@ -1,8 +1,9 @@
 """The few fused operations that every tower is built from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +20,14 @@ DTYPES: dict[Precision, torch.dtype] = {
 
 
 @dataclass(frozen=True)
+class Split:
+    """How a layer may be divided among devices: along which side, and in pieces of what size."""
+
+    side: Literal["outputs", "inputs"]
+    unit: int = 1
+
+
+@dataclass(frozen=True)
 class Dense:
     """A linear layer on its way from the checkpoint to a back end."""
 
@@ -27,6 +36,7 @@ class Dense:
     activation: Activation | None = None
     gated: bool = False  # the first half of the outputs is activated, and multiplies the second
     quantize: bool = False  # whether an 8-bit precision applies to this layer
+    split: Split | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,15 @@ class Backend(ABC, Generic[Layer]):
         self.device = device
         self.precision = precision
         self.dtype = DTYPES[precision]
+
+    def share(self, dense: Dense, split: Split) -> Dense:
+        """This device's part of a layer."""
+        return dense
+
+    def lookup(self, table: Tensor) -> Callable[[Tensor], Tensor]:
+        """From indices to float32 rows. On the CPU a row is read from disk when first used."""
+        table = table.to(self.device)
+        return lambda indices: table[indices].float()
 
     @abstractmethod
     def pack(self, dense: Dense) -> Layer:

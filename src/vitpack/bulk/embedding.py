@@ -10,11 +10,13 @@ from vitpack.bulk.locations import Location
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
 from vitpack.errors import InputError
+from vitpack.inputs.batching import batches
 from vitpack.inputs.decoding import DecodeSettings, check_file_size
 from vitpack.model.model import Model
 from vitpack.model.results import Vectors
 
 _TEXTS_AT_ONCE = 256
+_UNIT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -94,3 +96,16 @@ class _Deferred:
 
 def _emptied(item: Item) -> Item:
     return replace(item, content=b"")
+
+
+def work_units(entries: Iterable[Item | Shard], items: int) -> Iterator[list[Item | Shard]]:
+    """Pieces of a job for other processes: a shard, or some items of bounded size."""
+
+    def cost(entry: Item | Shard) -> int:
+        if isinstance(entry, Shard):
+            return _UNIT_BYTES
+        return max(
+            _UNIT_BYTES // items, len(entry.content) if isinstance(entry.content, bytes) else 0
+        )
+
+    return batches(entries, cost, _UNIT_BYTES)

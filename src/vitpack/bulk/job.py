@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from vitpack.bulk.embedding import Outcome, embed_entries, members
 from vitpack.bulk.locations import Location, cause_of, escape, unescape
+from vitpack.bulk.replicated import embed_on_replicas
 from vitpack.bulk.sources import PathLike, Sources, container_of, is_input
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
@@ -44,6 +46,8 @@ def embed_to_store(
     keep_columns: Sequence[str] = (),
     texts: bool = False,
     prune: bool = False,
+    ray: str | None = None,
+    devices: Sequence[str] = (),
     commit_seconds: float = 20.0,
     on_progress: Callable[[JobReport], None] | None = None,
 ) -> JobReport:
@@ -56,7 +60,7 @@ def embed_to_store(
     sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
     place = Location.parse(store)
     manifest = Manifest.of(model, texts, sources.kept_fields(), sources.root)
-    engine: Engine = lambda entries: embed_entries(model, entries, texts)  # noqa: E731
+    engine = _choose_engine(model, texts, ray, devices)
     try:
         _existing_manifest(place, manifest)
         sources.require_some(each=prune)
@@ -75,6 +79,20 @@ def embed_to_store(
             f"the job stopped, as {place} or an input could not be written or read: "
             f"{cause_of(error)}. What was committed is safe; mend that and run the job again"
         ) from error
+
+
+def _choose_engine(model: Model, texts: bool, ray: str | None, devices: Sequence[str]) -> Engine:
+    if model._options.get("parallel"):
+        raise VitpackError("a store has one writer; load without parallel=, and pass devices=")
+    if devices and ray is not None:
+        raise VitpackError("Ray chooses the devices itself; give one of the two")
+    if devices:
+        return partial(embed_on_replicas, devices, model, texts=texts)
+    if ray is None:
+        return partial(embed_entries, model, texts=texts)
+    from vitpack.bulk.cluster import embed_on_cluster
+
+    return partial(embed_on_cluster, ray, model, texts=texts)
 
 
 def _existing_manifest(store: Location, wanted: Manifest) -> Manifest | None:

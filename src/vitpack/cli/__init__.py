@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from vitpack.cli import check, classify, embed, features, info, search
+from vitpack.cli import check, classify, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, say
 from vitpack.errors import InputError, VitpackError
 
@@ -28,6 +28,7 @@ for _command in (
     info.info,
 ):
     app.command()(_command)
+app.command(context_settings={"auto_envvar_prefix": "VITPACK"})(serve.serve)
 
 
 def _show_version(asked: bool) -> None:

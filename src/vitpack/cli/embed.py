@@ -19,7 +19,7 @@ def embed(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
     precision: options.PrecisionName = "auto",
-    device: options.Device = "auto",
+    device: options.Devices = "auto",
     image_size: options.ImageSize = None,
     max_patches: options.MaxPatches = None,
     fast_decode: options.FastDecode = False,
@@ -31,6 +31,9 @@ def embed(
     ] = None,
     texts: Annotated[bool, typer.Option("--texts", help="Embed a list's texts.")] = False,
     prune: Annotated[bool, typer.Option("--prune", help="Drop rows whose files are gone.")] = False,
+    ray: Annotated[
+        str | None, typer.Option(help="Run on the Ray cluster at this address; local starts one.")
+    ] = None,
     commit_seconds: Annotated[float, typer.Option(min=0.001, help="Save this often.")] = 20.0,
     max_megapixels: options.MaxMegapixels = MAX_PIXELS / 1e6,
     max_file_mb: options.MaxFileMb = MAX_FILE_BYTES / 1e6,
@@ -40,6 +43,7 @@ def embed(
     from vitpack.bulk.search import existing_manifest
     from vitpack.cli.progress import job_progress
 
+    devices = options.split_devices(device)
     stored = existing_manifest(output) if model is None else None
     given: dict[str, Any] = {
         "model": model,
@@ -53,7 +57,7 @@ def embed(
     loaded = options.load_model(
         keywords.pop("model", None) or DEFAULT_MODEL,
         precision=precision,
-        device=device,
+        device=devices[0],
         max_pixels=round(max_megapixels * 1e6),
         max_file_bytes=round(max_file_mb * 1e6),
         **keywords,
@@ -70,6 +74,8 @@ def embed(
                 keep_columns=keep_column or (),
                 texts=texts,
                 prune=prune,
+                ray=ray,
+                devices=devices if len(devices) > 1 else (),
                 commit_seconds=commit_seconds,
                 on_progress=show,
             )

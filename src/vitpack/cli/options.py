@@ -22,6 +22,7 @@ ModelName = Annotated[str, typer.Option("--model", "-m", help="A hub name or a f
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")]
 Subfolder = Annotated[str | None, typer.Option(help="The model's folder within the checkpoint.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or any PyTorch device.")]
+Devices = Annotated[str, typer.Option(help="A device, or several for replicas: cuda:0,cuda:1.")]
 PrecisionName = Annotated[str, typer.Option(callback=check_precision, help=", ".join(PRECISIONS))]
 ImageSize = Annotated[int | None, typer.Option(min=1, help="Run a fixed-size tower at this size.")]
 MaxPatches = Annotated[int | None, typer.Option(min=1, help="NaFlex's budget for one image.")]
@@ -32,6 +33,10 @@ MaxMegapixels = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse la
 MaxFileMb = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger files.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Images = Annotated[list[str], typer.Argument(help="Image files, folders, shards or lists.")]
+
+
+def split_devices(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def load_model(name: str, **options: Any) -> "Model":

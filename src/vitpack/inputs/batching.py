@@ -10,18 +10,25 @@ Result = TypeVar("Result")
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int, window: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    share: Callable[[Item], float],
 ) -> Iterator[Result]:
-    """`map` in order, on threads that run at most `window` items ahead of the reader."""
+    """`map` in order, on threads that run ahead while the waiting items' shares are under 1."""
     pool = ThreadPoolExecutor(workers, thread_name_prefix="vitpack-decode")
-    pending: deque[Future[Result]] = deque()
+    pending: deque[tuple[Future[Result], float]] = deque()
+    waiting = 0.0
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > window:
-                yield pending.popleft().result()
+            pending.append((pool.submit(function, item), share(item)))
+            waiting += pending[-1][1]
+            while waiting >= 1:
+                future, freed = pending.popleft()
+                waiting -= freed
+                yield future.result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,10 +15,12 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from vitpack.errors import InputError, VitpackError
+from vitpack.inputs.budget import Budget
 from vitpack.inputs.colour import to_rgb
 from vitpack.spec import MAX_FILE_BYTES, MAX_PIXELS, Size
 
@@ -44,6 +47,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+PIXEL_BUDGET = Budget(MAX_PIXELS)  # for all images that this process is decoding at one time
 # Pillow loads lazily and not thread-safely, and a user may pass one object twice.
 _LOAD_LOCKS = [threading.Lock() for _ in range(61)]
 
@@ -97,6 +101,7 @@ def open_image(source: object, settings: DecodeSettings) -> Iterator[OpenImage]:
                     f"{name} has {image.width}x{image.height} pixels, over the limit of "
                     f"{settings.max_pixels / 1e6:g} megapixels; shrink it or raise the limit"
                 )
+            stack.enter_context(PIXEL_BUDGET.claim(image.width * image.height))
             yield OpenImage(image, _orientation(image))
     except VitpackError:
         raise
@@ -120,6 +125,16 @@ def snapshot(source: object) -> object:
         if isinstance(source, io.BufferedIOBase):
             return source.read()
     return source
+
+
+def content_digest(source: object) -> int:
+    """Of an image that `open_image` has accepted."""
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).read_bytes()
+    elif isinstance(source, Image.Image):
+        with open_image(source, DecodeSettings(max_pixels=sys.maxsize)) as opened:
+            source = opened.image.tobytes()
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(source).data)
 
 
 def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack) -> Image.Image:

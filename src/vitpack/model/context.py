@@ -10,6 +10,7 @@ import torch
 
 from vitpack.backends.base import Backend
 from vitpack.checkpoint import Checkpoint
+from vitpack.model.running import Runner
 from vitpack.nn.builder import Builder
 
 Built = TypeVar("Built")
@@ -19,6 +20,7 @@ Built = TypeVar("Built")
 class Context:
     checkpoint: Checkpoint
     ops: Backend[Any]
+    runner: Runner
     num_layers: int | None
     _built: dict[str, Any] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)

@@ -1,13 +1,15 @@
 """`load` and `from_weights`."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from typing import Any, Literal, TypedDict, Unpack
 
 import torch
 from torch import Tensor
 
 from vitpack.backends import choose_backend
+from vitpack.backends.sharded import ShardedBackend
 from vitpack.checkpoint import Checkpoint
 from vitpack.errors import VitpackError
 from vitpack.families.base import square
@@ -15,6 +17,8 @@ from vitpack.inputs.decoding import DecodeSettings
 from vitpack.model.context import Context
 from vitpack.model.image_encoder import ImageEncoder
 from vitpack.model.model import Model
+from vitpack.model.parallel import DataRunner, Team, TensorRunner
+from vitpack.model.running import Runner
 from vitpack.model.text_encoder import TextEncoder
 from vitpack.spec import DEFAULT_MODEL, Size, is_integer
 
@@ -26,6 +30,8 @@ class Options(TypedDict, total=False):
     num_layers: int | None
     image_size: int | Size | None
     max_patches: int | None
+    parallel: Literal["tensor", "data"] | None
+    group: Any
     fast_decode: bool
     max_pixels: int | None
     max_file_bytes: int | None
@@ -46,11 +52,11 @@ def load(
     num_layers: read only the first blocks of each tower.
     image_size: run a fixed-size tower at another size.
     max_patches: NaFlex's budget for one image.
+    parallel, group: "tensor" or "data", over a torch.distributed process group.
     fast_decode: decode large JPEGs at a reduced scale, which changes vectors slightly.
     max_pixels, max_file_bytes: refuse larger images.
     """
-    _check(options)
-    return _assemble(Checkpoint.open(model, revision, subfolder), options, eager=False)
+    return _start(lambda: Checkpoint.open(model, revision, subfolder), options, eager=False)
 
 
 def from_weights(
@@ -62,8 +68,41 @@ def from_weights(
 
     Images get their family's default preprocessing. There is no tokenizer: pass `input_ids=`.
     """
-    _check(options)
-    return _assemble(Checkpoint.from_weights(config, weights), options, eager=True)
+    return _start(lambda: Checkpoint.from_weights(config, weights), options, eager=True)
+
+
+def recipe_of(model: Model) -> dict[str, Any]:
+    """The keywords with which `load` gives the same model in another process."""
+    checkpoint = model._context.checkpoint
+    if (files := checkpoint.files) is None:
+        raise VitpackError("other processes cannot load a model that came from from_weights")
+    place = {"model": files.name, "revision": files.revision, "subfolder": checkpoint.folder}
+    return {**place, **model._options}
+
+
+def _start(find: Callable[[], Checkpoint], options: Options, eager: bool) -> Model:
+    parallel = options.get("parallel")
+    if parallel not in ("tensor", "data") and (parallel, options.get("group")) != (None, None):
+        raise VitpackError(f"parallel must be 'tensor' or 'data', not {parallel!r}")
+    team = Team(options.get("group"), options.get("device", "auto")) if parallel else None
+    with team.together() if team else nullcontext():
+        _check(options)
+        # All ranks read their weights now, so that one rank's failure cannot strand the others.
+        model = _assemble(find(), options, team, eager or team is not None)
+        if team is not None:
+            same = {key: value for key, value in options.items() if key not in ("device", "group")}
+            team.agree((model._spec, model.precision, same))
+    return model
+
+
+def _runner(options: Options, team: Team | None) -> Runner:
+    device = team.device if team else options.get("device", "auto")
+    backend, _ = choose_backend(device, options.get("precision", "auto"))
+    if team is None:
+        return Runner(backend)
+    if options["parallel"] == "data":
+        return DataRunner(backend, team)
+    return TensorRunner(ShardedBackend(backend, team.group), team)
 
 
 def _check(options: Mapping[str, Any]) -> None:
@@ -86,7 +125,7 @@ def _check(options: Mapping[str, Any]) -> None:
             raise VitpackError(f"{name} must be a whole number from {minimum}{also}, not {value!r}")
 
 
-def _assemble(checkpoint: Checkpoint, options: Options, eager: bool) -> Model:
+def _assemble(checkpoint: Checkpoint, options: Options, team: Team | None, eager: bool) -> Model:
     spec = checkpoint.architecture.spec
     depths = {
         name: t.transformer.depth for name, t in [("image", spec.image), ("text", spec.text)] if t
@@ -99,8 +138,8 @@ def _assemble(checkpoint: Checkpoint, options: Options, eager: bool) -> Model:
     if num_layers is not None and num_layers > (most := max(depths[tower] for tower in towers)):
         raise VitpackError(f"num_layers={num_layers} is more than the checkpoint's {most} blocks")
 
-    backend, _ = choose_backend(options.get("device", "auto"), options.get("precision", "auto"))
-    context = Context(checkpoint, backend, num_layers)
+    runner = _runner(options, team)
+    context = Context(checkpoint, runner.ops, runner, num_layers)
     size, max_patches = options.get("image_size"), options.get("max_patches")
     decoding = DecodeSettings(
         options.get("max_pixels") or DecodeSettings.max_pixels,

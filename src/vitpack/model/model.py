@@ -1,8 +1,9 @@
 """A loaded model's public methods."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from torch import Tensor
 
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs import sizing
-from vitpack.inputs.batching import batches
 from vitpack.inputs.decoding import ImageLike
 from vitpack.inputs.placeholders import USUAL_IDS, ExpandedPrompt, PromptExpander
 from vitpack.inputs.tensors import as_tensor, integer_rows
@@ -25,6 +25,7 @@ from vitpack.model.results import (
     finish_features,
     finish_vectors,
 )
+from vitpack.model.running import Done, Task
 from vitpack.model.text_encoder import TextEncoder
 from vitpack.nn.transformer import resolve_layers
 from vitpack.spec import Grid, Size, is_integer
@@ -32,8 +33,18 @@ from vitpack.spec import Grid, Size, is_integer
 Images = ImageLike | Iterable[ImageLike]
 Texts = str | Iterable[str]
 Layers = Iterable[int] | int | Literal["all"]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _on_all_ranks(method: Method) -> Method:
+    """Under `parallel`, an error on one rank is raised on the others too."""
+
+    @functools.wraps(method)
+    def wrapped(self: "Model", *arguments: Any, **keywords: Any) -> Any:
+        with self._context.runner.together():
+            return method(self, *arguments, **keywords)
+
+    return cast(Method, wrapped)
 
 
 class Model:
@@ -109,6 +120,7 @@ class Model:
     def max_image_tokens(self) -> int:
         return self.count_image_tokens(self.largest_image_size)
 
+    @_on_all_ranks
     def embed_images(
         self, images: Images | None = None, *, normalize: bool = True, **tensors: Any
     ) -> Vectors:
@@ -117,6 +129,7 @@ class Model:
         vectors = _stack(stream, self._images.require_pooling())
         return vectors[0] if streams.is_one_image(images) else vectors
 
+    @_on_all_ranks
     def iter_image_embeddings(
         self,
         images: Images | None = None,
@@ -131,25 +144,31 @@ class Model:
         encoder = self._images
         dim = encoder.require_pooling()
         items = streams.image_stream(encoder, images, tensors)
-        results = self._run(items, encoder.cost, encoder.embed, skip=on_error == "skip")
-        return _embedding_batches(results, dim, normalize)
+        task = Task(
+            f"images {normalize} {on_error}", encoder.cost, encoder.embed, on_error == "skip"
+        )
+        return _embedding_batches(self._context.runner.run(items, task), dim, normalize)
 
+    @_on_all_ranks
     def embed_texts(
         self, texts: Texts | None = None, *, normalize: bool = True, **tensors: Any
     ) -> Vectors:
         """Float32 `[n, dim]` in input order, or `[dim]` for one bare text."""
         encoder = self._texts
         items = streams.text_stream(encoder, texts, tensors, pooled_only=True)
-        results = self._run(map(encoder.needed_for_pooling, items), encoder.cost, encoder.embed)
+        task = Task(f"texts {normalize}", encoder.cost, encoder.embed)
+        results = self._context.runner.run(map(encoder.needed_for_pooling, items), task)
         vectors = _stack(_embedding_batches(results, encoder.dim, normalize), encoder.dim)
         return vectors[0] if isinstance(texts, str) else vectors
 
+    @_on_all_ranks
     def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
         """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP."""
         texts = label_texts(labels, template)
         self._logit_terms()
         return self._score(self.embed_texts(texts), self.embed_images(images))
 
+    @_on_all_ranks
     def image_features(
         self,
         images: Images | None = None,
@@ -164,6 +183,7 @@ class Model:
         stream = self._feature_batches(images, tensors, request)
         return [rows for _, features, _ in stream for rows in features]
 
+    @_on_all_ranks
     def text_features(
         self,
         texts: Texts | None = None,
@@ -179,18 +199,19 @@ class Model:
         items = list(streams.text_stream(encoder, texts, tensors, pooled_only=False))
         if not items or len({len(item.ids) for item in items}) > 1:
             raise InputError("text_features needs at least one text, and input_ids of one length")
-        results = self._run(
-            items, encoder.cost, lambda batch: encoder.features(batch, wanted, normed)
-        )
+        compute = functools.partial(encoder.features, layers=wanted, final_norm=normed)
+        results = self._context.runner.run(items, Task(f"{wanted} {normed}", encoder.cost, compute))
         pairs = [pair for _, features, _ in results for pair in features]
         hidden = [finish_features(rows, index) for index, (rows, _) in enumerate(pairs)]
         pooled = [finish_features(row, i) for i, (_, row) in enumerate(pairs) if row is not None]
         return TextFeatures(torch.stack(hidden), torch.stack(pooled) if pooled else None)
 
+    @_on_all_ranks
     def token_embeddings(self, input_ids: Any) -> Tensor:
         """The rows of the token table, to edit and pass back as `inputs_embeds`."""
         ids = as_tensor(input_ids, "input_ids")
         integer_rows(ids.flatten(), "input_ids", self._texts.spec.vocabulary)
+        self._context.runner.agree(ids.tolist())
         rows = self._texts.tower.token_rows(ids.flatten().to(self.device, torch.int64))
         return rows.view(*ids.shape, rows.shape[1]).to(self.dtype)
 
@@ -235,13 +256,13 @@ class Model:
 
     def _feature_batches(
         self, images: Any, tensors: Mapping[str, Any], request: FeatureRequest, skip: bool = False
-    ) -> Iterator[tuple[list[int], list[Tensor], list[InputError]]]:
+    ) -> Iterator[Done]:
         encoder = self._images
         items = streams.image_stream(encoder, images, tensors)
-        results = self._run(
-            items, encoder.cost, lambda batch: encoder.features(batch, request), skip
+        task = Task(
+            str(request), encoder.cost, functools.partial(encoder.features, request=request), skip
         )
-        for indices, features, errors in results:
+        for indices, features, errors in self._context.runner.run(items, task):
             yield indices, list(map(finish_features, features, indices)), errors
 
     def _token_id(self, token: str) -> int | None:
@@ -269,27 +290,6 @@ class Model:
             raise VitpackError("the checkpoint's logit scale or bias is not finite; it is damaged")
         return scores.float().numpy()
 
-    def _run(
-        self,
-        items: Iterable[Item | InputError],
-        cost: Callable[[Item], int],
-        compute: Callable[[list[Item]], Iterable[Result]],
-        skip: bool = False,
-    ) -> Iterator[tuple[list[int], list[Result], list[InputError]]]:
-        """For each batch: the good inputs' indices, their results, and the others' errors."""
-
-        def weigh(entry: tuple[int, Item | InputError]) -> int:
-            if not isinstance(entry[1], InputError):
-                return cost(entry[1])
-            if not skip:
-                raise entry[1]
-            return 1
-
-        for batch in batches(enumerate(items), weigh, self._context.ops.token_budget):
-            good = {index: item for index, item in batch if not isinstance(item, InputError)}
-            errors = [item for _, item in batch if isinstance(item, InputError)]
-            yield list(good), list(compute(list(good.values()))) if good else [], errors
-
 
 def label_texts(labels: Texts, template: str | None) -> list[str]:
     listed = (
@@ -305,7 +305,7 @@ def label_texts(labels: Texts, template: str | None) -> list[str]:
 
 
 def _embedding_batches(
-    results: Iterable[tuple[list[int], list[Any], list[InputError]]], dim: int, normalize: bool
+    results: Iterable[Done], dim: int, normalize: bool
 ) -> Iterator[EmbeddingBatch]:
     for indices, rows, errors in results:
         vectors = np.array(rows, np.float32).reshape(len(rows), dim)

@@ -2,7 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from vitpack.backends.hardware import usable_cores
 from vitpack.errors import InputError
 from vitpack.inputs import sizing
 from vitpack.inputs.batching import map_ahead
-from vitpack.inputs.decoding import snapshot
+from vitpack.inputs.decoding import content_digest, snapshot
 from vitpack.inputs.tensors import split_pixel_values
 from vitpack.model.image_encoder import ImageEncoder
 from vitpack.model.text_encoder import TextEncoder
@@ -21,8 +23,18 @@ from vitpack.nn.patches import Patches
 from vitpack.nn.text_tower import Tokens
 from vitpack.spec import Grid, Size, is_integer
 
+_MOST_WAITING_BYTES = 1 << 30
 _PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")
 _TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds")
+
+
+@dataclass(frozen=True)
+class Undecoded:
+    """An image that has been measured, and that perhaps another rank will decode."""
+
+    grid: Grid
+    digest: int
+    decode: Callable[[], Patches | InputError]
 
 
 def is_one_image(images: object) -> bool:
@@ -61,18 +73,29 @@ def grids_of(encoder: ImageEncoder, images: Any) -> list[Grid]:
 
 def image_stream(
     encoder: ImageEncoder, images: Any, tensors: Mapping[str, Any]
-) -> Iterator[Patches | InputError]:
+) -> Iterator[Patches | Undecoded | InputError]:
     """An input that cannot be decoded takes its place in the stream as an error."""
     _check_keywords(images, "images", tensors, (*_PIXEL_KEYWORDS, "interpolate"))
     if images is None:
         return split_pixel_values(encoder.prepare, **tensors)
 
-    def prepare(entry: tuple[int, object]) -> Patches | InputError:
+    def decode(entry: tuple[int, object]) -> Patches | InputError:
         try:
             return encoder.prepare(entry[1])
         except InputError as error:
             return InputError(error.reason, entry[0])
 
+    def measure(entry: tuple[int, object]) -> Undecoded | InputError:
+        index, source = entry
+        try:
+            source = source.read() if hasattr(source, "read") else source
+            grid = encoder.prepare.measure(source)
+            return Undecoded(grid, content_digest(source), partial(decode, (index, source)))
+        except InputError as error:
+            return InputError(error.reason, index)
+
+    prepare: Callable[[tuple[int, object]], Patches | Undecoded | InputError]
+    prepare = measure if encoder.context.runner.decodes_late else decode
     sources = list_of_images(images)
     if not isinstance(sources, list | tuple):
         sources = map(snapshot, sources)
@@ -82,7 +105,14 @@ def image_stream(
     patches = sizing.grid_of(largest, encoder.spec.patch_size).area if largest else 1024
     workers = usable_cores()
     window = 2 * max(workers, encoder.context.ops.token_budget // max(1, patches))
-    return map_ahead(prepare, enumerate(sources), workers, window)
+    share = lambda entry: max(1 / window, _held_bytes(entry[1]) / _MOST_WAITING_BYTES)  # noqa: E731
+    return map_ahead(prepare, enumerate(sources), workers, share)
+
+
+def _held_bytes(source: object) -> int:
+    if isinstance(source, Image.Image):
+        return 4 * source.width * source.height
+    return len(source) if isinstance(source, bytes) else getattr(source, "nbytes", 0)
 
 
 def text_stream(

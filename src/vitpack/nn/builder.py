@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from vitpack.backends.base import Backend, Dense, Norm
+from vitpack.backends.base import Backend, Dense, Norm, Split
 from vitpack.spec import Activation, Projection
 
 
@@ -30,9 +30,7 @@ class Builder:
         return stored.to(self.ops.device, torch.float32, copy=True).contiguous()
 
     def lookup(self, name: str, rows: int, width: int) -> Callable[[Tensor], Tensor]:
-        """From indices to float32 rows. On the CPU a row is read from disk when first used."""
-        table = self.parameters.take(name, rows, width).to(self.ops.device)
-        return lambda indices: table[indices].float()
+        return self.ops.lookup(self.parameters.take(name, rows, width))
 
     def norm(self, name: str, width: int, epsilon: float, rms: bool) -> Norm:
         bias = None if rms else self.table(f"{name}.bias", width)
@@ -48,12 +46,14 @@ class Builder:
         activation: Activation | None = None,
         gated: bool = False,
         quantize: bool = False,
+        split: Split | None = None,
     ) -> Any:
         """One product that gives the outputs of all `parts`, side by side."""
+        parts = [self.ops.share(part, split) if split else part for part in parts]
         biases = [part.bias for part in parts if part.bias is not None]
         weight = parts[0].weight if len(parts) == 1 else torch.cat([part.weight for part in parts])
         bias = torch.cat(biases) if biases else None
-        return self.ops.pack(Dense(weight, bias, activation, gated, quantize))
+        return self.ops.pack(Dense(weight, bias, activation, gated, quantize, split))
 
     def projection(self, spec: Projection | None, inputs: int) -> Any:
         if spec is None or (spec.optional and not self.parameters.has("projection.weight")):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from vitpack.backends.base import Rotary
+from vitpack.backends.base import Rotary, Split
 from vitpack.errors import InputError, VitpackError
 from vitpack.nn.builder import Builder
 from vitpack.spec import Packing, TransformerSpec, is_integer
@@ -18,9 +18,9 @@ class Mlp:
         self.norm = build.norm(f"{name}.mlp_norm", spec.width, spec.epsilon, spec.rms_norm)
         parts = ["gate", "up"] if spec.gated else ["up"]
         ups = [build.dense(f"{name}.{p}", spec.mlp_width, spec.width, spec.bias) for p in parts]
-        self.up = build.linear(ups, spec.activation, spec.gated, quantize)
+        self.up = build.linear(ups, spec.activation, spec.gated, quantize, Split("outputs"))
         down = build.dense(f"{name}.down", spec.width, spec.mlp_width, spec.bias)
-        self.down = build.linear([down], quantize=quantize)
+        self.down = build.linear([down], quantize=quantize, split=Split("inputs"))
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.ops.project(self.ops.linear(x, self.up, self.norm), self.down, onto=x)
@@ -32,9 +32,9 @@ class Block:
         self.head_width = spec.head_width
         self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
         qkv = [build.dense(f"{name}.{p}", spec.width, spec.width, spec.qkv_bias) for p in "qkv"]
-        self.qkv = build.linear(qkv, quantize=True)
+        self.qkv = build.linear(qkv, quantize=True, split=Split("outputs", spec.head_width))
         output = build.dense(f"{name}.output", spec.width, spec.width, spec.bias)
-        self.output = build.linear([output], quantize=True)
+        self.output = build.linear([output], quantize=True, split=Split("inputs", spec.head_width))
         self.mlp = Mlp(build, name, spec, quantize=True)
 
     def __call__(

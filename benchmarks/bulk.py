@@ -1,0 +1,150 @@
+"""Files to store, and what a large store costs to resume and to search."""
+
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow
+import torch
+import transformers as hf
+from PIL import Image
+
+import vitpack
+from benchmarks import material
+from benchmarks.harness import (
+    SIGLIP,
+    cosines,
+    interleave,
+    mean_and_worst,
+    scratch,
+    table,
+    whole_process,
+)
+from vitpack.bulk.locations import Location
+from vitpack.bulk.store.manifest import Manifest
+from vitpack.bulk.store.parts import Part, schema_for
+
+VITPACK = [sys.executable, "-m", "vitpack"]
+
+
+def jpegs(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
+    folder.mkdir()
+    for index, image in enumerate(material.photographs(count)):
+        grain = np.random.default_rng(index).integers(-6, 7, (size[1], size[0], 1), np.int16)
+        pixels = np.clip(np.asarray(image.resize(size)) + grain, 0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(folder / f"{index:03d}.jpg", quality=90)
+    return sorted(folder.iterdir())
+
+
+def job(model: vitpack.Model, inputs: Path) -> vitpack.JobReport:
+    with tempfile.TemporaryDirectory(dir=inputs.parent) as store:
+        return vitpack.embed_to_store(model, inputs, store)
+
+
+def rates(folder: Path) -> None:
+    load = partial(vitpack.load, SIGLIP, device="cpu", towers=["image"])
+    processor, tower = (
+        hf.SiglipImageProcessorPil.from_pretrained(SIGLIP),
+        hf.SiglipVisionModel.from_pretrained(SIGLIP),
+    )
+    small, model = jpegs(folder / "small", 24, (640, 480)), load(precision="int8")
+    pixels = processor([Image.open(path) for path in small], return_tensors="pt").pixel_values
+    runs = {
+        "model only, int8": partial(model.embed_images, pixel_values=pixels),
+        "files to store, int8": partial(job, model, folder / "small"),
+    }
+    seconds, _ = interleave(runs, 3)
+    rows = [
+        [name, f"{24 / s:.2f}", f"{seconds['model only, int8'] / s:.2f}"]
+        for name, s in seconds.items()
+    ]
+    table("640x480 JPEGs", ["Work", "Images/s", "Ratio"], rows)
+
+    large, fast = (
+        jpegs(folder / "large", 12, (4000, 3000)),
+        load(precision="int8", fast_decode=True),
+    )
+
+    @torch.inference_mode()
+    def loop() -> torch.Tensor:
+        inputs = (processor(Image.open(path), return_tensors="pt") for path in large)
+        return torch.cat([tower(**one).pooler_output for one in inputs])
+
+    models = {"files to store, int8": model, "the same with --fast-decode": fast}
+    runs = {name: partial(job, each, folder / "large") for name, each in models.items()}
+    seconds, results = interleave({"transformers float32 loop": loop} | runs, 3, warm_up=False)
+    exact, peer = results["transformers float32 loop"], seconds["transformers float32 loop"]
+    drift = {
+        name: mean_and_worst(cosines(each.embed_images(large), exact))
+        for name, each in models.items()
+    }
+    rows = [
+        [name, f"{12 / s:.2f}", f"{peer / s:.2f}", drift.get(name, "reference")]
+        for name, s in seconds.items()
+    ]
+    table("12-megapixel JPEGs", ["Work", "Images/s", "Ratio", "Cosine, mean / worst"], rows)
+
+
+def tiny_model(folder: Path) -> Path:
+    if not (folder / "tiny").exists():
+        material.random_tower("tiny").save_pretrained(folder / "tiny")
+    return folder / "tiny"
+
+
+def scaling(folder: Path) -> None:
+    model, rows = vitpack.load(tiny_model(folder), device="cpu"), []
+    for count in (10_000, 100_000):
+        for index in range(count):
+            path = folder / str(count) / str(index // 1000) / f"{index}.png"
+            if index % 1000:
+                os.link(path.with_name(f"{index - 1}.png"), path)
+            else:
+                path.parent.mkdir(parents=True)
+                Image.new("RGB", (16, 16)).save(path)
+        run = partial(vitpack.embed_to_store, model, folder / str(count), folder / f"store{count}")
+        seconds, _ = interleave({"first": run, "again": run}, 1, warm_up=False)
+        rows.append([count, *(f"{s / count * 1e6:.0f}" for s in seconds.values())])
+    table("A tiny model, microseconds an input", ["Inputs", "First run", "Unchanged rerun"], rows)
+
+
+def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:
+    store, dim, chunk = Location.parse(path), model.dim or 0, 40_000
+    store.make_folder()
+    Manifest.of(model, False, [], None).write(store)
+    schema, values = (
+        schema_for(dim, [], "float32"),
+        np.random.default_rng(0).random(chunk * dim, np.float32),
+    )
+    vectors = pyarrow.FixedSizeListArray.from_arrays(values, dim)
+    per_part = max(1, (128 << 20) // values.nbytes)
+    for number, first in enumerate(range(0, rows, chunk * per_part)):
+        starts = range(first, min(rows, first + chunk * per_part), chunk)
+        ids = (
+            [f"/photographs/{n // 1000:05d}/IMG_{n:08d}.jpg" for n in range(s, s + chunk)]
+            for s in starts
+        )
+        tables = (pyarrow.table([names, names, names, vectors], schema=schema) for names in ids)
+        Part.new(store, number + 1).write(schema, tables)
+
+
+def memory(folder: Path) -> None:
+    image = material.PHOTOGRAPHS[0]
+    synthetic_store(folder / "many", vitpack.load(tiny_model(folder)), 10_000_000)
+    synthetic_store(folder / "wide", vitpack.load(SIGLIP), 1_000_000)
+    commands = {
+        "Resume a store of 10 million ids": ["embed", image, "-o", folder / "many"],
+        "Search a million vectors of width 768": ["search", folder / "wide", "a cat"],
+    }
+    measured = {
+        name: whole_process(*VITPACK, *words, "--device=cpu") for name, words in commands.items()
+    }
+    rows = [[name, f"{seconds:.1f}", f"{peak:.0f}"] for name, (seconds, peak) in measured.items()]
+    table("Large stores", ["Command", "Seconds", "Peak MB"], rows)
+
+
+for part in sys.argv[1:] or ("rates", "scaling", "memory"):
+    with scratch() as temporary:
+        {"rates": rates, "scaling": scaling, "memory": memory}[part](Path(temporary))

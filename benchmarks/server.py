@@ -1,0 +1,177 @@
+"""The server under load, with its cache off and every image different."""
+
+import asyncio
+import base64
+import io
+import itertools
+import json
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import httpx
+import numpy as np
+
+import vitpack
+from benchmarks import material
+from benchmarks.harness import SIGLIP, cosines, interleave, table
+
+CLIENTS = 32
+_SERIAL = itertools.count()
+
+
+def jpegs(count: int, size: tuple[int, int]) -> list[bytes]:
+    buffers = [io.BytesIO() for _ in range(count)]
+    for image, buffer in zip(material.photographs(count), buffers, strict=True):
+        image.resize(size).save(buffer, "JPEG")
+    return [buffer.getvalue() for buffer in buffers]
+
+
+def body(images: list[bytes]) -> bytes:
+    """Bytes after a JPEG's end make it unique, so that no request can share another's work."""
+    marked = (base64.b64encode(image + b"%d" % next(_SERIAL)).decode() for image in images)
+    return json.dumps(
+        {"modality": "image", "input": [f"data:image/jpeg;base64,{m}" for m in marked]}
+    ).encode()
+
+
+@contextmanager
+def started(*command: str) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with subprocess.Popen(
+        [sys.executable, "-m", *command, str(port)], stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            while process.poll() is None:
+                with suppress(httpx.TransportError):
+                    httpx.get(f"http://127.0.0.1:{port}/health")
+                    break
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def client_for(url: str) -> httpx.AsyncClient:
+    limits, headers = httpx.Limits(max_connections=None), {"Content-Type": "application/json"}
+    return httpx.AsyncClient(base_url=url, timeout=None, limits=limits, headers=headers)
+
+
+async def timed(client: httpx.AsyncClient, content: bytes) -> tuple[float, httpx.Response]:
+    start = time.perf_counter()
+    response = await client.post("/v1/embeddings", content=content)
+    return time.perf_counter() - start, response
+
+
+async def metric(client: httpx.AsyncClient, name: str) -> float:
+    lines = (await client.get("/metrics")).text.splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
+
+
+def percentiles(seconds: list[float]) -> list[str]:
+    return [f"{value:.2f}" for value in np.percentile(seconds, [50, 99])]
+
+
+def throughput(urls: dict[str, str], images: list[bytes], precision: str) -> float:
+    latencies: dict[str, list[float]] = {name: [] for name in urls}
+
+    async def wave(name: str) -> list[list[float]]:
+        async with client_for(urls[name]) as client:
+            answers = await asyncio.gather(*(timed(client, body([image])) for image in images))
+        latencies[name] += [seconds for seconds, _ in answers]
+        return [response.json()["data"][0]["embedding"] for _, response in answers]
+
+    model = vitpack.load(SIGLIP, device="cpu", precision=precision, towers=["image"])
+    runs = {name: lambda name=name: asyncio.run(wave(name)) for name in urls}
+    seconds, results = interleave(
+        {"the library": partial(model.embed_images, images)} | runs, 3, False
+    )
+    rows = [
+        [name, f"{len(images) / s:.2f}", f"{seconds['the library'] / s:.2f}"]
+        + (percentiles(latencies[name]) if name in urls else ["", ""])
+        + [f"{cosines(results[name], results['the library']).min():.4f}"]
+        for name, s in seconds.items()
+    ]
+    header = [
+        "Engine",
+        "Images/s",
+        "Against the library",
+        "Median s",
+        "99th percentile s",
+        "Worst cosine",
+    ]
+    table(f"{CLIENTS} clients, one image each", header, rows)
+    return len(images) / seconds["vitpack serve"]
+
+
+async def texts_beside_a_large_request(url: str) -> None:
+    """Over the first hundred queries; then the large request is dropped."""
+    async with client_for(url) as client:
+        large = asyncio.ensure_future(timed(client, body(jpegs(10, (224, 224)) * 100)))
+        await asyncio.sleep(1)
+
+        async def mean_batch_seconds() -> float:
+            names = ("vitpack_batch_seconds_sum", "vitpack_batch_seconds_count")
+            before = [await metric(client, name) for name in names]
+            await asyncio.sleep(8)
+            total, count = [await metric(client, n) - b for n, b in zip(names, before, strict=True)]
+            return total / count
+
+        async def ask(delay: float, text: str) -> float:
+            await asyncio.sleep(delay)
+            return (await timed(client, json.dumps({"input": text}).encode()))[0]
+
+        batch = await mean_batch_seconds()
+        delays = np.arange(100) * batch * 0.61  # out of step with the batches
+        seconds = await asyncio.gather(*map(ask, delays, material.captions(100)))
+        assert not large.done()
+        large.cancel()
+    row = [f"{batch:.2f}", *percentiles(seconds), f"{np.percentile(seconds, 99) / batch:.2f}"]
+    table(
+        "Texts during a 1,000-image request",
+        ["Batch s", "Median s", "99th percentile s", "In batch times"],
+        [row],
+    )
+
+
+async def overload(url: str, images: list[bytes], capacity: float) -> None:
+    async def status_of(content: bytes) -> int:
+        return (await client.post("/v1/embeddings", content=content)).status_code
+
+    async with client_for(url) as client:
+        start, requests, memory = time.perf_counter(), [], []
+        for number in range(round(120 * 10 * capacity)):
+            await asyncio.sleep(start + number / (10 * capacity) - time.perf_counter())
+            requests.append(asyncio.ensure_future(status_of(body([images[number % len(images)]]))))
+            if time.perf_counter() - start > 30 * (len(memory) + 1) - 1:
+                memory.append(await metric(client, "process_resident_memory_bytes") / 1e6)
+        end = time.perf_counter()
+        await asyncio.sleep(1)  # as Retry-After says
+        seconds, response = await timed(client, json.dumps({"input": "a cat"}).encode())
+        statuses = Counter(await asyncio.gather(*requests))
+    row = [
+        dict(statuses),
+        ", ".join(f"{m:.0f}" for m in memory),
+        f"{response.status_code} in {seconds:.2f} s",
+    ]
+    header = ["Statuses", "MB every 30 s", "A text 1 s after", "Queue empty after s"]
+    table(
+        "Ten times capacity for two minutes", header, [[*row, f"{time.perf_counter() - end:.0f}"]]
+    )
+
+
+photographs = jpegs(CLIENTS, (640, 480))
+serve = ["vitpack", "serve", "-m", SIGLIP, "--device=cpu", "--cache-mb=0", "--port"]
+with started(*serve) as ours:
+    with started("benchmarks.plain_server", SIGLIP) as plain:
+        rate = throughput(
+            {"vitpack serve": ours, "FastAPI and transformers": plain}, photographs, "auto"
+        )
+    asyncio.run(texts_beside_a_large_request(ours))
+    asyncio.run(overload(ours, photographs, rate))

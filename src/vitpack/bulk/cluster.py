@@ -1,0 +1,120 @@
+"""Embeds on a Ray cluster. The actors send vectors back, and the driver alone writes the store."""
+
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import pyarrow
+
+from vitpack.bulk.embedding import Outcome, embed_entries, work_units
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.shards import Shard
+from vitpack.errors import VitpackError
+from vitpack.model.loading import load, recipe_of
+from vitpack.model.model import Model
+
+try:
+    import ray
+except ImportError as error:
+    raise VitpackError(
+        "this needs Ray: install vitpack with its extra, as 'vitpack[ray]'"
+    ) from error
+
+_UNIT_ITEMS = 256
+_ROUND_UNITS = 20_000  # planned at once; each round starts its actors anew
+_MOST_ACTOR_CORES = 8
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    if ray.is_initialized():
+        yield
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    local: dict[str, Any] = {"include_dashboard": False}
+    if sys.platform == "linux":  # stay on loopback; Ray would replace 127.0.0.1 by a public address
+        local["_node_ip_address"] = "127.0.0.2"
+    try:
+        ray.init(
+            address,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            **local if address == "local" else {},
+        )
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise VitpackError(f"Ray at {address!r} cannot be reached: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class _Actor:
+    def __init__(self, recipe: dict[str, Any], texts: bool) -> None:
+        self._recipe, self._texts = recipe, texts
+        self._model: Model | None = None
+
+    def __call__(self, batch: Any) -> Iterator[Any]:
+        try:
+            self._model = self._model or load(**self._recipe)
+            entries = (entry for unit in batch["pickled"] for entry in pickle.loads(unit.as_py()))
+            # One answer for a unit: a retry may cut batches otherwise, and Ray skips by count.
+            yield _table(list(embed_entries(self._model, entries, self._texts)))
+        except VitpackError as error:  # raised here, it would arrive wrapped in tracebacks
+            yield _table(error)
+
+
+def _table(value: object) -> Any:
+    return pyarrow.table({"pickled": pyarrow.array([pickle.dumps(value)], pyarrow.large_binary())})
+
+
+def embed_on_cluster(
+    address: str, model: Model, entries: Iterable[Item | Shard], texts: bool
+) -> Iterator[Outcome]:
+    recipe, units = recipe_of(model), work_units(entries, _UNIT_ITEMS)
+    with connected(address):
+        count, resources = _plan_actors(str(recipe.get("device", "auto")))
+        recipe["device"] = "cuda" if "num_gpus" in resources else "cpu"
+        while blocks := [ray.put(_table(unit)) for unit in islice(units, _ROUND_UNITS)]:
+            dataset = ray.data.from_arrow_refs(blocks)
+            dataset.context.enable_progress_bars = False
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
+            results = dataset.map_batches(
+                _Actor,
+                fn_constructor_args=(recipe, texts),
+                batch_size=None,
+                batch_format="pyarrow",
+                compute=ray.data.ActorPoolStrategy(size=min(count, len(blocks))),
+                **resources,
+            )
+            try:
+                for batch in results.iter_batches(
+                    batch_size=None, batch_format="pyarrow", prefetch_batches=0
+                ):
+                    for answer in batch["pickled"]:
+                        if isinstance(outcomes := pickle.loads(answer.as_py()), VitpackError):
+                            raise outcomes
+                        yield from outcomes
+            except ray.exceptions.RayError as error:
+                cause = str(error).strip().split("\n")[-1]
+                raise VitpackError(f"Ray failed ({cause}); run the job again to resume") from error
+
+
+def _plan_actors(device: str) -> tuple[int, dict[str, Any]]:
+    """One for each GPU. On processors, a few cores each, within the smallest node's."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = sum(int(node.get("GPU", 0)) for node in nodes)
+    if gpus and device != "cpu":
+        return gpus, {"num_gpus": 1}
+    if device not in ("auto", "cpu"):
+        raise VitpackError(f"the Ray cluster has no GPU for the device {device!r}; use auto or cpu")
+    cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    if not cores:
+        raise VitpackError("the Ray cluster has no worker with a processor; start one")
+    each = min(_MOST_ACTOR_CORES, *cores)
+    return sum(count // each for count in cores), {"num_cpus": each}

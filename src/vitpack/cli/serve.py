@@ -1,0 +1,82 @@
+"""`vitpack serve`."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from vitpack.cli import options
+from vitpack.errors import VitpackError
+from vitpack.server.settings import Settings
+from vitpack.spec import DEFAULT_MODEL, MAX_PIXELS
+
+
+def serve(
+    model: Annotated[
+        list[str] | None, typer.Option("--model", "-m", help="A hub name or a folder; can repeat.")
+    ] = None,
+    served_model_name: Annotated[
+        list[str] | None, typer.Option(help="The name that requests use, one for each --model.")
+    ] = None,
+    host: str = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    revision: options.Revision = None,
+    subfolder: options.Subfolder = None,
+    precision: options.PrecisionName = "auto",
+    device: options.Devices = "auto",
+    max_patches: options.MaxPatches = None,
+    fast_decode: options.FastDecode = False,
+    api_key: Annotated[str | None, typer.Option(help="Guards all routes but /health.")] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="Fetch image URLs from this host; '*' for public ones.")
+    ] = None,
+    accept_token_ids: Annotated[
+        bool, typer.Option("--accept-token-ids", help="Take ids of the model's own tokenizer.")
+    ] = False,
+    max_body_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_body_mb,
+    max_items: Annotated[int, typer.Option(min=1, help="In one request.")] = Settings.max_items,
+    max_queue: Annotated[int, typer.Option(min=1, help="Requests at once.")] = Settings.max_queue,
+    max_megapixels: options.MaxMegapixels = MAX_PIXELS / 1e6,
+    max_fetch_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_fetch_mb,
+    fetch_seconds: Annotated[float, typer.Option(min=0.001)] = Settings.fetch_seconds,
+    cache_mb: Annotated[float, typer.Option(min=0, help="0 turns it off.")] = Settings.cache_mb,
+) -> None:
+    """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang."""
+    paths = model or [DEFAULT_MODEL]
+    names = served_model_name or paths
+    if len(set(names)) != len(paths) or len(names) != len(paths):
+        raise typer.BadParameter("give each --model a --served-model-name of its own")
+    if api_key == "":
+        raise typer.BadParameter("--api-key is empty; leave it out for no key")
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx"))):
+        raise VitpackError("the server needs more packages: install vitpack as 'vitpack[serve]'")
+    from vitpack.server.running import run
+
+    devices = options.split_devices(device)
+    models = {
+        name: options.load_model(
+            path,
+            revision=revision,
+            subfolder=subfolder,
+            precision=precision,
+            device=devices[0],
+            max_patches=max_patches,
+            fast_decode=fast_decode,
+            max_pixels=round(max_megapixels * 1e6),
+        )
+        for name, path in zip(names, paths, strict=True)
+    }
+    settings = Settings(
+        api_key=api_key,
+        accept_token_ids=accept_token_ids,
+        allowed_hosts=tuple(
+            name.strip() for entry in allow_host or () for name in entry.split(",")
+        ),
+        max_body_mb=max_body_mb,
+        max_items=max_items,
+        max_queue=max_queue,
+        cache_mb=cache_mb,
+        max_fetch_mb=max_fetch_mb,
+        fetch_seconds=fetch_seconds,
+    )
+    run(models, devices, settings, host, port)

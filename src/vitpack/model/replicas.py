@@ -1,0 +1,105 @@
+"""Copies of a model in processes of their own, one for each device, with no launcher."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+from PIL import Image
+
+from vitpack.backends.hardware import usable_cores
+from vitpack.errors import VitpackError
+from vitpack.model.loading import load, recipe_of
+from vitpack.model.model import Model
+
+
+class ReplicaDied(VitpackError):
+    pass
+
+
+class Replica:
+    def __init__(self, recipes: list[dict[str, Any]], device: str, index: int, count: int) -> None:
+        self._name = f"replica {index} on {device}"
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        recipes = [recipe | {"device": device} for recipe in recipes]
+        self._process = context.Process(
+            target=_serve, args=(theirs, recipes, index, count), daemon=True
+        )
+        self._process.start()
+        theirs.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.is_alive()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(models, *arguments)` in the replica. One call at a time."""
+        try:
+            # Plain pickle: the pipe's own would pass tensors through shared memory.
+            self._pipe.send_bytes(pickle.dumps((function, arguments)))
+            result = pickle.loads(self._pipe.recv_bytes())
+        except (EOFError, OSError) as error:
+            self._process.join(1)
+            raise ReplicaDied(f"{self._name} died with status {self._process.exitcode}") from error
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+@contextmanager
+def replicas_of(models: Sequence[Model], devices: Sequence[str]) -> Iterator[list[Replica]]:
+    recipes = list(map(recipe_of, models))
+    replicas = [
+        Replica(recipes, device, index, len(devices)) for index, device in enumerate(devices)
+    ]
+    try:
+        yield replicas
+    finally:
+        for replica in replicas:
+            replica.stop()
+
+
+def _serve(pipe: Connection, recipes: list[dict[str, Any]], index: int, count: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent decides
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _take_share_of_cores(index, count)
+    Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit
+    models: list[Model] = []
+    while True:
+        try:
+            function, arguments = pickle.loads(pipe.recv_bytes())
+        except (EOFError, OSError):
+            return
+        try:
+            models = models or [load(**recipe) for recipe in recipes]
+            result = function(models, *arguments)
+        except VitpackError as error:
+            result = error
+        pipe.send_bytes(pickle.dumps(result))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _take_share_of_cores(index: int, count: int) -> None:
+    threads = max(1, min(torch.get_num_threads(), usable_cores()) // count)
+    torch.set_num_threads(threads)
+    if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
+        os.sched_setaffinity(
+            0, cores[len(cores) * index // count : len(cores) * (index + 1) // count]
+        )
+        usable_cores.cache_clear()

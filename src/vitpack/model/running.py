@@ -1,0 +1,87 @@
+"""Cuts a stream of prepared items into batches, and computes them in this process."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vitpack.backends.base import Backend
+from vitpack.errors import InputError, VitpackError
+from vitpack.inputs.batching import batches
+
+Cost = Callable[[Any], int]
+Compute = Callable[[list[Any]], Iterable[Any]]
+Entry = tuple[int, Any]  # an input's index, and its item, its result or an InputError
+Done = tuple[list[int], list[Any], list[InputError]]  # good inputs' indices and results; the rest
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str  # with every option that the results depend on
+    cost: Cost
+    compute: Compute
+    skip: bool = False  # whether bad inputs are passed on rather than raised
+
+
+class Runner:
+    decodes_late = False  # whether images should arrive measured, but not yet decoded
+
+    def __init__(self, ops: Backend[Any]) -> None:
+        self.ops = ops
+
+    def together(self) -> AbstractContextManager[None]:
+        """An error in this block is raised in every process that shares the model."""
+        return nullcontext()
+
+    def agree(self, what: object) -> None:
+        """Raises unless every process that shares the model says the same."""
+
+    def run(self, items: Iterable[Any], task: Task) -> Iterator[Done]:
+        for batch in self.cut(items, task, self.ops.token_budget):
+            yield sort_out(self.compute_entries(batch, task), task)
+
+    def cut(self, items: Iterable[Any], task: Task, budget: int) -> Iterator[list[Entry]]:
+        def weigh(entry: Entry) -> int:
+            if not isinstance(entry[1], InputError):
+                return task.cost(entry[1])
+            if not task.skip:
+                raise entry[1]
+            return 1
+
+        return batches(enumerate(items), weigh, budget)
+
+    def compute_entries(self, entries: list[Entry], task: Task) -> list[Entry]:
+        good = {index: item for index, item in entries if not isinstance(item, InputError)}
+        results = dict(
+            zip(good, self.compute(list(good.values()), task.cost, task.compute), strict=True)
+        )
+        return [(index, results.get(index, item)) for index, item in entries]
+
+    def compute(self, items: list[Any], cost: Cost, compute: Compute) -> list[Any]:
+        """When the device runs out of memory, the token budget is halved for good."""
+        results: list[Any] = []
+        while len(results) < len(items):
+            batch = next(batches(items[len(results) :], cost, self.ops.token_budget))
+            try:
+                results.extend(compute(batch))
+            except torch.OutOfMemoryError:
+                self.shrink(sum(map(cost, batch)), len(batch))
+        return results
+
+    def shrink(self, tokens: int, items: int) -> None:
+        if items == 1:
+            raise VitpackError(
+                f"{self.ops.device} has no memory for one input of {tokens} tokens; free some, "
+                "or use a narrower precision or smaller images"
+            ) from None
+        self.ops.token_budget = tokens // 2
+
+
+def sort_out(entries: list[Entry], task: Task) -> Done:
+    errors = [value for _, value in entries if isinstance(value, InputError)]
+    if errors and not task.skip:
+        raise errors[0]
+    good = {index: value for index, value in entries if not isinstance(value, InputError)}
+    return list(good), list(good.values()), errors

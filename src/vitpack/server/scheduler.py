@@ -1,0 +1,86 @@
+"""Continuous batching. A worker that is free takes whatever waits; no timer holds anything back."""
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from vitpack.model.image_encoder import FeatureRequest
+from vitpack.server.failure import Failure
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Items of one lane can share a batch."""
+
+    model: int
+    work: Literal["images", "texts"] | FeatureRequest
+
+
+@dataclass
+class Job:
+    item: Any
+    cost: int
+    owner: Hashable  # its request
+    future: Future[Any] = field(default_factory=Future)
+    retried: bool = False
+
+
+class Scheduler:
+    """Lanes take turns, and so do the requests within a lane: a large one holds up no other."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[Lane, OrderedDict[Hashable, deque[Job]]] = {}
+        self._last_turn: dict[Lane, int] = {}
+        self._turns = 0
+        self._changed = threading.Condition()
+        self._closed: Failure | None = None
+
+    def put(self, lane: Lane, job: Job) -> None:
+        with self._changed:
+            if self._closed is not None:
+                raise self._closed
+            self._lanes.setdefault(lane, OrderedDict()).setdefault(job.owner, deque()).append(job)
+            self._changed.notify()
+
+    def take(self, budget: int) -> tuple[Lane, list[Job]] | None:
+        """Waits for work. None once the scheduler is closed."""
+        with self._changed:
+            while self._closed is None:
+                if not self._lanes:
+                    self._changed.wait()
+                    continue
+                lane = min(self._lanes, key=lambda lane: self._last_turn.get(lane, 0))
+                if batch := self._fill(lane, budget):
+                    self._turns += 1
+                    self._last_turn = {k: v for k, v in self._last_turn.items() if k in self._lanes}
+                    self._last_turn[lane] = self._turns
+                    return lane, batch
+            return None
+
+    def close(self, reason: Failure) -> None:
+        with self._changed:
+            self._closed = reason
+            for lane in list(self._lanes):
+                for job in self._fill(lane, 1 << 62):
+                    job.future.set_exception(reason)
+            self._changed.notify_all()
+
+    def _fill(self, lane: Lane, budget: int) -> list[Job]:
+        requests, batch = self._lanes[lane], list[Job]()
+        while requests:
+            owner, jobs = next(iter(requests.items()))
+            if batch and jobs[0].cost > budget:
+                return batch
+            job = jobs.popleft()
+            if jobs:
+                requests.move_to_end(owner)
+            else:
+                del requests[owner]
+            if job.retried or job.future.set_running_or_notify_cancel():  # else its client has gone
+                batch.append(job)
+                budget -= job.cost
+        del self._lanes[lane]
+        return batch

@@ -1,0 +1,152 @@
+"""Takes a request's items from the wire to results: fetch, look up, decode, queue."""
+
+import asyncio
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from vitpack.backends.hardware import usable_cores
+from vitpack.errors import InputError, VitpackError
+from vitpack.inputs.tensors import integer_rows
+from vitpack.model.image_encoder import FeatureRequest
+from vitpack.model.model import Model
+from vitpack.model.results import finish_features, finish_vectors
+from vitpack.server import wire
+from vitpack.server.cache import Cache, Result
+from vitpack.server.failure import Failure
+from vitpack.server.fetching import Fetcher, decode_inline, is_url
+from vitpack.server.metrics import Metrics
+from vitpack.server.scheduler import Job, Lane
+from vitpack.server.settings import Settings
+from vitpack.server.workers import Engine, Workers
+
+_TOKEN_IDS_REFUSED = (
+    "token ids are refused, since some clients send another tokenizer's; send text (in LangChain, "
+    "set check_embedding_ctx_length=False), or start the server with --accept-token-ids"
+)
+_LONGEST_TEXT = 100_000  # characters; the model sees far fewer
+
+
+class Service:
+    def __init__(
+        self, models: Mapping[str, Model], engines: Sequence[Engine], settings: Settings
+    ) -> None:
+        self.models, self.settings, self.metrics = models, settings, Metrics()
+        self.workers = Workers(engines, self.metrics)
+        self._cache = Cache(settings.cache_mb * 1e6, self.metrics.cache_hits.inc)
+        self._fetcher = Fetcher(settings)
+        # Apart, so that a text never waits for an image to be decoded.
+        self._image_pool = ThreadPoolExecutor(usable_cores(), "vitpack-decode")
+        self._text_pool = ThreadPoolExecutor(2, "vitpack-tokenize")
+
+    def resolve(self, name: str | None) -> str:
+        if name in self.models:
+            return str(name)
+        names = ", ".join(self.models)
+        if name not in wire.UNNAMED:
+            raise Failure(
+                404, f"there is no model {name!r:.200}; served: {names}", "model_not_found"
+            )
+        if len(self.models) > 1:
+            raise InputError(f"name a model: {names}")
+        return next(iter(self.models))
+
+    async def results(
+        self,
+        name: str,
+        inputs: Sequence[wire.Input],
+        normalize: bool = True,
+        features: FeatureRequest | None = None,
+    ) -> list[Result]:
+        model, number = self.models[name], list(self.models).index(name)
+        self._check(model, inputs, features)
+        found: dict[int, Result] = {}
+        remaining, owner = enumerate(inputs), object()
+
+        async def work_through() -> None:
+            for index, value in remaining:
+                work = (features or "images") if isinstance(value, wire.ImageReference) else "texts"
+                try:
+                    result = await self._result(model, Lane(number, work), value, owner)  # type: ignore[arg-type]
+                except InputError as error:
+                    raise InputError(error.reason, index) from None
+                found[index] = _finish(result, index, normalize, features is not None)
+
+        # Only so many of a request's items are decoded and waiting at once, which bounds memory.
+        images = any(isinstance(value, wire.ImageReference) for value in inputs)
+        tokens = model.max_image_tokens if images else 16
+        window = 2 * self.workers.total * max(2, self.workers.token_budget // tokens)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(window, len(inputs))):
+                    group.create_task(work_through())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [found[index] for index in range(len(inputs))]
+
+    def _check(
+        self, model: Model, inputs: Sequence[wire.Input], features: FeatureRequest | None
+    ) -> None:
+        if not 0 < len(inputs) <= self.settings.max_items:
+            raise InputError(
+                f"a request takes 1 to {self.settings.max_items} items, not {len(inputs)}"
+            )
+        kinds = set(map(type, inputs))
+        if list in kinds and not self.settings.accept_token_ids:
+            raise InputError(_TOKEN_IDS_REFUSED)
+        if wire.ImageReference in kinds and features is None:
+            model._images.require_pooling()
+        if kinds - {wire.ImageReference}:
+            _ = model._texts
+
+    async def _result(self, model: Model, lane: Lane, value: wire.Input, owner: object) -> Result:
+        loop = asyncio.get_running_loop()
+        pool = self._text_pool if lane.work == "texts" else self._image_pool
+        content: Any = value
+        if isinstance(value, wire.ImageReference) and is_url(value.text):
+            content = await self._fetcher.fetch(value.text)
+        content, digest = await loop.run_in_executor(pool, _identify, content)
+
+        async def compute() -> Result:
+            item, cost, tokens = await loop.run_in_executor(pool, _prepare, model, lane, content)
+            job = Job(item, cost, owner)
+            self.workers.scheduler.put(lane, job)
+            return Result(await asyncio.wrap_future(job.future), tokens)
+
+        return await self._cache.get((lane, digest), compute)
+
+
+def _identify(content: wire.Input | bytes) -> tuple[Any, bytes]:
+    if isinstance(content, wire.ImageReference):
+        content = decode_inline(content.text)
+    content = content[:_LONGEST_TEXT] if isinstance(content, str) else content
+    return content, hashlib.sha256(
+        content if isinstance(content, bytes) else ascii(content).encode()
+    ).digest()
+
+
+def _prepare(model: Model, lane: Lane, content: Any) -> tuple[Any, int, int]:
+    """The model's input, its cost in a batch, and the tokens that it counts as."""
+    if lane.work != "texts":
+        patches = model._images.prepare(content)
+        cost = model._images.cost(patches)
+        return patches, cost, cost
+    encoder = model._texts
+    if isinstance(content, str):
+        ids = encoder.tokenize(content, 0)
+    else:
+        ids = integer_rows([content], "token ids", encoder.spec.vocabulary)[0]
+    # CLIP may pad with its end token, which must not stand in for a missing one.
+    padded = ids if encoder.spec.causal else encoder.pad(ids)
+    tokens = encoder.needed_for_pooling(encoder.from_ids(padded, 0, pooled_only=True))
+    return tokens, encoder.cost(tokens), len(ids)
+
+
+def _finish(result: Result, index: int, normalize: bool, features: bool) -> Result:
+    try:
+        if features:
+            return Result(finish_features(result.value, index), result.tokens)
+        return Result(finish_vectors(result.value[None], [index], normalize)[0], result.tokens)
+    except VitpackError as error:
+        raise Failure(500, str(error)) from error

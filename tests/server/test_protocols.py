@@ -1,0 +1,255 @@
+"""Each client's wire form, against a real server process."""
+
+import base64
+import io
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+import safetensors.torch
+import torch
+from support.measures import assert_close
+from support.pictures import AWKWARD, picture
+from support.serving import data_uri, serving
+from support.vocabularies import TEXTS
+
+import vitpack
+
+URIS = list(map(data_uri, AWKWARD))
+IMAGE_PART = {"type": "image_url", "image_url": {"url": URIS[0]}}
+
+
+@pytest.fixture(scope="module")
+def server(zoo):
+    with serving(
+        *(
+            x
+            for name in ("naflex", "llava-pixtral")
+            for x in ("-m", zoo(name).path, "--served-model-name", name)
+        )
+    ) as server:
+        yield server
+        assert "Traceback" not in "".join(server.log)
+
+
+@pytest.fixture(scope="module")
+def library(zoo):
+    return vitpack.load(zoo("naflex").path, precision="float32")
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+
+
+def same(ours, expected):
+    assert_close(np.array(ours), expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"encoding_format": "float"}, {"dimensions": 144}, {"dimensions": 0}]
+)
+def test_the_openai_client(client, library, zoo, options):
+    answer = client.embeddings.create(model="naflex", input=TEXTS, **options)
+    same([entry.embedding for entry in answer.data], library.embed_texts(TEXTS))
+    tokens = sum(map(len, zoo("naflex").tokenizer(TEXTS).input_ids))
+    assert (answer.model, answer.usage.prompt_tokens, answer.usage.total_tokens) == (
+        "naflex",
+        tokens,
+        tokens,
+    )
+    same(
+        [client.embeddings.create(model="naflex", input=TEXTS[1]).data[0].embedding],
+        library.embed_texts(TEXTS[1:2]),
+    )
+
+
+def test_the_openai_clients_errors_and_models(client, server):
+    assert [model.id for model in client.models.list()] == ["naflex", "llava-pixtral"]
+    assert server.http.get("/models").json() == server.http.get("/v1/models").json()
+    with pytest.raises(openai.NotFoundError) as raised:
+        client.embeddings.create(model="other", input="a")
+    assert raised.value.code == "model_not_found"
+    for options, words in [
+        ({"input": "a", "dimensions": 64}, "must be 144"),
+        ({"input": [[5, 6]]}, "--accept-token-ids"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=words) as raised:
+            client.embeddings.create(model="naflex", **options)
+        assert raised.value.type == "invalid_request_error"
+
+
+def test_vllms_messages(server, client, library):
+    def talk(content):
+        return [{"role": "user", "content": content}]
+
+    image, text = library.embed_images(AWKWARD[:1]), library.embed_texts(["a cat"])
+    body = {
+        "model": "naflex",
+        "messages": talk([IMAGE_PART, {"type": "text", "text": ""}]),
+        "encoding_format": "float",
+    }
+    answer = client.post("/embeddings", cast_to=openai.types.CreateEmbeddingResponse, body=body)
+    same([answer.data[0].embedding], image)
+    same(server.vectors(model="naflex", messages=talk([{"type": "text", "text": "a cat"}])), text)
+    same(
+        server.vectors(model="naflex", messages=[talk("a cat"), talk([IMAGE_PART])]),
+        [*text, *image],
+    )
+
+
+def test_infinitys_modality(server, client, library):
+    answer = client.embeddings.create(model="naflex", input=URIS, extra_body={"modality": "image"})
+    same([entry.embedding for entry in answer.data], library.embed_images(AWKWARD))
+    same(
+        server.vectors(path="/embeddings", model="naflex", input=URIS[1], modality="image"),
+        library.embed_images(AWKWARD[1:2]),
+    )
+
+
+def test_jinas_and_sglangs_items(server, library):
+    items = [
+        {"text": "a cat"},
+        {"image": URIS[0].split(",")[1]},
+        "a dog",
+        {"text": None, "image": URIS[1]},
+    ]
+    images, texts = (
+        library.embed_images(AWKWARD[:2], normalize=False),
+        library.embed_texts(["a cat", "a dog"], normalize=False),
+    )
+    ours = server.vectors(
+        model="naflex",
+        input=items,
+        normalized=False,
+        embedding_type="base64",
+        task="retrieval.query",
+    )
+    same(
+        [np.frombuffer(base64.b64decode(text), "<f4") for text in ours],
+        [texts[0], images[0], texts[1], images[1]],
+    )
+
+
+def test_classify(server, library):
+    answer = server.post(
+        "/v1/classify", model="naflex", images=URIS, labels=["cat", "dog"], template="a {}"
+    )
+    expected = library.classify(AWKWARD, ["a cat", "a dog"])
+    same([entry["scores"] for entry in answer.json()["data"]], expected)
+    assert [entry["label"] for entry in answer.json()["data"]] == [
+        ["cat", "dog"][i] for i in expected.argmax(1)
+    ]
+
+
+def test_features(server, zoo):
+    saved = zoo("llava-pixtral")
+    data = server.post("/v1/features", model="llava-pixtral", images=URIS).json()["data"]
+    tensors = [
+        torch.load(
+            io.BytesIO(base64.b64decode(e["image_embeds"], validate=True)), weights_only=True
+        )
+        for e in data
+    ]
+    assert_close(tensors, list(map(saved.features, AWKWARD)))
+    options = {"layers": [-2], "select": "mean", "encoding_format": "safetensors"}
+    body = safetensors.torch.load(
+        server.post("/v1/features", model="llava-pixtral", images=URIS[:1] * 2, **options).content
+    )
+    assert_close([body["0"], body["1"]], [saved.tower_outputs(AWKWARD[0])[1][-2].mean(0, True)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"input": "a", "model": None}, "name a model"),
+        ({}, "either input or messages"),
+        ({"input": []}, "1 to 2048 items"),
+        ({"input": ["a"] * 2049}, "1 to 2048 items"),
+        ({"input": 5}, "input: "),
+        ({"input": "\ud800"}, "nicode"),
+        ({"input": "a", "encoding_format": "hex"}, "encoding_format: "),
+        ({"input": "a", "embed_dtype": "float16"}, "embed_dtype: "),
+        ({"input": URIS[3]}, '"modality": "image"'),
+        ({"input": [{"text": "a", "image": URIS[3]}]}, "does not combine"),
+        (
+            {"messages": [{"content": [IMAGE_PART, {"type": "text", "text": "a"}]}]},
+            "does not combine",
+        ),
+        (
+            {"input": [{"image": URIS[3]}, {"image": data_uri(b"junk")}]},
+            "input 1: the image is not an image",
+        ),
+        ({"input": [{"image": __file__}]}, "files cannot be named"),
+        ({"input": [{"image": f"file://{__file__}"}]}, "files cannot be named"),
+        ({"input": [{"image": "http://127.0.0.1/a.png"}]}, "image URLs are off"),
+        ({"input": "a", "model": "llava-pixtral"}, "no text tower"),
+        ({"input": [{"image": URIS[3]}], "model": "llava-pixtral"}, "no pooled output"),
+    ],
+)
+def test_bad_requests(server, body, words):
+    content = json.dumps({"model": "naflex", **body})
+    response = server.http.post(
+        "/v1/embeddings", content=content, headers={"Content-Type": "application/json"}
+    )
+    assert response.status_code == 400 and words in response.json()["error"]["message"]
+
+
+def test_concurrent_requests_get_what_they_get_alone(server, library):
+    def ask(n):
+        images = [picture(30 + n, 80 - k, n) for k in range(n % 4)]
+        items = [{"text": f"cat {n}"}, *({"image": data_uri(image)} for image in images)]
+        if n % 5 == 0:
+            error = server.post(
+                model="naflex", input=[*items, {"image": data_uri(b"junk")}]
+            ).json()["error"]
+            assert error["index"] == len(items)
+        return server.vectors(model="naflex", input=items), images
+
+    batches, items = server.metric("batch_items_count"), server.metric("batch_items_sum")
+    with ThreadPoolExecutor(24) as pool:
+        answers = list(pool.map(ask, range(96)))
+    assert server.metric("batch_items_count") - batches < server.metric("batch_items_sum") - items
+    for n, (vectors, images) in enumerate(answers):
+        same(vectors, [library.embed_texts(f"cat {n}"), *map(library.embed_images, images)])
+
+
+def test_equal_items_are_computed_once(server):
+    before, uri = server.metric("batch_items_sum"), data_uri(picture(seed=77))
+    for _ in range(2):
+        server.vectors(model="naflex", input=[uri] * 30, modality="image")
+    assert server.metric("batch_items_sum") == before + 1
+    server.post("/v1/features", model="naflex", images=[uri])
+    assert server.metric("batch_items_sum") == before + 2
+
+
+def test_schemathesis_finds_no_server_error(zoo, tmp_path):
+    pytest.importorskip("schemathesis", reason="schemathesis is not installed")
+    with serving("-m", zoo("clip").path, "--accept-token-ids") as server:
+        arguments = [
+            "--checks",
+            "not_a_server_error",
+            "--max-examples",
+            "60",
+            "--seed",
+            "1",
+            "--suppress-health-check",
+            "all",
+        ]
+        command = [
+            sys.executable,
+            "-c",
+            "from schemathesis.cli import schemathesis as s; s()",
+            "run",
+        ]
+        result = subprocess.run(
+            [*command, f"{server.url}/openapi.json", *arguments],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0 and "passed" in result.stdout, result.stdout[-3000:]

@@ -1,0 +1,49 @@
+"""Runs `vitpack`, in this process for speed or in a real one."""
+
+import contextlib
+import io
+import signal
+import sys
+import warnings
+from dataclasses import dataclass
+from unittest import mock
+
+import pandas
+
+from vitpack.cli import main
+
+COMMAND = [sys.executable, "-m", "vitpack"]
+
+
+@dataclass
+class Result:
+    status: int
+    output: str
+    errors: str
+
+
+def vitpack_command(*arguments):
+    output, errors, status = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.object(sys, "argv", ["vitpack", *map(str, arguments)]),
+        mock.patch.object(signal, "signal"),
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(errors),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code or 0
+    return Result(status, output.getvalue(), errors.getvalue())
+
+
+def rows_of(store):
+    """As a reader without vitpack sees them, by id."""
+    rows = pandas.read_parquet(store).set_index("id").sort_index()
+    assert rows.index.is_unique
+    return rows
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}

@@ -1,0 +1,65 @@
+"""A real `vitpack serve` process on loopback."""
+
+import base64
+import os
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+
+from support.commands import COMMAND
+from support.pictures import encode
+
+
+def data_uri(image):
+    return (
+        "data:image/png;base64,"
+        + base64.b64encode(image if isinstance(image, bytes) else encode(image)).decode()
+    )
+
+
+class Server:
+    def __init__(self, process, url, headers):
+        self.process, self.url, self.log = process, url, []
+        self.http = httpx.Client(base_url=url, timeout=120, headers=headers, trust_env=False)
+        threading.Thread(target=lambda: self.log.extend(process.stderr), daemon=True).start()
+
+    def post(self, path="/v1/embeddings", **body):
+        return self.http.post(path, json=body)
+
+    def vectors(self, **body):
+        response = self.post(**body)
+        assert response.status_code == 200, response.text
+        data = response.json()["data"]
+        assert [entry["index"] for entry in data] == list(range(len(data)))
+        return [entry["embedding"] for entry in data]
+
+    def metric(self, name):
+        lines = self.http.get("/metrics").text.splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"vitpack_{name} "))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@contextmanager
+def serving(*arguments, headers=None, **variables):
+    command = [*COMMAND, "serve", "--port", "0", "--precision", "float32", *map(str, arguments)]
+    process = subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | variables
+    )
+    try:
+        lines = []
+        while not (lines and lines[-1].startswith("serving")):
+            lines.append(process.stderr.readline())
+            assert lines[-1], "".join(lines)
+        yield Server(process, lines[-1].split()[-1], headers)
+    finally:
+        process.kill()
+        process.wait()

@@ -1,0 +1,240 @@
+"""Images as people have them, each against its plain RGB twin."""
+
+import io
+import struct
+import threading
+import time
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from support.measures import cosines
+from support.pictures import encode, picture
+
+import vitpack
+from vitpack.inputs import decoding
+from vitpack.inputs.budget import Budget
+
+PLAIN = picture(96, 64)
+GREY = PLAIN.convert("L")
+LEVELS = np.asarray(GREY)
+OTHER = picture(96, 64, seed=5)
+HOLE = np.zeros((64, 96), bool)
+HOLE[:, :40] = True
+
+
+def with_white_hole(image):
+    pixels = np.array(image.convert("RGB"))
+    pixels[HOLE] = 255
+    return Image.fromarray(pixels)
+
+
+def with_alpha(image):
+    image = image.copy()
+    image.putalpha(Image.fromarray(np.where(HOLE, 0, 255).astype(np.uint8)))
+    return image
+
+
+def keyed(image, key):
+    pixels = np.array(image)
+    pixels[HOLE] = key
+    result = Image.fromarray(pixels)
+    if image.mode == "P":
+        result.putpalette(image.getpalette() + [0] * 3 * 60)
+    return result
+
+
+def heic(image, **options):
+    heif = pytest.importorskip("pillow_heif", reason="pillow-heif is not installed")
+    buffer = io.BytesIO()
+    heif.from_pillow(image).save(buffer, quality=-1, chroma=444, **options)
+    return buffer.getvalue()
+
+
+PALETTE = PLAIN.quantize(190)
+DEEP = Image.fromarray(LEVELS.astype(np.uint16) * 257)
+BEST = {"quality": 100, "subsampling": 0}
+FRAMES = {"save_all": True, "append_images": [OTHER]}
+FORMS = {
+    "jpeg": lambda: (encode(PLAIN, "JPEG", **BEST), PLAIN),
+    "progressive jpeg": lambda: (encode(PLAIN, "JPEG", progressive=True, **BEST), PLAIN),
+    "grey jpeg": lambda: (encode(GREY, "JPEG", **BEST), GREY),
+    "cmyk jpeg": lambda: (encode(PLAIN.convert("CMYK"), "JPEG", **BEST), PLAIN),
+    "multi-picture jpeg": lambda: (encode(PLAIN, "MPO", **FRAMES, **BEST), PLAIN),
+    "broken exif": lambda: (encode(PLAIN, "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\x7fjunk", **BEST), PLAIN),
+    "exif that is no tiff": lambda: (encode(PLAIN, "PNG", exif=b"Exif\0\0junkjunkjunk"), PLAIN),
+    "orientation 9": lambda: (encode(PLAIN, "PNG", 9), PLAIN),
+    "webp": lambda: (encode(PLAIN, "WEBP", lossless=True), PLAIN),
+    "bmp": lambda: (encode(PLAIN, "BMP"), PLAIN),
+    "tiff": lambda: (encode(PLAIN, "TIFF", compression="tiff_lzw"), PLAIN),
+    "two-page tiff": lambda: (encode(PLAIN, "TIFF", save_all=True, append_images=[GREY.copy()]), PLAIN),
+    "avif": lambda: (encode(PLAIN, "AVIF", quality=100, subsampling="4:4:4"), PLAIN),
+    "heic": lambda: (heic(PLAIN), PLAIN),
+    "one bit": lambda: (encode(GREY.convert("1")), GREY.convert("1")),
+    "animated gif": lambda: (encode(PALETTE, "GIF", **FRAMES), PALETTE),
+    "animated png": lambda: (encode(PLAIN, "PNG", **FRAMES), PLAIN),
+    "animated webp": lambda: (encode(PLAIN, "WEBP", lossless=True, **FRAMES), PLAIN),
+    "rgba png": lambda: (encode(with_alpha(PLAIN)), with_white_hole(PLAIN)),
+    "rgba webp": lambda: (encode(with_alpha(PLAIN), "WEBP", lossless=True), with_white_hole(PLAIN)),
+    "rgba tiff": lambda: (encode(with_alpha(PLAIN), "TIFF"), with_white_hole(PLAIN)),
+    "rgba heic": lambda: (heic(with_alpha(PLAIN)), with_white_hole(PLAIN)),
+    "half alpha": lambda: (encode(Image.new("RGBA", (9, 9), (0, 0, 255, 128))), Image.new("RGB", (9, 9), (127, 127, 255))),
+    "grey and alpha": lambda: (encode(with_alpha(GREY)), with_white_hole(GREY)),
+    "colour key": lambda: (encode(keyed(PLAIN, (1, 2, 3)), transparency=(1, 2, 3)), with_white_hole(PLAIN)),
+    "grey key": lambda: (encode(keyed(GREY, 0), transparency=0), with_white_hole(GREY)),
+    "gif key": lambda: (encode(keyed(PALETTE, 200), "GIF", transparency=200), with_white_hole(PALETTE)),
+    "palette alpha table": lambda: (encode(keyed(PALETTE, 200), transparency=b"\xff" * 200 + b"\0\x07"), with_white_hole(PALETTE)),
+    "16-bit png": lambda: (encode(DEEP), GREY),
+    "16-bit key": lambda: (encode(keyed(DEEP, 5), transparency=5), with_white_hole(GREY)),
+    "16-bit big-endian tiff": lambda: (encode(Image.fromarray(np.asarray(DEEP).astype(">u2")), "TIFF"), GREY),
+    "32-bit tiff": lambda: (encode(DEEP.convert("I"), "TIFF"), GREY),
+    "float tiff": lambda: (encode(Image.fromarray(LEVELS / np.float32(255)), "TIFF"), GREY),
+    "float tiff to 255": lambda: (encode(GREY.convert("F"), "TIFF"), GREY),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def model(zoo):
+    return vitpack.load(zoo("naflex").path, precision="float32")
+
+
+def assert_twins(model, content, twin):
+    ours, expected = model.embed_images([content, twin.convert("RGB")])
+    assert cosines(ours, expected) > 0.9999
+    pixels = [
+        model._images.prepare(source).values.int() for source in (content, twin.convert("RGB"))
+    ]
+    assert (pixels[0] - pixels[1]).abs().max() <= 4
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_matches_its_twin(model, form, tmp_path):
+    content, twin = FORMS[form]()
+    (tmp_path / "wrong.EPS").write_bytes(content)
+    assert_twins(model, tmp_path / "wrong.EPS", twin)
+    if "heic" not in form:
+        assert_twins(model, Image.open(io.BytesIO(content)), twin)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIC"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientations(model, kind, orientation):
+    marked = Image.open(io.BytesIO(encode(PLAIN, "PNG", orientation)))
+    upright = ImageOps.exif_transpose(marked).convert("RGB")
+    options = {
+        "JPEG": BEST,
+        "WEBP": {"lossless": True},
+        "AVIF": {"quality": 100, "subsampling": "4:4:4"},
+    }
+    content = (
+        heic(PLAIN, exif=marked.getexif().tobytes())
+        if kind == "HEIC"
+        else encode(PLAIN, kind, orientation, **options.get(kind, {}))
+    )
+    assert_twins(model, content, upright)
+    assert model._images.prepare.measure(content) == model._images.prepare(upright).grid
+    if kind != "HEIC":
+        assert_twins(model, Image.open(io.BytesIO(content)), upright)
+
+
+def png_header(width, height):
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT"]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "is not an image"),
+        (encode(PLAIN, "JPEG")[:-400], "cut off or damaged"),
+        (encode(PLAIN, "PNG")[:-400], "cut off or damaged"),
+        (encode(PLAIN, "WEBP")[:-100], "cut off or damaged"),
+        (png_header(16001, 16000), "over the limit of 256 megapixels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_files(model, content, message):
+    with pytest.raises(vitpack.InputError, match=message):
+        model.embed_images(content)
+
+
+def test_limits_can_be_set(zoo, tmp_path):
+    with (tmp_path / "huge.jpg").open("wb") as sparse:
+        sparse.truncate(513_000_000)
+    cases = [({}, tmp_path / "huge.jpg", "512 MB"), ({"max_pixels": 6000}, PLAIN, "96x64 pixels")]
+    for options, source, message in [
+        *cases,
+        ({"max_file_bytes": 99}, encode(PLAIN), "over the limit"),
+    ]:
+        with pytest.raises(vitpack.InputError, match=message):
+            vitpack.load(zoo("clip").path, **options).embed_images(source)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP"]), st.data())
+def test_damage_is_never_another_kind_of_error(zoo, kind, data):
+    content = bytearray(encode(picture(20, 12), kind))
+    for place, value in data.draw(
+        st.lists(st.tuples(st.integers(0, 150), st.integers(0, 255)), min_size=1)
+    ):
+        content[place] = value
+    model = vitpack.load(zoo("siglip").path, max_pixels=1_000_000)
+    (batch,) = model.iter_image_embeddings([bytes(content)], on_error="skip")
+    assert len(batch.indices) + len(batch.errors) == 1
+
+
+@pytest.mark.parametrize("name", ["clip", "llava-padded", "naflex", "pixtral"])
+def test_thin_images_need_no_large_buffer(zoo, name, monkeypatch):
+    model, areas, make = (
+        vitpack.load(zoo(name).path, image_size=224 if name == "clip" else None),
+        [],
+        Image.Image._new,
+    )
+    monkeypatch.setattr(
+        Image.Image, "_new", lambda self, core: areas.append(np.prod(core.size)) or make(self, core)
+    )
+    colour = Image.new("RGB", (1, 1), (200, 30, 90))
+    features = model.image_features(
+        [colour, colour.resize((1, 10_000)), colour.resize((10_000, 1))]
+    )
+    assert max(areas) <= 32_000_000
+    if name == "clip":
+        assert cosines(features[1], features[0]).min() > 0.9999
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex", "llava-padded"])
+def test_a_large_photograph(zoo, name):
+    large = Image.open(io.BytesIO(content := encode(picture(2400, 1700), "JPEG", 6)))
+    expected = zoo(name).features(ImageOps.exif_transpose(large))
+    exact, fast = (
+        vitpack.load(zoo(name).path, precision="float32", fast_decode=fast).image_features(content)[
+            0
+        ]
+        for fast in (False, True)
+    )
+    assert cosines(exact, expected).min() > 0.9999
+    assert cosines(fast, expected).mean() > 0.99 and not fast.equal(exact)
+
+
+def test_large_images_wait_for_memory(model, monkeypatch):
+    monkeypatch.setattr(decoding, "PIXEL_BUDGET", Budget(2 * 96 * 64))
+    inside, most, decode = [], [], decoding.to_rgb
+
+    def watched(image):
+        inside.append(1)
+        time.sleep(0.02)
+        most.append(len(inside))
+        inside.pop()
+        return decode(image)
+
+    monkeypatch.setattr(decoding, "to_rgb", watched)
+    sources = [encode(PLAIN)] * 8 + [encode(picture(300, 200))]
+    workers = [threading.Thread(target=model._images.prepare, args=(s,)) for s in sources]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, workers))
+    assert len(most) == 9 and max(most) <= 2
