@@ -44,8 +44,8 @@ def measure() -> None:
                 f"{len(images) / s:.2f}",
                 f"{seconds['one rank'] / s:.2f}",
                 f"{block_megabytes(models[name]):.1f}",
+                f"{cosines(results[name], results['one rank']).min():.5f}",
             ]
-            + [f"{cosines(results[name], results['one rank']).min():.5f}"]
             for name, s in seconds.items()
         ]
         header = ["Setting", "Images/s", "Ratio", "A rank's block weights, MB", "Worst cosine"]

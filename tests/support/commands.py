@@ -10,7 +10,7 @@ from unittest import mock
 
 import pandas
 
-from vitpack.cli import main
+from vitpack.cli import run
 
 COMMAND = [sys.executable, "-m", "vitpack"]
 
@@ -23,7 +23,7 @@ class Result:
 
 
 def vitpack_command(*arguments):
-    output, errors, status = io.StringIO(), io.StringIO(), 0
+    output, errors = io.StringIO(), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["vitpack", *map(str, arguments)]),
         mock.patch.object(signal, "signal"),
@@ -31,10 +31,7 @@ def vitpack_command(*arguments):
         contextlib.redirect_stdout(output),
         contextlib.redirect_stderr(errors),
     ):
-        try:
-            main()
-        except SystemExit as stop:
-            status = stop.code or 0
+        status = run()
     return Result(status, output.getvalue(), errors.getvalue())
 
 

@@ -1,5 +1,7 @@
 """The `vitpack` command. Each command imports what it needs when it runs, so help is instant."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -47,13 +49,26 @@ def _top(
 
 
 def main() -> None:
+    gc.disable()  # until a model is loaded: collecting among PyTorch's imports takes a second
+    status = run()
+    # Taking those imports apart again would take another, and everything of ours is closed.
+    atexit._run_exitfuncs()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def run() -> int:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep finished work, as on Ctrl-C
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:
+        return int(stop.code or 0)
     except VitpackError as error:
         say(f"error: {error.reason if isinstance(error, InputError) else error}")
-        sys.exit(FAILED)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(FAILED)
+    return FAILED

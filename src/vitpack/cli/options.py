@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import gc
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
@@ -44,5 +45,8 @@ def load_model(name: str, **options: Any) -> "Model":
 
     from vitpack.model.loading import load
 
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit, and this process is ours
     return load(name, **options)

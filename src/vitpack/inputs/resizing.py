@@ -1,14 +1,20 @@
 """Pads, resizes and crops an RGB image as its family's processor does."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch.nn import functional
 
 from vitpack.inputs.sizing import resized_size
 from vitpack.spec import Preprocessing, Size
 
 # Beyond this, a long thin image takes a short cut that can move a pixel by a level or so.
 _MOST_WORKING_PIXELS = 32_000_000
+# Above this, PyTorch shrinks an image: four times as fast as Pillow, and within a level of it.
+_LARGE_PIXELS = 2_000_000
+_STRIP_PIXELS = 500_000
+_TORCH_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 
 def fit(image: Image.Image, size: Size, pixels: Preprocessing) -> NDArray[np.uint8]:
@@ -24,10 +30,29 @@ def fit(image: Image.Image, size: Size, pixels: Preprocessing) -> NDArray[np.uin
         right, bottom = (left + crop.width) * across, (top + crop.height) * down
         box = (left * across, top * down, min(right, image.width), min(bottom, image.height))
         return np.array(image.resize((crop.width, crop.height), resample, box))
-    image = image.resize((target.width, target.height), resample)
+    image = _resize(image, target, resample)
     if crop != target:
         image = image.crop((left, top, left + crop.width, top + crop.height))
     return np.array(image)
+
+
+def _resize(image: Image.Image, target: Size, resample: Image.Resampling) -> Image.Image:
+    shrinks = 1 < target.width < image.width and 1 < target.height < image.height
+    if not shrinks or image.width * image.height <= _LARGE_PIXELS or resample not in _TORCH_FILTERS:
+        return image.resize((target.width, target.height), resample)
+
+    def scale(rows: NDArray[np.uint8], height: int) -> NDArray[np.uint8]:
+        planes, mode = torch.from_numpy(rows)[None].permute(0, 3, 1, 2), _TORCH_FILTERS[resample]
+        scaled = functional.interpolate(planes, (height, target.width), mode=mode, antialias=True)
+        return scaled[0].permute(1, 2, 0).numpy()
+
+    # Narrowed in strips that stay in cache, in the four bytes a pixel that both libraries use.
+    narrowed, step = [], max(2, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, step):
+        strip = image.crop((0, top, image.width, min(top + step, image.height)))
+        rows = np.frombuffer(bytearray(strip.tobytes("raw", "RGBX")), np.uint8)
+        narrowed.append(scale(rows.reshape(strip.height, image.width, 4), strip.height))
+    return Image.fromarray(scale(np.concatenate(narrowed), target.height)[:, :, :3])
 
 
 def _pad_to_square(
