@@ -5,7 +5,7 @@ BENCH ?= speed pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
 CORE := setup.py pyproject.toml $(wildcard src/vitpack/backends/cpu/core/*)
 
-.PHONY: demo test bench clean
+.PHONY: demo test test-gpu bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -16,6 +16,14 @@ test: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# On the GPU where there is one; else the kernels run under Triton's interpreter.
+test-gpu: .venv/test
+	$(BIN)/pytest tests/cuda
+
+# In the environment at hand, which needs a CUDA build of PyTorch and transformers.
+bench-gpu:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
 
 # The peers get an environment of their own.
 bench: .venv-bench/ready

@@ -3,6 +3,7 @@
 import gzip
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -10,17 +11,27 @@ import torch
 import vitpack
 from benchmarks import material
 from benchmarks.harness import SIGLIP, cosines, mean_and_worst, table
+from vitpack.backends.portable import PortableBackend
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot"
+
+
+def load(name: str, precision: str) -> vitpack.Model:
+    """fp8 is simulated: the portable back end does its arithmetic on the CPU."""
+    if precision != "fp8":
+        return vitpack.load(name, device="cpu", precision=precision)
+    simulated = PortableBackend(torch.device("cpu"), "fp8")
+    with mock.patch("vitpack.model.loading.choose_backend", return_value=(simulated, "")):
+        return vitpack.load(name)
 
 
 def drift() -> None:
     images, texts, rows = material.photographs(32), material.captions(32), []
     for name in (SIGLIP, "google/siglip2-base-patch16-224"):
         found = {}
-        for precision in ("float32", "bfloat16", "int8"):
-            model = vitpack.load(name, device="cpu", precision=precision)
+        for precision in ("float32", "bfloat16", "int8", "fp8"):
+            model = load(name, precision)
             patches = torch.cat(model.image_features(images[:12]))
             found[precision] = model.embed_images(images), model.embed_texts(texts), patches
         exact = found.pop("float32")

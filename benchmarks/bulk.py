@@ -95,7 +95,7 @@ def tiny_model(folder: Path) -> Path:
 
 
 def scaling(folder: Path) -> None:
-    model, rows = vitpack.load(tiny_model(folder), device="cpu"), []
+    model = vitpack.load(tiny_model(folder), device="cpu", towers=["image"])
     for count in (10_000, 100_000):
         for index in range(count):
             path = folder / str(count) / str(index // 1000) / f"{index}.png"
@@ -104,10 +104,10 @@ def scaling(folder: Path) -> None:
             else:
                 path.parent.mkdir(parents=True)
                 Image.new("RGB", (16, 16)).save(path)
-        run = partial(vitpack.embed_to_store, model, folder / str(count), folder / f"store{count}")
-        seconds, _ = interleave({"first": run, "again": run}, 1, warm_up=False)
-        rows.append([count, *(f"{s / count * 1e6:.0f}" for s in seconds.values())])
-    table("A tiny model, microseconds an input", ["Inputs", "First run", "Unchanged rerun"], rows)
+    runs = {str(count): partial(job, model, folder / str(count)) for count in (10_000, 100_000)}
+    seconds, _ = interleave(runs, 3, warm_up=False)
+    rows = [[name, f"{taken / int(name) * 1e6:.0f}"] for name, taken in seconds.items()]
+    table("A tiny model", ["Inputs", "Microseconds each"], rows)
 
 
 def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:

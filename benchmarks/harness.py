@@ -32,18 +32,24 @@ def machine() -> str:
 
 
 def interleave(
-    runs: Mapping[str, Callable[[], Any]], rounds: int, warm_up: bool = True
+    runs: Mapping[str, Callable[[], Any]], rounds: int, warm_up: bool = True, pause: float = 0.1
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """Each contender's median seconds, and its last result."""
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     results = {}
     for _ in range(rounds + warm_up):
         for name, run in runs.items():
-            time.sleep(0.1)  # the last contender's threads stop spinning
+            time.sleep(pause)  # the last contender's threads stop spinning
             start = time.perf_counter()
             results[name] = run()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}, results
+
+
+def block_operations(config: Any, tokens: int, gated: bool = False) -> int:
+    """For one item, as the reference computes its blocks."""
+    width, mlp = config.hidden_size, (2 + gated) * config.intermediate_size
+    return 2 * tokens * width * (4 * width + mlp + 2 * tokens) * config.num_hidden_layers
 
 
 def whole_process(*command: object) -> tuple[float, float]:

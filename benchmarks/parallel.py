@@ -23,7 +23,7 @@ def block_megabytes(model: vitpack.Model) -> float:
 
 def measure() -> None:
     distributed.init_process_group("gloo")
-    first, images = distributed.get_rank() == 0, material.photographs(8)
+    first, images = distributed.get_rank() == 0, material.photographs(16)
     load = partial(vitpack.load, SIGLIP, device="cpu", precision="int8", towers=["image"])
     models = {
         "one rank": load(),
@@ -54,6 +54,8 @@ def measure() -> None:
 
 
 if "RANK" in os.environ:
+    # A core each, or the lone rank would decode its images on the other's.
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ["RANK"])]])
     torch.set_num_threads(1)
     measure()
 else:

@@ -13,15 +13,17 @@ from torch import Tensor
 
 import vitpack
 from benchmarks import material, peers
-from benchmarks.harness import RESULTS, SIGLIP, cosines, interleave, mean_and_worst, table
+from benchmarks.harness import (
+    RESULTS,
+    SIGLIP,
+    block_operations,
+    cosines,
+    interleave,
+    mean_and_worst,
+    table,
+)
 from benchmarks.limit import limits
 from vitpack.backends.hardware import processor_has
-
-
-def block_operations(config: Any, tokens: int) -> int:
-    """For one item, as the reference computes its blocks."""
-    width, mlp = config.hidden_size, config.intermediate_size
-    return 2 * tokens * width * (4 * width + 2 * mlp + 2 * tokens) * config.num_hidden_layers
 
 
 def ours(make: Any, inputs: Tensor, precisions: list[str]) -> dict[str, peers.Run]:

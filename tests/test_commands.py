@@ -69,10 +69,12 @@ def test_a_terminal_shows_a_progress_bar(zoo, photos, tmp_path):
 
 def test_classify(zoo, photos):
     photos[1].write_text("junk")
-    labels = ["--label", "cat", "--label", "dog", "--template", "a {}"]
+    labels = ["--label", "cat", "--label", "dog", "--template", "a {}", "--precision", "float32"]
     result = vitpack_command("classify", *photos[:3], *labels, "--json", "-m", zoo("clip").path)
     assert result.status == 3 and f"{photos[1]} is not an image" in result.errors
-    expected = vitpack.load(zoo("clip").path).classify(photos[2], ["a cat", "a dog"])
+    expected = vitpack.load(zoo("clip").path, precision="float32").classify(
+        photos[2], ["a cat", "a dog"]
+    )
     last = json.loads(result.output)[1]
     assert last["image"] == str(photos[2])
     assert [last["scores"]["cat"], last["scores"]["dog"]] == pytest.approx(expected, abs=1e-5)

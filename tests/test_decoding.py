@@ -229,7 +229,7 @@ def test_the_fast_resize_stays_close_to_pillow(width, across, down, resample):
         image, vitpack.Size(width=across, height=down), Image.Resampling(resample)
     )
     difference = np.abs(np.asarray(ours, int) - image.resize((across, down), resample))
-    assert difference.max() <= 2 and difference.mean() < 0.1
+    assert difference.max() <= 1
 
 
 def test_large_images_wait_for_memory(model, monkeypatch):

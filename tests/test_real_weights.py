@@ -13,6 +13,7 @@ from support.measures import assert_close, cosines
 from support.pictures import PHOTOGRAPHS
 
 import vitpack
+from vitpack.backends.portable import PortableBackend
 
 pytestmark = pytest.mark.real_weights
 NAMES = ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"]
@@ -62,6 +63,18 @@ def test_narrow_precisions(real, device, precision, mean, worst):
         assert found.mean() >= mean
         assert found.min() >= worst
     assert (images @ texts.T).argmax(0).tolist() == list(range(len(CAPTIONS)))
+
+
+def test_fp8_simulated_on_the_cpu(real, monkeypatch):
+    simulated = PortableBackend(torch.device("cpu"), "fp8")
+    monkeypatch.setattr("vitpack.model.loading.choose_backend", lambda *_: (simulated, ""))
+    model = vitpack.load(real.path)
+    for ours, exact in [
+        (model.embed_images(PHOTOGRAPHS), real.images),
+        (model.embed_texts(CAPTIONS), real.texts),
+    ]:
+        assert cosines(ours, exact).mean() >= 0.999
+        assert cosines(ours, exact).min() >= 0.995
 
 
 @pytest.mark.filterwarnings("ignore:a text was cut")

@@ -182,6 +182,15 @@ def test_bad_rows_cost_only_themselves(model, store, tmp_path, holds, errors_of)
     )
 
 
+def test_an_id_that_names_another_file_of_the_same_size_and_time(model, store, tmp_path, holds):
+    for seed in range(2):
+        picture(seed=seed).save(tmp_path / f"{seed}.bmp")
+        os.utime(tmp_path / f"{seed}.bmp", (1, 1))
+        (tmp_path / "list.csv").write_text(f"id,image\na,{seed}.bmp")
+        embed_to_store(model, tmp_path / "list.csv", store, id_column="id")
+        holds(store, {"a": seed})
+
+
 def test_a_plain_list_of_paths(model, store, tmp_path, holds):
     paths = fill_folder(tmp_path / "p", 2)
     (tmp_path / "list.txt").write_bytes(f'\ufeffp/0000.png\r\n\r\n"{paths[1]}"\r\n'.encode())

@@ -75,7 +75,9 @@ def server(zoo, hosts):
         "VITPACK_MODEL": str(zoo("siglip").path),
         "VITPACK_ACCEPT_TOKEN_IDS": "1",
     }
-    with serving(*limits, *allowed, "--max-megapixels", 1, headers=KEY, **variables) as server:
+    with serving(
+        *limits, *allowed, "--max-megapixels", 1, "--max-answer-mb", 3, headers=KEY, **variables
+    ) as server:
         yield server
         assert "Traceback" not in "".join(server.log)
 
@@ -110,6 +112,11 @@ def test_the_limits_of_body_and_pixels(server):
         assert server.http.post("/v1/embeddings", content=content).status_code == 413
     large = data_uri(picture(1, 1).resize((1001, 1000)))
     assert "over the limit of 1 megapixels" in server.post(input=large, modality="image").text
+
+
+def test_the_limit_of_an_answer(server):
+    response = server.post("/v1/features", images=[data_uri(picture(1, 1))] * 100, layers="all")
+    assert response.status_code == 400 and "over 3 MB" in response.text
 
 
 def test_an_allowed_url_is_fetched(server, hosts, library):

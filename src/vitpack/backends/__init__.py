@@ -1,6 +1,10 @@
 """Chooses the back end for a device and a precision."""
 
 import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple, cast, get_args
 
 import torch
@@ -16,8 +20,11 @@ from vitpack.backends.cpu.library import (
 from vitpack.backends.hardware import processor_has
 from vitpack.backends.onednn import OneDnnBackend, onednn_runs
 from vitpack.backends.portable import PortableBackend
+from vitpack.backends.self_check import self_check
 from vitpack.errors import VitpackError
 from vitpack.spec import Precision
+
+_CHECKED: dict[object, str | None] = {}
 
 
 class Choice(NamedTuple):
@@ -30,6 +37,8 @@ def choose_backend(device: str | torch.device, precision: str) -> Choice:
     how = _resolve_precision(precision, where)
     if _setting("VITPACK_BACKEND", ("torch",)):
         return Choice(_portable(where, how), "VITPACK_BACKEND=torch is set")
+    if where.type == "cuda":
+        return _cuda(where, how)
     if where.type != "cpu":
         return Choice(_portable(where, how), f"there are no kernels of ours for {where.type}")
 
@@ -46,6 +55,39 @@ def choose_backend(device: str | torch.device, precision: str) -> Choice:
     if how == "bfloat16" and processor_has("amx_bf16") and onednn_runs(how):
         return Choice(OneDnnBackend(where, how), "this processor has AMX, which oneDNN uses")
     return Choice(_core(usable[-1], how), "it is the best build that this processor runs")
+
+
+def _cuda(device: torch.device, precision: Precision) -> Choice:
+    graphs = _setting("VITPACK_CUDA_GRAPHS", ("0", "1")) == "1"
+    if precision in ("float32", "int8"):
+        reason = f"the tuned CUDA path has no {precision}"
+    elif torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        reason = "the tuned CUDA path needs an NVIDIA GPU of compute capability 8.0 or more"
+    elif find_spec("triton") is None:
+        reason = "the tuned CUDA path needs Triton, which is not installed"
+    else:
+        return checked(partial(_tuned_cuda, device, precision, graphs), device, precision, graphs)
+    return Choice(PortableBackend(device, precision), reason)
+
+
+def _tuned_cuda(device: torch.device, precision: Precision, graphs: bool) -> Backend[Any]:
+    from vitpack.backends.cuda.backend import CudaBackend
+    from vitpack.backends.cuda.device_calls import DeviceCalls
+
+    return CudaBackend(device, precision, DeviceCalls(device), graphs)
+
+
+def checked(
+    make: Callable[[], Backend[Any]], device: torch.device, precision: Precision, graphs: bool
+) -> Choice:
+    """The tuned back end if it passes its self-check, which runs once for each setting."""
+    if (key := (device, precision, graphs)) not in _CHECKED:
+        _CHECKED[key] = self_check(make)
+    if (problem := _CHECKED[key]) is None:
+        return Choice(make(), f"it passed its self-check, {'with' if graphs else 'without'} graphs")
+    reason = f"the tuned CUDA path failed its self-check ({problem})"
+    warnings.warn(f"{reason}, so the slower portable back end runs", stacklevel=2)
+    return Choice(PortableBackend(device, precision), reason)
 
 
 def _core(instruction_set: str, precision: Precision) -> CpuBackend:
@@ -92,8 +134,9 @@ def _resolve_precision(precision: str, device: torch.device) -> Precision:
     if precision not in get_args(Precision):
         names = ", ".join(get_args(Precision))
         raise VitpackError(f"the precision {precision!r} is unknown; use auto, {names}")
-    if precision == "fp8" or (precision == "float16" and device.type == "cpu"):
-        cure = "int8" if precision == "fp8" else "bfloat16 or float32"
+    has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
+    if (precision == "fp8" and not has_fp8) or (precision == "float16" and device.type == "cpu"):
+        cure = "int8 or auto" if precision == "fp8" else "bfloat16 or float32"
         raise VitpackError(f"the device '{device}' does not compute in {precision}; use {cure}")
     if precision == "bfloat16" and device.type == "cuda" and not _computes_in_bfloat16(device):
         raise VitpackError(f"the device '{device}' does not compute in bfloat16; use float16")

@@ -1,9 +1,10 @@
 """The few fused operations that every tower is built from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -57,6 +58,7 @@ class Rotary:
 
 
 Layer = TypeVar("Layer")
+Blocks = Callable[[Tensor, Packing, Rotary | None], list[Tensor]]
 
 
 class Backend(ABC, Generic[Layer]):
@@ -64,11 +66,43 @@ class Backend(ABC, Generic[Layer]):
 
     name: str
     token_budget: int  # the rows of a batch that suit this back end
+    runs_ahead = False  # whether the next batch should be started before one is downloaded
 
     def __init__(self, device: torch.device, precision: Precision) -> None:
         self.device = device
         self.precision = precision
         self.dtype = DTYPES[precision]
+
+    def selected(self) -> AbstractContextManager[Any]:
+        """Operations are called within this."""
+        return nullcontext()
+
+    def upload(self, parts: Sequence[Tensor]) -> Tensor:
+        """`parts` end to end, on the device."""
+        return torch.cat([part.to(self.device) for part in parts])
+
+    def indices(self, values: Sequence[int]) -> Tensor:
+        return self.upload([torch.tensor(values, dtype=torch.int64, device="cpu")])
+
+    def download(self, rows: Tensor) -> Iterable[Any]:
+        """The rows as NumPy vectors."""
+        return rows.cpu().numpy()
+
+    def run_blocks(
+        self,
+        key: Hashable,
+        blocks: Blocks,
+        x: Tensor,
+        packing: Packing,
+        rotary: Rotary | None,
+        head_width: int,
+    ) -> list[Tensor]:
+        """Calls `blocks`. A back end may record the call, and replay it for an equal `key`."""
+        return blocks(x, packing, rotary)
+
+    def quantizes(self, block: int, depth: int) -> bool:
+        """fp8 is coarser than rotated int8, and keeps the vectors only in a tower's later half."""
+        return self.precision != "fp8" or 2 * block >= depth
 
     def share(self, dense: Dense, split: Split) -> Dense:
         """This device's part of a layer."""
@@ -106,4 +140,4 @@ class Backend(ABC, Generic[Layer]):
         scale: float,
         rotary: Rotary | None = None,
     ) -> Tensor:
-        """Attention within each item. All are `[rows, heads * head_width]`."""
+        """Attention within each item, on `[rows, heads * head_width]`. It may change its inputs."""

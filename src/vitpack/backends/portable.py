@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitpack.backends.base import Backend, Dense, Norm, Rotary
+from vitpack.backends.fp8 import Fp8Rows
 from vitpack.backends.hardware import processor_has
 from vitpack.backends.int8 import Int8Weight
 from vitpack.spec import Activation, Packing, Precision
@@ -25,7 +26,7 @@ ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class PortableLayer:
-    weight: Tensor | Int8Weight
+    weight: Tensor | Int8Weight | Fp8Rows
     bias: Tensor | None
     activation: Activation | None
     gated: bool
@@ -43,9 +44,10 @@ class PortableBackend(Backend[PortableLayer]):
         self._product_dtype = torch.float32 if widens else self.dtype
 
     def pack(self, dense: Dense) -> PortableLayer:
-        weight: Tensor | Int8Weight
-        if dense.quantize and self.precision == "int8":
-            weight, dtype = Int8Weight.of(dense.weight.to(self.device)), torch.float32
+        weight: Tensor | Int8Weight | Fp8Rows
+        if dense.quantize and self.precision in ("int8", "fp8"):
+            narrow = Int8Weight.of if self.precision == "int8" else Fp8Rows.of
+            weight, dtype = narrow(dense.weight.to(self.device)), torch.float32
         else:
             dtype = self.dtype
             weight = dense.weight.to(self.device, dtype, copy=True).contiguous()

@@ -20,6 +20,7 @@ class ShardedBackend(Backend[ShardedLayer]):
     def __init__(self, inner: Backend[Any], group: Any) -> None:
         super().__init__(inner.device, inner.precision)
         self.name, self.token_budget = inner.name, inner.token_budget
+        self.selected, self.upload = inner.selected, inner.upload  # type: ignore[method-assign]
         self._inner, self._group = inner, group
         self._rank, self._ranks = distributed.get_rank(group), distributed.get_world_size(group)
 

@@ -240,7 +240,7 @@ class _Job:
     def _forget_mended_errors(self) -> None:
         """Those of inputs that this job would have met, had they not been removed."""
         sources = self._sources
-        ids = (str(p) if p in sources.lists else sources.id_of(p) for p in sources.inputs)
+        ids = map(sources.id_of, sources.inputs)
         within = tuple(f"{name.rstrip('/')}/" if name else "" for name in ids)
         for item_id in list(self._writer.errors):
             ours = item_id.startswith(within) or bool(sources.lists and sources.options.id_column)

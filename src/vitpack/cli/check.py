@@ -55,7 +55,7 @@ def check(
         for side, encoder in enumerate(encoders):
             start = time.perf_counter()
             if pooled:
-                results.append(list(torch.from_numpy(encoder.embed(batch))))
+                results.append(list(map(torch.tensor, encoder.embed(batch))))
             else:
                 results.append([rows.cpu() for rows in encoder.features(batch, request)])
             seconds[side] += (time.perf_counter() - start) * bool(number)

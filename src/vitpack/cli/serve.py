@@ -34,6 +34,7 @@ def serve(
         bool, typer.Option("--accept-token-ids", help="Take ids of the model's own tokenizer.")
     ] = False,
     max_body_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_body_mb,
+    max_answer_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_answer_mb,
     max_items: Annotated[int, typer.Option(min=1, help="In one request.")] = Settings.max_items,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests at once.")] = Settings.max_queue,
     max_megapixels: options.MaxMegapixels = MAX_PIXELS / 1e6,
@@ -73,6 +74,7 @@ def serve(
             name.strip() for entry in allow_host or () for name in entry.split(",")
         ),
         max_body_mb=max_body_mb,
+        max_answer_mb=max_answer_mb,
         max_items=max_items,
         max_queue=max_queue,
         cache_mb=cache_mb,

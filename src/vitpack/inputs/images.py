@@ -28,7 +28,7 @@ class ImagePreparer:
             self.grid(size)
             may_reduce = self.settings.fast and not isinstance(source, Image.Image)
             image = opened.decode(sizing.resized_size(size, self.pixels) if may_reduce else None)
-            return self.patchify(torch.from_numpy(fit(image, size, self.pixels)))
+            return self.patchify(torch.from_numpy(fit(image, size, self.pixels)[None]))[0]
 
     def measure(self, source: object) -> Grid:
         """The grid of an image or a `Size`, from its header alone."""
@@ -54,15 +54,15 @@ class ImagePreparer:
                 "load with image_size=, or pass pixel_values= with interpolate=True"
             )
 
-    def patchify(self, pixels: Tensor) -> Patches:
-        """From `[height, width, 3]`."""
+    def patchify(self, pixels: Tensor) -> list[Patches]:
+        """From `[n, height, width, 3]`."""
         side = self.patch_size
-        rows, columns = pixels.shape[0] // side, pixels.shape[1] // side
-        lines = pixels[: rows * side, : columns * side].reshape(rows, side, columns, side * 3)
-        if (
-            lines.dtype == torch.uint8
-        ):  # NumPy, as PyTorch would start a pool in each decoder thread
-            values = torch.from_numpy(lines.numpy().swapaxes(1, 2).reshape(rows * columns, -1))
-        else:
-            values = lines.transpose(1, 2).reshape(rows * columns, -1)
-        return Patches(values, Grid(rows, columns))
+        grid = Grid(pixels.shape[1] // side, pixels.shape[2] // side)
+        whole = pixels[:, : grid.rows * side, : grid.columns * side]
+        squares = whole.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3)
+        shape = (len(pixels), grid.area, 3 * side * side)
+        if pixels.dtype == torch.uint8:  # PyTorch would start a thread pool in each decoder thread
+            return [
+                Patches(torch.from_numpy(rows), grid) for rows in squares.numpy().reshape(shape)
+            ]
+        return [Patches(rows, grid) for rows in squares.reshape(shape)]

@@ -11,6 +11,8 @@ from vitpack.inputs.images import ImagePreparer
 from vitpack.nn.patches import Patches
 from vitpack.spec import Grid
 
+_PIECE_VALUES = 1 << 24
+
 
 def as_tensor(value: Any, name: str) -> Tensor:
     try:
@@ -69,6 +71,11 @@ def split_pixel_values(
                 "pixel_values must be [n, 3, height, width], a list of [3, height, width], or "
                 f"NaFlex's [n, patches, values] with spatial_shapes; not {list(whole.shape)}"
             )
+        if len(whole) and image_sizes is spatial_shapes is pixel_attention_mask is None:
+            # In large pieces: on a GPU, each step for each image would outlast the model.
+            for piece in whole.split(max(1, _PIECE_VALUES // max(1, whole[0].numel()))):
+                yield from _from_planes(preparer, piece, None, interpolate)
+            return
         items = list(whole)
     if pixel_attention_mask is not None and spatial_shapes is None:
         raise InputError("pixel_attention_mask needs spatial_shapes, from the same processor")
@@ -83,30 +90,36 @@ def split_pixel_values(
         zip(items, sizes, shapes, masks, strict=True)
     ):
         try:
-            if not item.is_floating_point():
-                raise InputError(f"pixel_values must be normalised floats, not {item.dtype}")
             if shape is None:
-                patches = _from_planes(preparer, item, size, interpolate)
+                (patches,) = _from_planes(preparer, item[None], size, interpolate)
             else:
                 patches = _from_rows(preparer, item, Grid(*shape), mask, interpolate)
-            if not patches.values.isfinite().all():
-                raise InputError("pixel_values holds a value that is not finite")
         except InputError as error:
             raise InputError(error.reason, index) from None
         yield patches
 
 
+def _check_values(pixels: Tensor) -> None:
+    if not pixels.is_floating_point():
+        raise InputError(f"pixel_values must be normalised floats, not {pixels.dtype}")
+    # Looking at a GPU's tensor would wait for the GPU. There a bad value shows in the result.
+    if pixels.device.type == "cpu" and not pixels.isfinite().all():
+        raise InputError("pixel_values holds a value that is not finite")
+
+
 def _from_planes(
-    preparer: ImagePreparer, planes: Tensor, size: list[int] | None, interpolate: bool
-) -> Patches:
-    if planes.ndim != 3 or len(planes) != 3:
-        raise InputError(f"pixel_values must be [3, height, width], not {list(planes.shape)}")
-    height, width = size or planes.shape[1:]
-    if height > planes.shape[1] or width > planes.shape[2]:
-        raise InputError(f"image_sizes has {size}, larger than the {list(planes.shape[1:])} given")
+    preparer: ImagePreparer, images: Tensor, size: list[int] | None, interpolate: bool
+) -> list[Patches]:
+    shape = list(images.shape[1:])
+    if len(shape) != 3 or shape[0] != 3:
+        raise InputError(f"each of pixel_values must be [3, height, width], not {shape}")
+    height, width = size or shape[1:]
+    if height > shape[1] or width > shape[2]:
+        raise InputError(f"image_sizes has {size}, larger than the {shape[1:]} given")
     grid = Grid(height // preparer.patch_size, width // preparer.patch_size)
     preparer.check(grid, f"pixel_values of height {height} and width {width}", interpolate)
-    return preparer.patchify(planes[:, :height, :width].permute(1, 2, 0))
+    _check_values(images := images[:, :, :height, :width])
+    return preparer.patchify(images.permute(0, 2, 3, 1))
 
 
 def _from_rows(
@@ -121,4 +134,5 @@ def _from_rows(
     if mask is not None and leading_ones(mask, "pixel_attention_mask", 0) != grid.area:
         raise InputError(f"pixel_attention_mask does not mark the {grid.area} patches of its shape")
     preparer.check(grid, f"the spatial shape {[grid.rows, grid.columns]}", interpolate)
-    return Patches(rows[: grid.area], grid)
+    _check_values(rows := rows[: grid.area])
+    return Patches(rows, grid)

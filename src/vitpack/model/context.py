@@ -39,7 +39,8 @@ class Context:
         """Shields a computation from the caller's autograd and autocast."""
         kind = self.ops.device.type
         autocasts = torch.amp.is_autocast_available(kind)
-        with torch.no_grad(), torch.autocast(kind, enabled=False) if autocasts else nullcontext():
+        plain = torch.autocast(kind, enabled=False) if autocasts else nullcontext()
+        with torch.no_grad(), plain, self.ops.selected():
             yield
 
     def blocks(self, depth: int) -> int:

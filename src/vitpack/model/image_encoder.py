@@ -1,6 +1,6 @@
 """The image side of a model: one packed batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -97,9 +97,9 @@ class ImageEncoder:
     def cost(self, image: Patches) -> int:
         return image.grid.area + self.spec.class_token
 
-    def embed(self, images: Sequence[Patches]) -> Vectors:
+    def embed(self, images: Sequence[Patches]) -> Iterable[Vectors]:
         with self.context.computing():
-            return self.tower.pooled(images).cpu().numpy()
+            return self.context.ops.download(self.tower.pooled(images))
 
     def request(self, layers: object, select: str, final_norm: bool | None) -> FeatureRequest:
         """Checks the options of `image_features`, and fills in their defaults."""

@@ -22,8 +22,8 @@ from vitpack.model.results import (
     EmbeddingBatch,
     TextFeatures,
     Vectors,
-    finish_features,
     finish_vectors,
+    require_finite,
 )
 from vitpack.model.running import Done, Task
 from vitpack.model.text_encoder import TextEncoder
@@ -202,8 +202,8 @@ class Model:
         compute = functools.partial(encoder.features, layers=wanted, final_norm=normed)
         results = self._context.runner.run(items, Task(f"{wanted} {normed}", encoder.cost, compute))
         pairs = [pair for _, features, _ in results for pair in features]
-        hidden = [finish_features(rows, index) for index, (rows, _) in enumerate(pairs)]
-        pooled = [finish_features(row, i) for i, (_, row) in enumerate(pairs) if row is not None]
+        hidden, pooled = [rows for rows, _ in pairs], [row for _, row in pairs if row is not None]
+        require_finite(hidden + pooled, [*range(len(pairs))] * 2)
         return TextFeatures(torch.stack(hidden), torch.stack(pooled) if pooled else None)
 
     @_on_all_ranks
@@ -263,7 +263,8 @@ class Model:
             str(request), encoder.cost, functools.partial(encoder.features, request=request), skip
         )
         for indices, features, errors in self._context.runner.run(items, task):
-            yield indices, list(map(finish_features, features, indices)), errors
+            require_finite(features, indices)
+            yield indices, features, errors
 
     def _token_id(self, token: str) -> int | None:
         lookup = self._context.once(

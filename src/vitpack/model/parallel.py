@@ -16,7 +16,7 @@ from torch import Tensor, distributed
 from vitpack.backends.base import Backend
 from vitpack.backends.hardware import usable_cores
 from vitpack.errors import InputError, VitpackError
-from vitpack.inputs.batching import map_ahead
+from vitpack.inputs.batching import batches, map_ahead
 from vitpack.model.running import Done, Entry, Runner, Task, sort_out
 from vitpack.model.streams import Undecoded
 from vitpack.nn.patches import Patches
@@ -100,7 +100,7 @@ class TensorRunner(Runner):
             self.agree((task.name, "no more"))
 
     def compute_shared(self, batch: list[Entry], task: Task) -> list[Entry]:
-        return self.compute_entries(batch, task)
+        return list(self.start(batch, task))
 
     def shrink(self, tokens: int, items: int) -> None:
         # The others are in the middle of a sum, which a retry or a message would corrupt.
@@ -122,10 +122,10 @@ class DataRunner(TensorRunner):
         good = [entry for entry in batch if not isinstance(entry[1], InputError)]
         ranks = share_out([task.cost(item) for _, item in good], self.team.size)
         own = [entry for entry, rank in zip(good, ranks, strict=True) if rank == self.team.rank]
-        decoded = list(map_ahead(_decode, own, usable_cores(), lambda _: 0))
-        results = [
-            (index, _moved(value, "cpu")) for index, value in self.compute_entries(decoded, task)
-        ]
+        decoded = map_ahead(_decode, own, usable_cores(), lambda _: 0)
+        cost = lambda entry: 0 if isinstance(entry[1], InputError) else task.cost(entry[1])  # noqa: E731
+        started = [self.start(part, task) for part in batches(decoded, cost, self.ops.token_budget)]
+        results = [(index, _moved(value, "cpu")) for part in started for index, value in part]
         found = dict(entry for part in self.team.gather(results) for entry in part)
         return [(index, _moved(found.get(index, item), self.ops.device)) for index, item in batch]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -31,8 +32,8 @@ class TextFeatures:
 
 def not_finite(index: int) -> VitpackError:
     return VitpackError(
-        f"the result for input {index} is not finite: the checkpoint's weights are damaged, or "
-        "this precision overflows; try precision='float32'"
+        f"the result for input {index} is not finite: that input or the checkpoint's weights are "
+        "not, or this precision overflows; try precision='float32'"
     )
 
 
@@ -47,7 +48,8 @@ def finish_vectors(vectors: Vectors, indices: Sequence[int], normalize: bool) ->
     return vectors
 
 
-def finish_features(features: Tensor, index: int) -> Tensor:
-    if not features.isfinite().all():
-        raise not_finite(index)
-    return features
+def require_finite(features: Sequence[Tensor], indices: Sequence[int]) -> None:
+    if features:  # looked at together, since each look waits for the device
+        finite = torch.stack([rows.abs().amax() for rows in features]).isfinite().tolist()
+        if not all(finite):
+            raise not_finite(indices[finite.index(False)])

@@ -1,8 +1,10 @@
 """Cuts a stream of prepared items into batches, and computes them in this process."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -39,8 +41,13 @@ class Runner:
         """Raises unless every process that shares the model says the same."""
 
     def run(self, items: Iterable[Any], task: Task) -> Iterator[Done]:
+        started: deque[Iterator[Entry]] = deque()
         for batch in self.cut(items, task, self.ops.token_budget):
-            yield sort_out(self.compute_entries(batch, task), task)
+            started.append(self.start(batch, task))
+            if len(started) > self.ops.runs_ahead:
+                yield sort_out(list(started.popleft()), task)
+        for entries in started:
+            yield sort_out(list(entries), task)
 
     def cut(self, items: Iterable[Any], task: Task, budget: int) -> Iterator[list[Entry]]:
         def weigh(entry: Entry) -> int:
@@ -52,23 +59,23 @@ class Runner:
 
         return batches(enumerate(items), weigh, budget)
 
-    def compute_entries(self, entries: list[Entry], task: Task) -> list[Entry]:
-        good = {index: item for index, item in entries if not isinstance(item, InputError)}
-        results = dict(
-            zip(good, self.compute(list(good.values()), task.cost, task.compute), strict=True)
-        )
-        return [(index, results.get(index, item)) for index, item in entries]
+    def start(self, entries: list[Entry], task: Task) -> Iterator[Entry]:
+        """Sets the device to work. Reading the entries waits for it."""
+        good = [item for _, item in entries if not isinstance(item, InputError)]
+        results = self.compute(good, task.cost, task.compute)
+        return ((i, item if isinstance(item, InputError) else next(results)) for i, item in entries)
 
-    def compute(self, items: list[Any], cost: Cost, compute: Compute) -> list[Any]:
+    def compute(self, items: list[Any], cost: Cost, compute: Compute) -> Iterator[Any]:
         """When the device runs out of memory, the token budget is halved for good."""
-        results: list[Any] = []
-        while len(results) < len(items):
-            batch = next(batches(items[len(results) :], cost, self.ops.token_budget))
+        results, done = [], 0
+        while done < len(items):
+            batch = next(batches(items[done:], cost, self.ops.token_budget))
             try:
-                results.extend(compute(batch))
+                results.append(compute(batch))
+                done += len(batch)
             except torch.OutOfMemoryError:
                 self.shrink(sum(map(cost, batch)), len(batch))
-        return results
+        return chain.from_iterable(results)
 
     def shrink(self, tokens: int, items: int) -> None:
         if items == 1:

@@ -111,9 +111,9 @@ class TextEncoder:
     def cost(self, text: Tokens) -> int:
         return len(text.ids)
 
-    def embed(self, texts: Sequence[Tokens]) -> Vectors:
+    def embed(self, texts: Sequence[Tokens]) -> Iterable[Vectors]:
         with self.context.computing():
-            return self.tower.pooled(texts).cpu().numpy()
+            return self.context.ops.download(self.tower.pooled(texts))
 
     def features(
         self, texts: Sequence[Tokens], layers: Sequence[int], final_norm: bool

@@ -12,7 +12,7 @@ from vitpack.backends.base import Rotary
 from vitpack.nn.builder import Builder
 from vitpack.spec import Grid, ImageTowerSpec, Packing, Preprocessing
 
-CACHED_GRIDS = 32
+CACHED_GRIDS = 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class PatchEmbedding:
         self.bias = build.table("patch.bias", width) if spec.patch_bias else zeros
         if spec.positions != "rotary":
             self.table = build.table("positions", spec.class_token + spec.table_side**2, width)
+            # Resized on the CPU, where that holds up no device and always gives the same bits.
+            self.planes = (
+                self.table[int(spec.class_token) :].T.unflatten(1, (spec.table_side, -1)).cpu()
+            )
         if spec.class_token:
             self.class_row = build.table("class_token", width) + self.table[:1]
         mean, std = (zeros.new_tensor(values).repeat(area) for values in (pixels.mean, pixels.std))
@@ -61,10 +65,8 @@ class PatchEmbedding:
         return self.ops.project(pixels, self.patch, onto=x), packing, None
 
     def _normalised(self, values: list[Tensor]) -> Tensor:
-        pixels = torch.cat(values).to(self.ops.device)
-        if pixels.dtype != torch.uint8:
-            return pixels
-        return pixels.float().mul_(self.gain).add_(self.offset)
+        pixels = self.ops.upload(values)
+        return (pixels * self.gain).add_(self.offset) if pixels.dtype == torch.uint8 else pixels
 
     def _compute_constant_rows(self, grid: Grid, padding_token: bool) -> Tensor:
         """All of an image's first state that does not depend on its pixels."""
@@ -76,7 +78,7 @@ class PatchEmbedding:
         side, table = self.spec.table_side, self.table[int(self.spec.class_token) :]
         if grid == Grid(side, side):
             return table
-        planes = table.T.reshape(1, -1, side, side).cpu()
+        planes = self.planes[None]
         size = (grid.rows, grid.columns)
         if self.spec.positions == "fixed":
             planes = functional.interpolate(planes, size, mode="bicubic")
@@ -84,7 +86,7 @@ class PatchEmbedding:
             planes = functional.interpolate(planes.mT, size[::-1], mode="bilinear", antialias=True)
         else:
             planes = functional.interpolate(planes, size, mode="bilinear", antialias=True)
-        return planes.reshape(-1, grid.area).T.to(self.ops.device)
+        return self.ops.upload([planes.reshape(-1, grid.area).T])
 
     def _compute_turns(self, grid: Grid) -> Tensor:
         """Cosines and sines: even frequencies turn with a patch's row, odd ones with its column."""

@@ -58,21 +58,20 @@ class TextTower:
         states = self.transformer.hidden_states(x, packing, [*layers, *last])
         pooled = None
         if pool:
-            rows = rows_at([text.pooled_at for text in texts], packing, x.device)
+            rows = self.ops.indices(rows_at([text.pooled_at for text in texts], packing))
             pooled = self._head(states.pop()[rows])
         if final_norm:
             states = [self.ops.norm(state, self.final_norm) for state in states]
         return torch.cat(states, dim=1), pooled
 
     def _embed(self, texts: Sequence[Tokens]) -> tuple[Tensor, Packing]:
-        device = self.ops.device
         lengths = tuple(len(text.ids) for text in texts)
         packing = Packing(lengths, tuple(text.visible for text in texts), lengths, self.spec.causal)
         if edited := [text.embeddings for text in texts if text.embeddings is not None]:
-            rows = torch.cat(edited).to(device, torch.float32)
+            rows = self.ops.upload(edited).float()
         else:
-            rows = self.token_rows(torch.tensor([i for t in texts for i in t.ids], device=device))
-        places = torch.tensor([at for text in texts for at in text.positions], device=device)
+            rows = self.token_rows(self.ops.indices([i for text in texts for i in text.ids]))
+        places = self.ops.indices([at for text in texts for at in text.positions])
         return rows + self.positions[places], packing
 
     def _head(self, rows: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-import torch
 from torch import Tensor
 
 from vitpack.backends.base import Rotary, Split
@@ -27,15 +27,18 @@ class Mlp:
 
 
 class Block:
-    def __init__(self, build: Builder, name: str, spec: TransformerSpec) -> None:
+    def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
+        name, quantize = f"blocks.{index}", build.ops.quantizes(index, spec.depth)
         self.ops = build.ops
         self.head_width = spec.head_width
         self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
         qkv = [build.dense(f"{name}.{p}", spec.width, spec.width, spec.qkv_bias) for p in "qkv"]
-        self.qkv = build.linear(qkv, quantize=True, split=Split("outputs", spec.head_width))
+        self.qkv = build.linear(qkv, quantize=quantize, split=Split("outputs", spec.head_width))
         output = build.dense(f"{name}.output", spec.width, spec.width, spec.bias)
-        self.output = build.linear([output], quantize=True, split=Split("inputs", spec.head_width))
-        self.mlp = Mlp(build, name, spec, quantize=True)
+        self.output = build.linear(
+            [output], quantize=quantize, split=Split("inputs", spec.head_width)
+        )
+        self.mlp = Mlp(build, name, spec, quantize=quantize)
 
     def __call__(
         self, x: Tensor, packing: Packing, rotary: Rotary | None, only: Tensor | None = None
@@ -51,16 +54,22 @@ class Block:
 
 class Transformer:
     def __init__(self, build: Builder, spec: TransformerSpec, blocks: int) -> None:
-        self.depth = spec.depth
-        self.blocks = [Block(build, f"blocks.{index}", spec) for index in range(blocks)]
+        self.ops = build.ops
+        self.depth, self.head_width = spec.depth, spec.head_width
+        self.blocks = [Block(build, index, spec) for index in range(blocks)]
 
     def hidden_states(
         self, x: Tensor, packing: Packing, layers: Sequence[int], rotary: Rotary | None = None
     ) -> list[Tensor]:
         """State 0 is the first block's input. Runs no block after the last of `layers`."""
-        last = max(layers)
-        self._require(last)
-        kept = {}
+        self._require(max(layers))
+        key, blocks = (id(self), tuple(layers)), partial(self._run, layers)
+        return self.ops.run_blocks(key, blocks, x, packing, rotary, self.head_width)
+
+    def _run(
+        self, layers: Sequence[int], x: Tensor, packing: Packing, rotary: Rotary | None
+    ) -> list[Tensor]:
+        last, kept = max(layers), {}
         for index, block in enumerate(self.blocks[:last]):
             if index in layers:
                 kept[index] = x.clone()
@@ -76,7 +85,7 @@ class Transformer:
         if packing.causal:
             visible = tuple(min(v, at + 1) for v, at in zip(visible, positions, strict=True))
         single = replace(packing, visible=visible, queries=(1,) * len(visible), causal=False)
-        return self.blocks[-1](x, single, None, only=rows_at(positions, packing, x.device))
+        return self.blocks[-1](x, single, None, only=self.ops.indices(rows_at(positions, packing)))
 
     def _require(self, blocks: int) -> None:
         if blocks > len(self.blocks):
@@ -86,9 +95,8 @@ class Transformer:
             )
 
 
-def rows_at(positions: Sequence[int], packing: Packing, device: torch.device) -> Tensor:
-    rows = [start + at for start, at in zip(packing.starts, positions, strict=True)]
-    return torch.tensor(rows, device=device)
+def rows_at(positions: Sequence[int], packing: Packing) -> list[int]:
+    return [start + at for start, at in zip(packing.starts, positions, strict=True)]
 
 
 def resolve_layers(layers: object, depth: int) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.tensors import integer_rows
 from vitpack.model.image_encoder import FeatureRequest
 from vitpack.model.model import Model
-from vitpack.model.results import finish_features, finish_vectors
+from vitpack.model.results import finish_vectors, require_finite
 from vitpack.server import wire
 from vitpack.server.cache import Cache, Result
 from vitpack.server.failure import Failure
@@ -63,8 +63,10 @@ class Service:
         self._check(model, inputs, features)
         found: dict[int, Result] = {}
         remaining, owner = enumerate(inputs), object()
+        room = self.settings.max_answer_mb * 1e6
 
         async def work_through() -> None:
+            nonlocal room
             for index, value in remaining:
                 work = (features or "images") if isinstance(value, wire.ImageReference) else "texts"
                 try:
@@ -72,6 +74,9 @@ class Service:
                 except InputError as error:
                     raise InputError(error.reason, index) from None
                 found[index] = _finish(result, index, normalize, features is not None)
+                if (room := room - result.size) < 0:
+                    limit = self.settings.max_answer_mb
+                    raise InputError(f"the results are over {limit:g} MB; send fewer items at once")
 
         # Only so many of a request's items are decoded and waiting at once, which bounds memory.
         images = any(isinstance(value, wire.ImageReference) for value in inputs)
@@ -146,7 +151,8 @@ def _prepare(model: Model, lane: Lane, content: Any) -> tuple[Any, int, int]:
 def _finish(result: Result, index: int, normalize: bool, features: bool) -> Result:
     try:
         if features:
-            return Result(finish_features(result.value, index), result.tokens)
+            require_finite([result.value], [index])
+            return result
         return Result(finish_vectors(result.value[None], [index], normalize)[0], result.tokens)
     except VitpackError as error:
         raise Failure(500, str(error)) from error

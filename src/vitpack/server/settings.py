@@ -9,6 +9,7 @@ class Settings:
     accept_token_ids: bool = False
     allowed_hosts: tuple[str, ...] = ()
     max_body_mb: float = 64
+    max_answer_mb: float = 1024  # features can be thousands of times larger than their images
     max_items: int = 2048
     max_queue: int = 128  # requests in progress
     cache_mb: float = 256

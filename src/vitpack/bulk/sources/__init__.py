@@ -61,8 +61,7 @@ class Sources:
     def entries(self, place: Location) -> Iterator[Item | Shard]:
         status = self.inputs[place]
         if place in self.lists:
-            list_id = self.id_of(place) if self._is_under_root(place) else str(place)
-            yield from self.lists[place].items(list_id, self._listed_file)
+            yield from self.lists[place].items(self.id_of(place), self._listed_file)
         elif status.is_folder:
             yield from self._folder(place)
         elif is_shard(place.name):
@@ -86,7 +85,7 @@ class Sources:
             raise InputError(f"there are no {what} in {names}")
 
     def id_of(self, place: Location) -> str:
-        if self.root is None:
+        if self.root is None or (place in self.lists and not self._is_under_root(place)):
             return str(place)
         if not self._is_under_root(place):
             raise InputError(f"{place} is not under the root {self.root}; choose another --root")

@@ -49,15 +49,17 @@ class InputList:
                 item = failure(
                     row_id, source, f"row {number + 1} of {self.table.location}: {error}"
                 )
+            kept = row[1 : 1 + len(self.kept)]
+            # An id may come to name another file, of the same size and time.
+            noted = (*kept, item.id) if self._id and isinstance(item.content, Location) else kept
+            if noted and item.fingerprint:
+                fingerprint = f"{item.fingerprint}+{digest(ascii(noted).encode())[:16]}"
+                item = replace(item, columns=kept, fingerprint=fingerprint)
             if self._id and (given := as_text(row[-1])):
                 item = replace(item, id=given)
             elif self._id:
                 reason = f"row {number + 1} of {self.table.location} has no {self._id[0]}"
                 item = failure(row_id, source, reason)
-            if self.kept and item.fingerprint:
-                kept = row[1 : 1 + len(self.kept)]
-                fingerprint = f"{item.fingerprint}+{digest(ascii(kept).encode())[:16]}"
-                item = replace(item, columns=kept, fingerprint=fingerprint)
             yield item
 
     def _item(
