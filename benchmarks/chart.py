@@ -18,10 +18,10 @@ figure, (speed, drift) = pyplot.subplots(1, 2, sharey=True, figsize=(9, 3.4), la
 colours = ["#0b6bcb" if name.startswith("vitpack") else "#9aa3ad" for name in best]
 bars = speed.barh(list(best), [rate for rate, _ in best.values()], color=colours)
 speed.bar_label(bars, fmt="%.1f", padding=3)
-speed.set_title("Images a second (longer is better)")
-bars = drift.barh(list(best), [1 - cosine for _, cosine in best.values()], color=colours)
+speed.set_title("Images a second")
+bars = drift.barh(list(best), [max(0, 1 - cosine) for _, cosine in best.values()], color=colours)
 drift.bar_label(bars, [f"{cosine:.4f}" for _, cosine in best.values()], padding=3)
-drift.set_title("Worst cosine against float32 (shorter is better)")
+drift.set_title("Drift from float32 (worst cosine)")
 for axes in (speed, drift):
     axes.margins(x=0.2)
     axes.set_xticks([])

@@ -2,6 +2,10 @@ import os
 
 import pytest
 import torch
+
+if not torch.cuda.is_available():  # before transformers imports Triton, which reads it once
+    os.environ["TRITON_INTERPRET"] = "1"
+
 import transformers
 from hypothesis import HealthCheck, settings
 from support import zoo as zoo_module

@@ -92,6 +92,7 @@ def test_shards(model, store, tmp_path, holds, write_shard, monkeypatch, name):
     next(store.glob("*.parquet")).unlink()
     assert embed_to_store(model, path, store).embedded == 5
     smaller = write_shard(path, [1, 9])
+    embed_to_store(model, path, store)
     assert embed_to_store(model, path, store, prune=True).pruned == 4
     holds(store, smaller)
 
@@ -114,6 +115,14 @@ def test_a_cut_off_shard_is_not_finished(
     assert errors_of(store) == {}
 
 
+def test_a_link_in_a_shard_is_reported(model, store, tmp_path, errors_of):
+    os.link(*fill_folder(tmp_path / "d", 1), tmp_path / "d" / "twin.png")
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(tmp_path / "d", "d")
+    assert embed_to_store(model, tmp_path / "a.tar", store).embedded == 1
+    assert "is a link" in errors_of(store)[f"{tmp_path}/a.tar/d/twin"]
+
+
 CLEAN = "id,image,note\n007,p/0000.png,a\n1.10,p/0001.png,b\n"
 LISTS = {
     "clean.csv": CLEAN.encode(),
@@ -121,6 +130,7 @@ LISTS = {
     "hint.csv": ("sep=;\n" + CLEAN.replace(",", ";")).encode(),
     "titled.csv": b"Image,,\nExported today, by me\n,,\n ID , Image ,NOTE\n\n007, p/0000.png ,a\n,,\n1.10,p\\0001.png,b",
     "unicode.tsv": CLEAN.replace(",", "\t").encode("utf-16"),
+    "pandas.csv": b",id,image,note,kind\n0,007,p/0000.png,a,image\n1,1.10,p/0001.png,b," + b"x" * 200_000,
     "mac.csv": CLEAN.replace("\n", "\r").encode(),
     "list.jsonl": b'{"id": "007", "image": "p/0000.png", "note": "a"}\r\n\n{"image": "p/0001.png", "id": 1.10, "note": "b"}',
 }  # fmt: skip

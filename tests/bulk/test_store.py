@@ -95,6 +95,37 @@ def test_a_folder_under_a_root_can_move(model, store, tmp_path, holds):
     assert list(rows_of(store).source) == [str(new / "0000.png"), str(new / "0001.png")]
 
 
+def test_a_store_keeps_to_its_root(model, store, tmp_path):
+    fill_folder(tmp_path / "a", 2)
+    embed_to_store(model, tmp_path / "a", store, root=tmp_path / "a")
+    assert embed_to_store(model, tmp_path / "a", store).unchanged == 2
+    (tmp_path / "a").rename(tmp_path / "unplugged")
+    (tmp_path / "b").mkdir()
+    picture(9, 9).save(tmp_path / "b" / "0000.png")
+    before = files_in(store)
+    with pytest.raises(vitpack.VitpackError, match="its files are not under"):
+        embed_to_store(model, tmp_path / "b", store, root=tmp_path / "b", prune=True)
+    assert files_in(store) == before
+
+
+def test_prune_keeps_what_lies_behind_a_broken_link(model, photos, store, tmp_path):
+    fill_folder(tmp_path / "drive", 1, first=9)
+    (photos[0].parent / "link").symlink_to(tmp_path / "drive")
+    embed_to_store(model, photos[0].parent, store)
+    shutil.rmtree(tmp_path / "drive")
+    assert embed_to_store(model, photos[0].parent, store, prune=True).pruned == 0
+    assert len(rows_of(store)) == 5
+
+
+def test_an_input_that_became_empty_loses_its_row(model, store, tmp_path, errors_of):
+    bare = fill_folder(tmp_path / "in", 2)[0].rename(tmp_path / "in" / "no suffix")
+    for content in (encode(picture()), b""):
+        bare.write_bytes(content)
+        parquet.write_table(pyarrow.table({"image": [content]}), tmp_path / "d.parquet")
+        embed_to_store(model, [bare.parent, tmp_path / "d.parquet"], store)
+    assert len(rows_of(store)) == 1 and len(errors_of(store)) == 2
+
+
 def test_another_model_or_preprocessing_is_refused(zoo, model, photos, store, tmp_path):
     saved, before = zoo("clip"), files_in(store)
     tuned = copy_of(saved, tmp_path / "tuned", lambda w: w["visual_projection.weight"].mul_(1.01))

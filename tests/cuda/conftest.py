@@ -2,14 +2,11 @@
 
 import contextlib
 import itertools
-import os
 
 import pytest
 import torch
 
 ON_GPU = torch.cuda.is_available()
-if not ON_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 class StandIns:
@@ -48,8 +45,15 @@ class StandIns:
         return result
 
 
+def convert_fp8(values, source, target, rounding):
+    """The interpreter's own conversion drops the carry when it rounds, which halves some values."""
+    kinds = {"fp8e4nv": torch.float8_e4m3fn, "fp16": torch.float16, "fp32": torch.float32}
+    raw = torch.from_numpy(values.copy()).view(kinds[source.name])
+    return raw.to(kinds[target.name]).view(torch.uint8).numpy()
+
+
 @pytest.fixture
-def tuned():
+def tuned(monkeypatch):
     """Makes the CUDA back end. The interpreter has no bfloat16, so it gets float16 throughout."""
     pytest.importorskip("triton", reason="Triton is not installed")
     from vitpack.backends.cuda.backend import CudaBackend
@@ -63,6 +67,7 @@ def tuned():
             return CudaBackend(device, precision, DeviceCalls(device), graphs)
         if precision == "bfloat16":
             pytest.skip("Triton's interpreter has no bfloat16")
+        monkeypatch.setattr("triton.runtime.interpreter._convert_float", convert_fp8)
         backend = CudaBackend(torch.device("cpu"), precision, StandIns(), graphs)
         backend.dtype = torch.float16
         return backend

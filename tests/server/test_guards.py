@@ -216,6 +216,12 @@ def test_replicas_take_over_and_health_turns_red(zoo, library):
         assert "died with status -9" in "".join(server.log)
 
 
+def test_an_empty_key_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setenv("VITPACK_API_KEY", "")
+    result = vitpack_command("serve", "-m", tmp_path)
+    assert result.status == 2 and "--api-key is empty" in result.errors
+
+
 def test_a_port_in_use(zoo, hosts):
     result = vitpack_command("serve", "-m", zoo("clip").path, "--port", hosts[0].server_port)
     assert result.status == 1 and "choose another --host or --port" in result.errors

@@ -26,7 +26,7 @@ except ImportError as error:
     ) from error
 
 _UNIT_ITEMS = 256
-_ROUND_UNITS = 20_000  # planned at once; each round starts its actors anew
+_ROUND_UNITS, _ROUND_BYTES = 20_000, 4 << 30  # sent at once; each round starts its actors anew
 _MOST_ACTOR_CORES = 8
 
 
@@ -80,7 +80,7 @@ def embed_on_cluster(
     with connected(address):
         count, resources = _plan_actors(str(recipe.get("device", "auto")))
         recipe["device"] = "cuda" if "num_gpus" in resources else "cpu"
-        while blocks := [ray.put(_table(unit)) for unit in islice(units, _ROUND_UNITS)]:
+        while blocks := _next_round(units):
             dataset = ray.data.from_arrow_refs(blocks)
             dataset.context.enable_progress_bars = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
@@ -103,6 +103,15 @@ def embed_on_cluster(
             except ray.exceptions.RayError as error:
                 cause = str(error).strip().split("\n")[-1]
                 raise VitpackError(f"Ray failed ({cause}); run the job again to resume") from error
+
+
+def _next_round(units: Iterator[object]) -> list[Any]:
+    blocks, room = [], _ROUND_BYTES
+    for table in map(_table, islice(units, _ROUND_UNITS)):
+        blocks.append(ray.put(table))
+        if (room := room - table.nbytes) <= 0:
+            break
+    return blocks
 
 
 def _plan_actors(device: str) -> tuple[int, dict[str, Any]]:

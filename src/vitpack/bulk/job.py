@@ -7,6 +7,7 @@ from functools import partial
 from vitpack.bulk.embedding import Outcome, embed_entries, members
 from vitpack.bulk.locations import Location, cause_of, escape, unescape
 from vitpack.bulk.replicated import embed_on_replicas
+from vitpack.bulk.roots import follow_root
 from vitpack.bulk.sources import PathLike, Sources, container_of, is_input
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
@@ -14,7 +15,7 @@ from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.store import tidying
 from vitpack.bulk.store.index import Index, SeenIds
 from vitpack.bulk.store.lock import write_lock
-from vitpack.bulk.store.manifest import Manifest
+from vitpack.bulk.store.manifest import Manifest, existing_manifest
 from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, list_parts
 from vitpack.bulk.store.writer import Writer
 from vitpack.errors import InputError, VitpackError
@@ -57,20 +58,22 @@ def embed_to_store(
         raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
     if not commit_seconds > 0:
         raise InputError(f"commit_seconds must be above 0, not {commit_seconds}")
+    place, stored = Location.parse(store), existing_manifest(store)
+    if root is None and stored is not None and stored.root is not None:
+        root = unescape(stored.root)
     sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
-    place = Location.parse(store)
     manifest = Manifest.of(model, texts, sources.kept_fields(), sources.root)
     engine = _choose_engine(model, texts, ray, devices)
     try:
-        _existing_manifest(place, manifest)
+        _matching_manifest(place, manifest)
         sources.require_some(each=prune)
         place.make_folder()
         with write_lock(place):
-            existing = _existing_manifest(place, manifest)  # it may have appeared meanwhile
+            existing = _matching_manifest(place, manifest)  # it may have appeared meanwhile
             if existing is None:
                 manifest.write(place)
             else:
-                _follow_moved_root(place, existing, sources.root)
+                follow_root(place, existing, sources.root)
             settings = DecodeSettings() if texts else model._images.prepare.settings
             job = _Job(sources, place, manifest.dim, settings, prune, on_progress)
             return job.run(engine, commit_seconds)
@@ -95,18 +98,10 @@ def _choose_engine(model: Model, texts: bool, ray: str | None, devices: Sequence
     return partial(embed_on_cluster, ray, model, texts=texts)
 
 
-def _existing_manifest(store: Location, wanted: Manifest) -> Manifest | None:
+def _matching_manifest(store: Location, wanted: Manifest) -> Manifest | None:
     if existing := Manifest.read(store):
         existing.require_match(wanted, store)
     return existing
-
-
-def _follow_moved_root(store: Location, manifest: Manifest, root: Location | None) -> None:
-    if root is None or manifest.root in (None, str(root)):
-        return
-    if store.resolve(unescape(str(manifest.root))).status() is None:
-        tidying.move_sources(store, f"{manifest.root}/", f"{root}/")
-        replace(manifest, root=str(root)).write(store)
 
 
 class _Job:
@@ -129,6 +124,7 @@ class _Job:
         self._gone: set[str] = set()
         self._read_through = {str(place) for place in sources.lists}  # all their rows were seen
         self._opened: dict[str, str] = {}  # from shards' fingerprints to their sources
+        self._finished: dict[str, str] = {}  # from skipped shards' sources to their fingerprints
         self._report = JobReport()
 
     def run(self, engine: Engine, commit_seconds: float) -> JobReport:
@@ -148,6 +144,7 @@ class _Job:
     def _pending_in(self, shard: Shard) -> Iterator[Item | Shard]:
         stored = self._index.count(shard.fingerprint)
         if stored == self._writer.shards.get(shard.fingerprint):
+            self._finished[str(shard.location)] = shard.fingerprint
             self._report.unchanged += stored
             self._on_progress(self._report)
             return
@@ -164,7 +161,7 @@ class _Job:
 
     def _needs_work(self, item: Item) -> bool:
         current = self._index.is_current(item.id, item.fingerprint)
-        if not current and not is_input(item):
+        if not current and item.id not in self._index and not is_input(item):
             return False
         meaning = item.source if isinstance(item.content, Location) else item.fingerprint
         if (same := self._seen.add(item.id, meaning)) is not None:
@@ -213,7 +210,7 @@ class _Job:
         if self._has_outdated:
             tidying.drop_outdated(store)
         if self._stale:
-            tidying.drop_where(store, lambda item_id, _: item_id in self._stale)
+            tidying.drop_where(store, lambda item_id, *_: item_id in self._stale)
         self._read_through |= {
             source for key, source in self._opened.items() if key in writer.shards
         }
@@ -224,16 +221,18 @@ class _Job:
         writer.commit()
         (store / UNFINISHED).delete()
 
-    def _is_gone(self, item_id: str, source: str) -> bool:
+    def _is_gone(self, item_id: str, source: str, fingerprint: str) -> bool:
         if item_id in self._seen:
             return item_id in self._gone
         container = container_of(source)
         if container in self._read_through:
             return True
+        if container in self._finished:
+            return fingerprint != self._finished[container]
         folders = [place for place, status in self._sources.inputs.items() if status.is_folder]
         above = next((f for f in folders if container.startswith(str(f / ""))), None)
         try:
-            return above is not None and above.resolve(unescape(container)).status() is None
+            return above is not None and above.resolve(unescape(container)).is_gone()
         except OSError:
             return False
 
@@ -243,6 +242,5 @@ class _Job:
         ids = map(sources.id_of, sources.inputs)
         within = tuple(f"{name.rstrip('/')}/" if name else "" for name in ids)
         for item_id in list(self._writer.errors):
-            ours = item_id.startswith(within) or bool(sources.lists and sources.options.id_column)
-            if ours and item_id not in self._seen:
+            if item_id.startswith(within) and item_id not in self._seen:
                 del self._writer.errors[item_id]

@@ -105,6 +105,11 @@ class Location:
             return None
         return Status(found.st_mode & 0o170000 == 0o040000, found.st_size, found.st_mtime_ns)
 
+    def is_gone(self) -> bool:
+        """Not there, and not just behind a link to a drive that is not mounted."""
+        folders = () if self.bucket else Path(self.path).parents
+        return self.status() is None and not any(f.is_symlink() and not f.exists() for f in folders)
+
     def children(self) -> dict[str, Status]:
         if not self.bucket:
             found = {path.name: (self / path.name).status() for path in Path(self.path).iterdir()}

@@ -8,7 +8,7 @@ import numpy as np
 from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.sources import PathLike
 from vitpack.bulk.store.index import Index
-from vitpack.bulk.store.manifest import Manifest
+from vitpack.bulk.store.manifest import Manifest, existing_manifest
 from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, vectors_of
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.decoding import ImageLike
@@ -111,11 +111,3 @@ def open_store(store: PathLike, *, model: Model | None = None) -> Store:
     if (manifest := existing_manifest(store)) is None:
         raise VitpackError(f"there is no store at {location}; make one with `vitpack embed`")
     return Store(location, manifest, model)
-
-
-def existing_manifest(store: PathLike) -> Manifest | None:
-    location = Location.parse(store)
-    try:
-        return Manifest.read(location)
-    except OSError as error:
-        raise VitpackError(f"{location} cannot be read: {cause_of(error)}") from error

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,8 @@ def _top(
 
 def main() -> None:
     gc.disable()  # until a model is loaded: collecting among PyTorch's imports takes a second
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run()
     # Taking those imports apart again would take another, and everything of ours is closed.
     atexit._run_exitfuncs()

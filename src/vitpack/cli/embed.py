@@ -40,7 +40,7 @@ def embed(
 ) -> None:
     """Embed images into a store. Run it again to resume, or to add what is new or changed."""
     from vitpack.bulk.job import embed_to_store
-    from vitpack.bulk.search import existing_manifest
+    from vitpack.bulk.store.manifest import existing_manifest
     from vitpack.cli.progress import job_progress
 
     devices = options.split_devices(device)

@@ -1,5 +1,6 @@
 """`vitpack serve`."""
 
+import os
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -47,7 +48,7 @@ def serve(
     names = served_model_name or paths
     if len(set(names)) != len(paths) or len(names) != len(paths):
         raise typer.BadParameter("give each --model a --served-model-name of its own")
-    if api_key == "":
+    if not api_key and "" in (api_key, os.environ.get("VITPACK_API_KEY")):
         raise typer.BadParameter("--api-key is empty; leave it out for no key")
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx"))):
         raise VitpackError("the server needs more packages: install vitpack as 'vitpack[serve]'")

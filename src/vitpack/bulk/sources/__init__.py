@@ -116,7 +116,7 @@ class Sources:
         except OSError as error:
             return self._unreadable(place, error)
         missing = InputError(f"{place} does not exist")
-        return Item(self.id_of(place), str(place), "", missing, gone=True)
+        return Item(self.id_of(place), str(place), "", missing, gone=place.is_gone())
 
     def _unreadable(self, place: Location, error: OSError) -> Item:
         return failure(self.id_of(place), str(place), f"{place} cannot be read: {cause_of(error)}")
@@ -135,7 +135,7 @@ def _require(place: Location) -> Status:
 def _is_there(entry: Item | Shard, strictly: bool) -> bool:
     if isinstance(entry, Shard):
         return True
-    return is_input(entry) and (bool(entry.fingerprint) or not strictly)
+    return is_input(entry) and not (strictly and isinstance(entry.content, InputError))
 
 
 def is_input(item: Item) -> bool:

@@ -46,9 +46,8 @@ class InputList:
             try:
                 item = self._item(row[0], row_id, source, file_item)
             except VitpackError as error:
-                item = failure(
-                    row_id, source, f"row {number + 1} of {self.table.location}: {error}"
-                )
+                reason = f"row {number + 1} of {self.table.location}: {error}"
+                item = Item(row_id, source, "unusable", InputError(reason))
             kept = row[1 : 1 + len(self.kept)]
             # An id may come to name another file, of the same size and time.
             noted = (*kept, item.id) if self._id and isinstance(item.content, Location) else kept

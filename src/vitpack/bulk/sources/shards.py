@@ -65,22 +65,33 @@ class Shard:
             name = escape(member.name).removeprefix("./")
             folder, slash, base = name.rpartition("/")
             suffix = suffix_of(base)
-            if not member.isfile() or any(map(is_hidden, name.split("/"))):
+            if suffix in OTHER_SUFFIXES or any(map(is_hidden, name.split("/"))):
                 continue
-            if suffix in OTHER_SUFFIXES:
+            content = _content(archive, member, suffix in IMAGE_SUFFIXES, settings)
+            if content is None:
                 continue
-            file = archive.extractfile(member)
-            assert file is not None
-            start = file.read(32)
-            if suffix not in IMAGE_SUFFIXES and not looks_like_image(start):
-                continue
-            content: bytes | InputError
-            try:
-                check_file_size(name, member.size, settings)
-                content = start + file.read()
-            except InputError as error:
-                content = error
             key = folder + slash + base.split(".")[0]
             key = name if key in keys else key  # a sample's further images keep their whole names
             keys.add(key)
             yield Item(f"{self.id}/{key}", f"{self.location}{INSIDE}{name}", fingerprint, content)
+
+
+def _content(
+    archive: tarfile.TarFile,
+    member: tarfile.TarInfo,
+    named_as_image: bool,
+    settings: DecodeSettings,
+) -> bytes | InputError | None:
+    """None for a member that is no input."""
+    if named_as_image and (member.islnk() or member.issym()):
+        return InputError(f"{member.name} is a link; make the shard with tar -h --hard-dereference")
+    if not member.isfile() or (file := archive.extractfile(member)) is None:
+        return None
+    start = file.read(32)
+    if not named_as_image and not looks_like_image(start):
+        return None
+    try:
+        check_file_size(member.name, member.size, settings)
+    except InputError as error:
+        return error
+    return start + file.read()

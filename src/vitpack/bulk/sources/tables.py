@@ -21,6 +21,8 @@ Row = tuple[Any, ...] | InputError  # the values of the asked columns, or why th
 LIST_SUFFIXES = ("txt", "lst", "csv", "tsv", "jsonl", "ndjson", "parquet")
 _HEADER_SEARCH_ROWS = 30
 
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # by default a long cell is an error
+
 
 def canonical(name: str) -> str:
     return "_".join(name.strip().casefold().replace("-", " ").split())
@@ -89,27 +91,24 @@ class Lines(Table):
 
 class Csv(Table):
     def __init__(self, location: Location, expected: Sequence[str]) -> None:
-        """The header is the fullest of the first rows that name an `expected` column."""
+        """The header is the first row that names an `expected` column, and is not a title."""
         super().__init__(location)
         with self._text() as file:
             start = list(islice(file, _HEADER_SEARCH_ROWS))
         if any("\0" in line for line in start):
             raise InputError(f"{location} is not UTF-8 text; save it as UTF-8")
-        best = (False, 0)
+        best: tuple[int, ...] = ()
         self.names, self._delimiter, self._header_line = [], ",", 0
         for delimiter in "\t,;|" if suffix_of(location.name) == "tsv" else ",;\t|":
             for number, line in enumerate(start):
                 cells = [c.strip() for c in next(csv.reader([line], **_dialect(delimiter)), [])]
                 named = any(canonical(cell) in map(canonical, expected) for cell in cells)
-                if (rank := (named, sum(map(bool, cells)))) > best:
+                # Failing that, the fullest row gives the message its list of columns.
+                filled = sum(map(bool, cells))
+                rank = (True, any(cells[1:]), -number, filled) if named else (False, filled)
+                if rank > best:
                     best = rank
                     self.names, self._delimiter, self._header_line = cells, delimiter, number
-        if not best[0]:  # the columns in the message are then the first row's
-            self.names = [name for name in self._first_row(start) if name]
-
-    def _first_row(self, lines: list[str]) -> list[str]:
-        rows = csv.reader(lines, **_dialect(self._delimiter))
-        return next(([c.strip() for c in row] for row in rows if len(row) == len(self.names)), [])
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
         places = [self.names.index(column) for column in columns]

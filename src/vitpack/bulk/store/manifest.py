@@ -1,10 +1,11 @@
 """`_vitpack.json`: what made a store's vectors, and so what may be added to it."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from vitpack.bulk.locations import TEMPORARY, Location
+from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.errors import VitpackError
 from vitpack.model.model import Model
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
@@ -138,3 +139,11 @@ def _describe_preprocessing(model: Model) -> dict[str, Any]:
         "std": list(pixels.std),
         "fast_decode": prepare.settings.fast,
     }
+
+
+def existing_manifest(store: str | os.PathLike[str]) -> Manifest | None:
+    location = Location.parse(store)
+    try:
+        return Manifest.read(location)
+    except OSError as error:
+        raise VitpackError(f"{location} cannot be read: {cause_of(error)}") from error

@@ -52,6 +52,11 @@ class Part:
             for group in range(file.num_row_groups):
                 yield file.read_row_group(group, columns, use_threads=False)
 
+    def labels(self) -> Iterator[tuple[str, ...]]:
+        """Each row's id, source and fingerprint."""
+        for table in self.tables(list(OWN_COLUMNS[:3])):
+            yield from zip(*table.to_pydict().values(), strict=True)
+
     def write(self, schema: Any, tables: Iterable[Any]) -> None:
         """Atomically. Small tables are joined into row groups of a useful size."""
         compression = {name: "zstd" for name in schema.names if name != "embedding"}

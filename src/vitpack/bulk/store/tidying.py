@@ -23,13 +23,11 @@ def drop_outdated(store: Location) -> None:
         _drop(part, outdated)
 
 
-def drop_where(store: Location, condemned: Callable[[str, str], bool]) -> int:
-    """Drops the rows for whose id and source `condemned` holds, and counts them."""
+def drop_where(store: Location, condemned: Callable[[str, str, str], bool]) -> int:
+    """Drops the rows for whose id, source and fingerprint `condemned` holds, and counts them."""
     count = 0
     for part in list_parts(store):
-        tables = part.tables(["id", "source"])
-        rows = (row for t in tables for row in zip(*t.to_pydict().values(), strict=True))
-        unwanted = np.fromiter((condemned(*row) for row in rows), bool)
+        unwanted = np.fromiter((condemned(*row) for row in part.labels()), bool)
         _drop(part, unwanted)
         count += int(unwanted.sum())
     return count
