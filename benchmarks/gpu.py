@@ -23,7 +23,7 @@ PEER_BATCHES = 4
 
 
 def ours(tower: Any, **environment: str) -> dict[str, vitpack.Model]:
-    precisions = ["bfloat16", "fp8"][: 1 + (torch.cuda.get_device_capability() >= (8, 9))]
+    precisions = ["bfloat16", "fp8"][: 1 + (torch.cuda.get_device_capability() >= (9, 0))]
     make = partial(vitpack.from_weights, tower.config.to_dict(), tower.state_dict())
     with mock.patch.dict(os.environ, environment):
         return {f"vitpack {precision}": make(precision=precision) for precision in precisions}

@@ -236,6 +236,17 @@ def test_the_combined_processor_config_wins(zoo, tmp_path):
     assert_close(features(folder), [zoo("clip").features(IMAGE)])
 
 
+def test_blip2_for_retrieval(zoo, tmp_path):
+    config = hf.Blip2Config.from_dict(zoo("blip2").model.config.to_dict())
+    model = zoo_module.randomise(hf.Blip2ForImageTextRetrieval(config))
+    model.save_pretrained(tmp_path)
+    assert_close(
+        features(tmp_path),
+        [zoo_module.Saved(tmp_path, model, zoo("blip2").processor).features(IMAGE)],
+    )
+    assert vitpack.load(tmp_path).dim is None  # its vector comes from the Q-Former
+
+
 def test_only_the_tower_in_use_is_read(zoo, reads):
     model = vitpack.load(zoo("clip").path)
     assert reads == []

@@ -121,6 +121,8 @@ def test_a_graph_replays_with_other_lengths(tuned, load_on, zoo):
     graphed, saved = load_on(ops, zoo("pixtral").path), zoo("pixtral")
     wide, square = picture(84, 28), picture(28, 28)
     calls = [[wide, square], [square, wide], [square] * 4]  # one total, cut three ways
+    with torch.inference_mode():  # as an engine may warm up
+        graphed.image_features(square)
     results = [graphed.image_features(images) for images in calls]
     for images, features in zip(calls, results, strict=True):
         assert_close(features, list(map(saved.features, images)), 5e-3)
@@ -140,6 +142,8 @@ def test_a_batch_gets_the_smallest_graph_that_holds_it(tuned, lengths):
 def test_the_self_check(tuned, monkeypatch, recwarn, fault):
     monkeypatch.setattr(backends, "_CHECKED", {})
     ops = tuned(graphs=True)
+    if ops.device.type == "cpu":  # the interpreter would take minutes
+        monkeypatch.setattr("vitpack.backends.self_check._LARGE_BATCH", (9, 20))
     if fault:
         monkeypatch.setattr(
             "vitpack.backends.cuda.launches.turn", (lambda *_: None) if fault == "wrong" else None
@@ -156,7 +160,7 @@ def test_running_out_of_memory_halves_the_budget(zoo, monkeypatch):
         [picture(seed=n) for n in range(20)],
     )
     expected, tower, room = model.embed_images(images), model._images.tower, [5]
-    pooled = tower.pooled
+    pooled, budget = tower.pooled, model._context.ops.token_budget
 
     def cramped(batch):
         if len(batch) > room[0]:
@@ -165,7 +169,7 @@ def test_running_out_of_memory_halves_the_budget(zoo, monkeypatch):
 
     monkeypatch.setattr(tower, "pooled", cramped)
     assert_close(model.embed_images(images), expected, 1e-5)
-    assert model._context.ops.token_budget == 5 * 16
+    assert model._context.ops.token_budget == budget // 2
     room[0] = 0
     with pytest.raises(vitpack.VitpackError, match="no memory for one input"):
         model.embed_images(images)
@@ -174,7 +178,8 @@ def test_running_out_of_memory_halves_the_budget(zoo, monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_the_tuned_path_is_chosen(precision):
-    assert backends.choose_backend("cuda", precision).backend.name == "CUDA with Triton"
+    expected = "CUDA with Triton" if torch.cuda.get_device_capability() >= (9, 0) else "torch"
+    assert backends.choose_backend("cuda", precision).backend.name == expected
 
 
 @needs_gpu

@@ -64,6 +64,7 @@ def failures(path, mode, group):
         "other method": lambda: model.embed_texts("a") if rank else model.embed_images(good),
         "other option": lambda: model.image_features(good, layers=[rank]),
         "bad option": lambda: model.image_features(good, layers=[9 * rank]),
+        "bad device": lambda: vitpack.load(path, device="cuda:99" if rank else "cpu", **options),
         "bad model": lambda: vitpack.load(path / "absent" if rank else path, **options),
     }
     found = {name: message_of(call) for name, call in calls.items()}

@@ -20,7 +20,7 @@ from vitpack.backends.cpu.library import (
 from vitpack.backends.hardware import processor_has
 from vitpack.backends.onednn import OneDnnBackend, onednn_runs
 from vitpack.backends.portable import PortableBackend
-from vitpack.backends.self_check import self_check
+from vitpack.backends.self_check import find_fault
 from vitpack.errors import VitpackError
 from vitpack.spec import Precision
 
@@ -61,8 +61,9 @@ def _cuda(device: torch.device, precision: Precision) -> Choice:
     graphs = _setting("VITPACK_CUDA_GRAPHS", ("0", "1")) == "1"
     if precision in ("float32", "int8"):
         reason = f"the tuned CUDA path has no {precision}"
-    elif torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        reason = "the tuned CUDA path needs an NVIDIA GPU of compute capability 8.0 or more"
+    elif torch.version.hip or torch.cuda.get_device_capability(device) < (9, 0):
+        # The kernels build for older ones too, but into scalar loads that spill registers.
+        reason = "the tuned CUDA path needs an NVIDIA GPU of compute capability 9.0 or more"
     elif find_spec("triton") is None:
         reason = "the tuned CUDA path needs Triton, which is not installed"
     else:
@@ -82,7 +83,7 @@ def checked(
 ) -> Choice:
     """The tuned back end if it passes its self-check, which runs once for each setting."""
     if (key := (device, precision, graphs)) not in _CHECKED:
-        _CHECKED[key] = self_check(make)
+        _CHECKED[key] = find_fault(make)
     if (problem := _CHECKED[key]) is None:
         return Choice(make(), f"it passed its self-check, {'with' if graphs else 'without'} graphs")
     reason = f"the tuned CUDA path failed its self-check ({problem})"
@@ -134,7 +135,7 @@ def _resolve_precision(precision: str, device: torch.device) -> Precision:
     if precision not in get_args(Precision):
         names = ", ".join(get_args(Precision))
         raise VitpackError(f"the precision {precision!r} is unknown; use auto, {names}")
-    has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
+    has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
     if (precision == "fp8" and not has_fp8) or (precision == "float16" and device.type == "cpu"):
         cure = "int8 or auto" if precision == "fp8" else "bfloat16 or float32"
         raise VitpackError(f"the device '{device}' does not compute in {precision}; use {cure}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,49 +11,72 @@ from vitpack.backends.base import Backend, Dense, Norm, Rotary
 from vitpack.backends.portable import PortableBackend
 from vitpack.spec import Packing
 
-_WIDTH, _HEAD_WIDTH = 128, 64
-_BATCHES = ((5, 70, 21), (48, 48))  # mixed, then equal: one graph replays both
-_BOUNDS = {"bfloat16": 0.02, "float16": 0.02, "fp8": 0.1}
+_WIDTH, _HEAD_WIDTH, _MLP_WIDTH = 144, 72, 1080  # none fills a tile
+_LARGE_BATCH = (700, 900)
+_SMALL_BATCHES = ((5, 70, 21), (48, 48))  # mixed, then equal: one graph replays both
+_BOUNDS = {"bfloat16": 0.03, "float16": 0.02, "fp8": 0.1}
 
 
-def self_check(make: Callable[[], Backend[Any]]) -> str | None:
+def find_fault(make: Callable[[], Backend[Any]]) -> str | None:
     """What is wrong, if anything is."""
     try:
         tuned = make()
         with torch.no_grad(), torch.autocast(tuned.device.type, enabled=False), tuned.selected():
-            ours, expected = _block(tuned), _block(PortableBackend(tuned.device, tuned.precision))
+            ours, expected = (
+                _exercise(tuned),
+                _exercise(PortableBackend(tuned.device, tuned.precision)),
+            )
             error = float(((ours - expected).norm(dim=1) / expected.norm(dim=1)).max())
     except Exception as failure:  # a missing compiler, an old driver, another release of Triton
         return f"{type(failure).__name__}: {failure}".strip().split("\n")[0]
     return None if error <= _BOUNDS[tuned.precision] else f"its relative error was {error:.2g}"
 
 
-def _block(ops: Backend[Any]) -> Tensor:
+def _exercise(ops: Backend[Any]) -> Tensor:
+    """Each kind of product, in both sizes of tile, and each kind of attention."""
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+        values = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+        return values.to(ops.device)
 
-    def layer(outputs: int, **options: Any) -> Any:
-        weight = random(outputs, _WIDTH) * _WIDTH**-0.5
+    def layer(outputs: int, inputs: int = _WIDTH, **options: Any) -> Any:
+        weight = random(outputs, inputs) * inputs**-0.5
         return ops.pack(Dense(weight, random(outputs) / 4, quantize=True, **options))
 
-    qkv, up, down = (
-        layer(3 * _WIDTH),
-        layer(2 * _WIDTH, activation="silu", gated=True),
-        layer(_WIDTH),
+    qkv, down = layer(3 * _WIDTH), layer(_WIDTH, _MLP_WIDTH)
+    gated, plain = (
+        layer(2 * _MLP_WIDTH, activation="silu", gated=True),
+        layer(_MLP_WIDTH, activation="gelu_tanh"),
     )
-    norm = Norm((1 + random(_WIDTH) / 4).to(ops.device), (random(_WIDTH) / 4).to(ops.device), 1e-5)
+    norm, rms = (Norm(1 + random(_WIDTH) / 4, bias, 1e-5) for bias in (random(_WIDTH) / 4, None))
 
     def blocks(x: Tensor, packing: Packing, rotary: Rotary | None) -> list[Tensor]:
         q, k, v = ops.linear(x, qkv, norm).chunk(3, dim=1)
         attended = ops.attention(q, k, v, packing, _HEAD_WIDTH, _HEAD_WIDTH**-0.5, rotary)
-        return [ops.project(ops.linear(attended, up, norm), down, onto=x)]
+        hidden = (
+            ops.linear(attended, plain, norm)
+            if packing.causal
+            else ops.linear(attended, gated, rms)
+        )
+        return [ops.project(hidden, down, onto=x)]
 
     results = []
-    for lengths in _BATCHES:
-        x, angles = (random(sum(lengths), w).to(ops.device) for w in (_WIDTH, _HEAD_WIDTH // 2))
-        packing, rotary = Packing(lengths, lengths, lengths), Rotary(angles.cos(), angles.sin())
+    for lengths, causal in [
+        *((lengths, False) for lengths in _SMALL_BATCHES),
+        (_LARGE_BATCH, True),
+    ]:
+        x, angles = random(sum(lengths), _WIDTH), random(sum(lengths), _HEAD_WIDTH // 2)
+        packing, rotary = (
+            Packing(lengths, lengths, lengths, causal),
+            Rotary(angles.cos(), angles.sin()),
+        )
         results += blocks(x / 8, packing, rotary)
         results += ops.run_blocks(blocks, blocks, x / 8, packing, rotary, _HEAD_WIDTH)
-    return torch.cat(results)
+        one_query, queries = (
+            Packing(lengths, lengths, (1,) * len(lengths)),
+            random(len(lengths), _WIDTH),
+        )
+        results += [ops.attention(queries, x, x, one_query, w, 0.1) for w in (_HEAD_WIDTH, _WIDTH)]
+    rows = torch.cat([result.float() for result in results])
+    return torch.from_numpy(np.array(list(ops.download(rows))))

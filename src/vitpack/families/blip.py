@@ -50,11 +50,18 @@ def _tower(
     pixels = Preprocessing(Stretch(base.square(side)), base.BICUBIC, base.CLIP_MEAN, base.CLIP_STD)
     spec = ModelSpec(family, image=replace(tower, **differences), preprocessing=pixels)
     table = {**_NAMES, "projection": Stored(projection_name, outside=True)}
-    return Architecture(spec, {"image": Names(base.IMAGE_PREFIXES, table)})
+    return Architecture(spec, {"image": Names(("vision_model.",), table)})
+
+
+def _alone(tower: Architecture) -> Architecture:
+    """Only then may names lack a prefix: a whole model has other `embeddings.` at its top."""
+    return replace(
+        tower, names={"image": replace(tower.names["image"], prefixes=base.IMAGE_PREFIXES)}
+    )
 
 
 def image_tower(config: Config) -> Architecture:
-    return _tower("BLIP", {**_DEFAULTS, **config})
+    return _alone(_tower("BLIP", {**_DEFAULTS, **config}))
 
 
 def whole_model(config: Config) -> Architecture:
@@ -69,7 +76,7 @@ def whole_model(config: Config) -> Architecture:
 
 
 def second_image_tower(config: Config) -> Architecture:
-    return _tower("BLIP-2", {**_SECOND_DEFAULTS, **config})
+    return _alone(_tower("BLIP-2", {**_SECOND_DEFAULTS, **config}))
 
 
 def second_whole_model(config: Config) -> Architecture:

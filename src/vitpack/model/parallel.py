@@ -1,7 +1,7 @@
 """Runs a model on all ranks of a process group.
 
-Before each batch the ranks compare notes. Every failure is told at such a meeting, so that all
-ranks raise and none is left waiting.
+Before each batch the ranks compare notes. A bad input or option is told at such a meeting, so that
+all ranks raise and none is left waiting.
 """
 
 import os
@@ -42,7 +42,8 @@ class Team:
     def gather(self, value: object) -> list[Any]:
         """Each rank's value. If any of them is an error, it is raised here on all."""
         values: list[Any] = [None] * self.size
-        on_gpu = str(self.device).startswith("cuda")  # NCCL sends from the current device
+        # NCCL sends from the current device. A rank whose own is wrong must still say so.
+        on_gpu = str(self.device) in [f"cuda:{n}" for n in range(torch.cuda.device_count())]
         with torch.cuda.device(self.device) if on_gpu else nullcontext():
             distributed.all_gather_object(values, value, self.group)
         for rank, other in enumerate(values):
@@ -62,6 +63,9 @@ class Team:
                 "the same calls, with the same arguments, in the same order"
             )
             raise self._told
+
+    def keep_quiet_about(self, error: Exception) -> None:
+        self._told = error
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -100,19 +104,22 @@ class TensorRunner(Runner):
             self.agree((task.name, "no more"))
 
     def compute_shared(self, batch: list[Entry], task: Task) -> list[Entry]:
-        return list(self.start(batch, task))
+        try:
+            return list(self.start(batch, task))
+        except Exception as error:
+            self.team.keep_quiet_about(error)  # the others are in the middle of a sum
+            raise
 
-    def shrink(self, tokens: int, items: int) -> None:
-        # The others are in the middle of a sum, which a retry or a message would corrupt.
-        self.team._told = VitpackError(f"{self.ops.device} ran out of memory; use more ranks")
-        raise self.team._told from None
+    def check_retry(self, tokens: int, items: int) -> None:
+        # A retry on one rank would put the sums out of step.
+        raise VitpackError(f"{self.ops.device} ran out of memory; use more ranks") from None
 
 
 class DataRunner(TensorRunner):
     """Every rank decodes and computes its share of the items, and gets all results."""
 
     decodes_late = True
-    shrink = Runner.shrink
+    check_retry = Runner.check_retry
 
     def __init__(self, ops: Backend[Any], team: Team) -> None:
         super().__init__(ops, team)

@@ -66,24 +66,27 @@ class Runner:
         return ((i, item if isinstance(item, InputError) else next(results)) for i, item in entries)
 
     def compute(self, items: list[Any], cost: Cost, compute: Compute) -> Iterator[Any]:
-        """When the device runs out of memory, the token budget is halved for good."""
+        """When the device runs out of memory, a batch is halved until it fits."""
         results, done = [], 0
+        budget = usual = self.ops.token_budget
         while done < len(items):
-            batch = next(batches(items[done:], cost, self.ops.token_budget))
+            batch = next(batches(items[done:], cost, budget))
             try:
                 results.append(compute(batch))
                 done += len(batch)
             except torch.OutOfMemoryError:
-                self.shrink(sum(map(cost, batch)), len(batch))
+                self.check_retry(tokens := sum(map(cost, batch)), len(batch))
+                budget = tokens // 2
+                # Later calls come down a step at a time, as the shortage may be a passing one.
+                self.ops.token_budget = max(budget, usual // 2)
         return chain.from_iterable(results)
 
-    def shrink(self, tokens: int, items: int) -> None:
+    def check_retry(self, tokens: int, items: int) -> None:
         if items == 1:
             raise VitpackError(
                 f"{self.ops.device} has no memory for one input of {tokens} tokens; free some, "
                 "or use a narrower precision or smaller images"
             ) from None
-        self.ops.token_budget = tokens // 2
 
 
 def sort_out(entries: list[Entry], task: Task) -> Done:

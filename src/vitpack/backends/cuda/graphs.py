@@ -72,6 +72,7 @@ class Graphs:
                 graph.lengths = packing.lengths
             return [state[: len(x)].clone() for state in graph.replay()]
 
+    @torch.inference_mode(False)  # the buffers are written in later calls, whatever their mode
     def _record(self, blocks: Blocks, like: list[Tensor], budget: int, causal: bool) -> _Graph:
         inputs = [values.new_zeros(budget, values.shape[1]) for values in like]
         bounds = inputs[0].new_zeros(MOST_ITEMS + 1, dtype=torch.int32)

@@ -42,7 +42,9 @@ def product(
     first_column = tl.program_id(0) % across * TILE_COLUMNS
     sums = tl.zeros((TILE_ROWS, TILE_COLUMNS), tl.float32)
     for step in range(0, DEPTH, TILE_DEPTH):
-        sums = tl.dot(inputs.load([first_row, step]), weights.load([first_column, step]).T, sums)
+        a, b = inputs.load([first_row, step]), weights.load([first_column, step])
+        # Left alone, fp8 would be summed in the tensor cores' few bits over the whole depth.
+        sums = tl.dot(a, b.T, sums, max_num_imprecise_acc=TILE_DEPTH)
     row = first_row + tl.arange(0, TILE_ROWS)
     column = first_column + tl.arange(0, TILE_COLUMNS)
     if row_scales is not None:
