@@ -25,12 +25,12 @@ test-gpu: .venv/test
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
 
-# The peers get an environment of their own.
-bench: .venv-bench/ready
+# The peers get an environment of their own, and Infinity, which needs older packages, another.
+bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready)
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf .venv .venv-bench build src/vitpack/backends/cpu/*.so
+	rm -rf .venv .venv-bench .venv-infinity build src/vitpack/backends/cpu/*.so
 
 .venv/demo: $(CORE)
 	$(PYTHON) -m venv .venv
@@ -45,4 +45,9 @@ clean:
 .venv-bench/ready: $(CORE) benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -c requirements-dev.txt -r benchmarks/requirements.txt -e ".[serve]"
+	touch $@
+
+.venv-infinity/ready:
+	$(PYTHON) -m venv .venv-infinity
+	.venv-infinity/bin/pip install -q torch==2.13.0 "infinity-emb[torch,server]==0.0.78" pillow protobuf sentencepiece
 	touch $@

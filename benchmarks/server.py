@@ -5,6 +5,7 @@ import base64
 import io
 import itertools
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def started(*command: str) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with subprocess.Popen(
-        [sys.executable, "-m", *command, str(port)], stderr=subprocess.DEVNULL
+        [*command, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
         try:
             while process.poll() is None:
@@ -78,16 +79,19 @@ def percentiles(seconds: list[float]) -> list[str]:
     return [f"{value:.2f}" for value in np.percentile(seconds, [50, 99])]
 
 
-def throughput(urls: dict[str, str], images: list[bytes], precision: str) -> float:
+def throughput(urls: dict[str, str], images: list[bytes]) -> float:
     latencies: dict[str, list[float]] = {name: [] for name in urls}
 
-    async def wave(name: str) -> list[list[float]]:
+    async def wave(name: str, images: list[bytes] = images) -> list[list[float]]:
         async with client_for(urls[name]) as client:
             answers = await asyncio.gather(*(timed(client, body([image])) for image in images))
         latencies[name] += [seconds for seconds, _ in answers]
         return [response.json()["data"][0]["embedding"] for _, response in answers]
 
-    model = vitpack.load(SIGLIP, device="cpu", precision=precision, towers=["image"])
+    model = vitpack.load(SIGLIP, device="cpu", towers=["image"])
+    for name in urls:
+        asyncio.run(wave(name, images[:2]))
+        latencies[name].clear()
     runs = {name: lambda name=name: asyncio.run(wave(name)) for name in urls}
     seconds, results = interleave(
         {"the library": partial(model.embed_images, images)} | runs, 3, False
@@ -167,11 +171,15 @@ async def overload(url: str, images: list[bytes], capacity: float) -> None:
 
 
 photographs = jpegs(CLIENTS, (640, 480))
-serve = ["vitpack", "serve", "-m", SIGLIP, "--device=cpu", "--cache-mb=0", "--port"]
-with started(*serve) as ours:
-    with started("benchmarks.plain_server", SIGLIP) as plain:
-        rate = throughput(
-            {"vitpack serve": ours, "FastAPI and transformers": plain}, photographs, "auto"
-        )
-    asyncio.run(texts_beside_a_large_request(ours))
-    asyncio.run(overload(ours, photographs, rate))
+serve = [sys.executable, "-m", "vitpack", "serve", "-m", SIGLIP, "--device=cpu", "--cache-mb=0"]
+infinity = [".venv-infinity/bin/infinity_emb", "v2", "--model-id", SIGLIP, "--device=cpu"]
+infinity += ["--dtype=float32", "--no-bettertransformer", "--no-model-warmup", "--batch-size=8"]
+os.environ["DO_NOT_TRACK"] = "1"  # Infinity's telemetry
+parts = sys.argv[1:] or ["clients", "fairness", "overload"]
+with started(*serve, "--port") as ours:
+    with started(*infinity, "--host=127.0.0.1", "--url-prefix=/v1", "--port") as theirs:
+        rate = throughput({"vitpack serve": ours, "Infinity": theirs}, photographs)
+    if "fairness" in parts:
+        asyncio.run(texts_beside_a_large_request(ours))
+    if "overload" in parts:
+        asyncio.run(overload(ours, photographs, rate))
