@@ -49,5 +49,5 @@ clean:
 
 .venv-infinity/ready:
 	$(PYTHON) -m venv .venv-infinity
-	.venv-infinity/bin/pip install -q torch==2.13.0 "infinity-emb[torch,server]==0.0.78" pillow protobuf sentencepiece
+	.venv-infinity/bin/pip install -q torch==2.13.0 "infinity-emb[torch,server]==0.0.78" aiohttp pillow protobuf sentencepiece
 	touch $@

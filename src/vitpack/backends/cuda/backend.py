@@ -87,6 +87,10 @@ class CudaBackend(Backend[CudaLayer]):
         x, scales = launches.prepare_rows(x, norm, layer.weight.dtype)
         if scales is None and layer.activation is None and not layer.gated:
             return functional.linear(x, layer.weight, layer.bias)
+        plain = scales is None and not layer.gated and x.is_cuda
+        if plain and layer.activation == "gelu_tanh" and layer.bias is not None:
+            # cuBLAS fuses this one activation, and is then a tenth faster than our kernel.
+            return torch._addmm_activation(layer.bias, x, layer.weight.T, use_gelu=True)
         columns = len(layer.weight) // (1 + layer.gated)
         result = launches.aligned_empty(len(x), columns, self.dtype, self.device)
         operands, both_scales = (x, layer.weight), (scales, layer.scales)
