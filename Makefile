@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PHOTOS ?=
 QUERY ?= a cat
-BENCH ?= speed pixtral startup accuracy bulk server parallel
+BENCH ?= speed limit pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
 CORE := setup.py pyproject.toml $(wildcard src/vitpack/backends/cpu/core/*)
 

@@ -16,13 +16,11 @@ from benchmarks import material, peers
 from benchmarks.harness import (
     RESULTS,
     SIGLIP,
-    block_operations,
     cosines,
     interleave,
     mean_and_worst,
     table,
 )
-from benchmarks.limit import limits
 from vitpack.backends.hardware import processor_has
 
 
@@ -35,20 +33,16 @@ def ours(make: Any, inputs: Tensor, precisions: list[str]) -> dict[str, peers.Ru
     return {f"vitpack {name}": run(make(device="cpu", precision=name)) for name in precisions}
 
 
-def report(title: str, runs: dict[str, peers.Run], exact: Tensor, work: int, rounds: int) -> None:
+def report(title: str, runs: dict[str, peers.Run], exact: Tensor, rounds: int) -> None:
     seconds, results = interleave(runs, rounds)
     rates = {name: len(results[name]) / seconds[name] for name in runs}
     best_peer = max(r for name, r in rates.items() if "OpenVINO" in name and "int8" not in name)
     rows, points = [], {}
     for name, rate in sorted(rates.items(), key=lambda pair: pair[1]):
-        limit = limits().get(name.removeprefix("vitpack "))
         accuracy = cosines(results[name], exact)
-        share = f"{rate * work / limit:.0%}" if limit else ""
-        rows.append(
-            [name, f"{rate:.2f}", f"{rate / best_peer:.2f}", mean_and_worst(accuracy), share]
-        )
+        rows.append([name, f"{rate:.2f}", f"{rate / best_peer:.2f}", mean_and_worst(accuracy)])
         points[name] = (rate, float(accuracy.min()))
-    header = ["Engine", "Items/s", "Against OpenVINO", "Cosine, mean / worst", "Share of limit"]
+    header = ["Engine", "Items/s", "Against OpenVINO", "Cosine, mean / worst"]
     table(title, header, rows)
     (RESULTS / f"{title}.json").write_text(json.dumps(points))
 
@@ -74,10 +68,10 @@ def base_images() -> None:
     }
     with mock.patch.dict(os.environ, VITPACK_BACKEND="torch"):
         runs["vitpack float32, portable"] = ours(make, pixels, ["float32"])["vitpack float32"]
-    exact, work = runs["transformers float32"](), block_operations(tower.config, 196)
-    report("SigLIP base, 16 images", runs, exact, work, 3)
+    exact = runs["transformers float32"]()
+    report("SigLIP base, 16 images", runs, exact, 3)
     runs = peers.openvino(graph, pixels[:1]) | ours(make, pixels[:1], ["bfloat16", "int8"])
-    report("SigLIP base, one image", runs, exact, work, 15)
+    report("SigLIP base, one image", runs, exact, 15)
 
 
 def base_texts() -> None:
@@ -87,28 +81,26 @@ def base_texts() -> None:
     runs = peers.openvino(peers.openvino_graph(module, ids[:2]), ids)
     runs |= ours(partial(vitpack.load, SIGLIP), ids, ["bfloat16", "int8"])
     exact = peers.transformers(module, ids, torch.float32)()
-    report("SigLIP base, 16 texts", runs, exact, block_operations(tower.config, 64), 5)
+    report("SigLIP base, 16 texts", runs, exact, 5)
 
 
-def wide(name: str, title: str, count: int, tokens: int) -> None:
+def wide(name: str, title: str, count: int) -> None:
     tower = material.random_tower(name)
     module, pixels = material.Pooled(tower).eval(), pixels_for(count, tower.config.image_size)
     runs = peers.openvino(peers.openvino_graph(module, pixels[:1]), pixels)
     make = partial(vitpack.from_weights, tower.config.to_dict(), tower.state_dict())
     runs |= ours(make, pixels, ["bfloat16", "int8"])
     exact = peers.transformers(module, pixels, torch.float32)()
-    report(f"{title}, {count} images", runs, exact, block_operations(tower.config, tokens), 3)
+    report(f"{title}, {count} images", runs, exact, 3)
 
 
 WORKLOADS = {
     "images": base_images,
     "texts": base_texts,
-    "clip-l": partial(wide, "clip-l", "CLIP L-14", 4, 257),
-    "so400m": partial(wide, "so400m", "So400m at 384", 2, 729),
+    "clip-l": partial(wide, "clip-l", "CLIP L-14", 4),
+    "so400m": partial(wide, "so400m", "So400m at 384", 2),
 }
 
 if __name__ == "__main__":
-    rows = [[name, f"{rate / 1e9:.0f}"] for name, rate in limits().items()]
-    table("The cores' limit", ["Precision", "Billion operations/s"], rows)
     for workload in sys.argv[1:] or WORKLOADS:
         WORKLOADS[workload]()
