@@ -1,5 +1,6 @@
 """The options of `image_features`, and tensors in place of images."""
 
+import numpy as np
 import pytest
 import torch
 from support.measures import assert_close
@@ -23,6 +24,16 @@ def test_layers_are_the_references_hidden_states(zoo, name, device):
     for layers in ([-1], [0], [-2, 3, -4, -2]):
         expected = torch.cat([states[layer] for layer in layers], 1)
         assert_close(model.image_features([IMAGE], layers=layers), [expected])
+
+
+def test_layers_can_be_any_iterable_with_an_order(zoo):
+    model, (_, states, _) = load(zoo, "siglip"), zoo("siglip").tower_outputs(IMAGE)
+    for layers in (range(2, 0, -1), iter([2, 1]), np.array([2, 1])):
+        expected = torch.cat([states[2], states[1]], 1)
+        assert_close(model.image_features([IMAGE], layers=layers), [expected])
+    for layers in ({2, 1}, [], "21", b"\x01", 1.5):
+        with pytest.raises(vitpack.InputError, match="a list of whole numbers"):
+            model.image_features([IMAGE], layers=layers)
 
 
 @pytest.mark.parametrize("name", ["clip", "siglip", "blip"])

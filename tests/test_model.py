@@ -18,6 +18,7 @@ import vitpack
 from vitpack import backends
 from vitpack.backends.cpu import library
 from vitpack.inputs.batching import batches
+from vitpack.model.loading import recipe_of
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,15 @@ def test_every_form_of_an_image(model, tmp_path):
         assert np.array_equal(model.embed_images(form), expected)
     assert_close(model.embed_images(iter(forms)), [expected] * 4, 1e-5)
     assert model.embed_images(np.stack([image, image])).shape == (2, 40)
+
+
+def test_towers_can_be_any_iterable(zoo):
+    model = vitpack.load(zoo("clip").path, towers=iter(["text"]))
+    copy = vitpack.load(**pickle.loads(pickle.dumps(recipe_of(model))))
+    assert np.array_equal(copy.embed_texts("a cat"), model.embed_texts("a cat"))
+    for towers in (5, [["image"]], []):
+        with pytest.raises(vitpack.VitpackError, match="does not fit this model"):
+            vitpack.load(zoo("clip").path, towers=towers)
 
 
 def test_no_inputs(model):

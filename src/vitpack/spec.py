@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 from vitpack.errors import InputError
 
@@ -17,6 +17,16 @@ MAX_FILE_BYTES = 512_000_000
 
 def is_integer(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def as_list(values: Any) -> list[Any]:
+    """An argument that is one bare value, or any iterable of them."""
+    bare = isinstance(values, str | bytes)
+    try:
+        each = iter([values] if bare else values)
+    except TypeError:
+        return [values]
+    return list(each)
 
 
 @dataclass(frozen=True, kw_only=True)

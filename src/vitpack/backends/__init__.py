@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,6 +20,7 @@ from vitpack.backends.cpu.library import (
 from vitpack.backends.hardware import processor_has
 from vitpack.backends.onednn import OneDnnBackend, onednn_runs
 from vitpack.backends.portable import PortableBackend
+from vitpack.backends.resolving import resolve_device, resolve_precision
 from vitpack.backends.self_check import find_fault
 from vitpack.errors import VitpackError
 from vitpack.spec import Precision
@@ -33,8 +34,8 @@ class Choice(NamedTuple):
 
 
 def choose_backend(device: str | torch.device, precision: str) -> Choice:
-    where = _resolve_device(device)
-    how = _resolve_precision(precision, where)
+    where = resolve_device(device)
+    how = resolve_precision(precision, where)
     if _setting("VITPACK_BACKEND", ("torch",)):
         return Choice(_portable(where, how), "VITPACK_BACKEND=torch is set")
     if where.type == "cuda":
@@ -106,39 +107,3 @@ def _setting(name: str, choices: tuple[str, ...]) -> str:
     if value and value not in choices:
         raise VitpackError(f"{name}={value} is unknown; unset it, or use {' or '.join(choices)}")
     return value
-
-
-def _resolve_device(device: str | torch.device) -> torch.device:
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        probe = torch.zeros(1, device=device)
-        probe.cpu()
-    except Exception as error:  # each kind of device fails with an error of its own
-        cause = str(error).strip().split("\n")[0].split(". ")[0]
-        raise VitpackError(f"the device '{device}' cannot be used ({cause}); try 'cpu'") from error
-    return probe.device
-
-
-def _computes_in_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    if device.type != "cpu":
-        return False
-    ceiling = os.environ.get("VITPACK_ISA") or "avx512_bf16"
-    return (processor_has("avx512_bf16") and ceiling == "avx512_bf16") or processor_has("bf16")
-
-
-def _resolve_precision(precision: str, device: torch.device) -> Precision:
-    if precision == "auto":
-        return "bfloat16" if _computes_in_bfloat16(device) else "float32"
-    if precision not in get_args(Precision):
-        names = ", ".join(get_args(Precision))
-        raise VitpackError(f"the precision {precision!r} is unknown; use auto, {names}")
-    has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
-    if (precision == "fp8" and not has_fp8) or (precision == "float16" and device.type == "cpu"):
-        cure = "int8 or auto" if precision == "fp8" else "bfloat16 or float32"
-        raise VitpackError(f"the device '{device}' does not compute in {precision}; use {cure}")
-    if precision == "bfloat16" and device.type == "cuda" and not _computes_in_bfloat16(device):
-        raise VitpackError(f"the device '{device}' does not compute in bfloat16; use float16")
-    return cast(Precision, precision)

@@ -30,19 +30,16 @@ class ShardedBackend(Backend[ShardedLayer]):
 
     def share(self, dense: Dense, split: Split) -> Dense:
         """A slice of a mapped tensor is a view, so the rest is never read."""
-        weight = dense.weight if split.side == "outputs" else dense.weight.T
-        own, bias = self._span(len(weight), split.unit), dense.bias
-        if own.start < own.stop:
-            weight = weight[own]
-            bias = bias[own] if bias is not None and split.side == "outputs" else bias
-        else:  # more ranks than heads: this one computes a head of zeros
-            weight = weight.new_zeros(split.unit, weight.shape[1])
-            bias = (
-                bias.new_zeros(split.unit) if bias is not None and split.side == "outputs" else bias
-            )
-        if split.side == "outputs":
-            return replace(dense, weight=weight, bias=bias)
-        return replace(dense, weight=weight.T, bias=None if self._rank else bias)
+        if split.side == "inputs":  # the terms are summed, so one rank adds the bias
+            weight = self._own_rows(dense.weight.T, split.unit).T
+            return replace(dense, weight=weight, bias=None if self._rank else dense.bias)
+        bias = None if dense.bias is None else self._own_rows(dense.bias, split.unit)
+        return replace(dense, weight=self._own_rows(dense.weight, split.unit), bias=bias)
+
+    def _own_rows(self, rows: Tensor, unit: int) -> Tensor:
+        own = rows[self._span(len(rows), unit)]
+        # With more ranks than heads, some compute a head of zeros.
+        return own if len(own) else rows.new_zeros(unit, *rows.shape[1:])
 
     def lookup(self, table: Tensor) -> Callable[[Tensor], Tensor]:
         own = self._span(len(table), 1)

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from vitpack.families import base
-from vitpack.families.base import Architecture, Config, Names, Stored, count
+from vitpack.families import configs, layouts
+from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.configs import count, token_id
+from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import (
     ImageTowerSpec,
     ModelSpec,
@@ -15,19 +17,19 @@ from vitpack.spec import (
 )
 
 _DEFAULTS = {
-    **base.shape_defaults(768, 12, 12, 3072, "gelu", 1e-5),
+    **configs.shape_defaults(768, 12, 12, 3072, "gelu", 1e-5),
     "image_size": 384,
     "patch_size": 16,
 }
 _SECOND_DEFAULTS = {
-    **base.shape_defaults(1408, 39, 16, 6144, "gelu", 1e-6),
+    **configs.shape_defaults(1408, 39, 16, 6144, "gelu", 1e-6),
     "image_size": 224,
     "patch_size": 14,
 }
 _QKV = "encoder.layers.{}.self_attn.qkv"
 _NAMES: dict[str, str | Stored] = {
-    **base.IMAGE_ENCODER,
-    **base.fused_qkv("blocks.{}", f"{_QKV}.weight", f"{_QKV}.bias"),
+    **layouts.IMAGE_ENCODER,
+    **layouts.fused_qkv("blocks.{}", f"{_QKV}.weight", f"{_QKV}.bias"),
     "blocks.{}.output": "encoder.layers.{}.self_attn.projection",
     "class_token": "embeddings.class_embedding",
     "positions": "embeddings.position_embedding",
@@ -40,14 +42,14 @@ def _tower(
 ) -> Architecture:
     side, patch = count(config, "image_size"), count(config, "patch_size")
     tower = ImageTowerSpec(
-        base.read_transformer(config, qkv_bias=bool(config.get("qkv_bias", True))),
+        configs.read_transformer(config, qkv_bias=bool(config.get("qkv_bias", True))),
         patch,
         positions="fixed",
         table_side=side // patch,
         class_token=True,
         pooling="class_normed_twice",
     )
-    pixels = Preprocessing(Stretch(base.square(side)), base.BICUBIC, base.CLIP_MEAN, base.CLIP_STD)
+    pixels = Preprocessing(Stretch(square(side)), BICUBIC, CLIP_MEAN, CLIP_STD)
     spec = ModelSpec(family, image=replace(tower, **differences), preprocessing=pixels)
     table = {**_NAMES, "projection": Stored(projection_name, outside=True)}
     return Architecture(spec, {"image": Names(("vision_model.",), table)})
@@ -56,7 +58,7 @@ def _tower(
 def _alone(tower: Architecture) -> Architecture:
     """Only then may names lack a prefix: a whole model has other `embeddings.` at its top."""
     return replace(
-        tower, names={"image": replace(tower.names["image"], prefixes=base.IMAGE_PREFIXES)}
+        tower, names={"image": replace(tower.names["image"], prefixes=layouts.IMAGE_PREFIXES)}
     )
 
 
@@ -65,8 +67,8 @@ def image_tower(config: Config) -> Architecture:
 
 
 def whole_model(config: Config) -> Architecture:
-    vision = {**_DEFAULTS, **base.sub_config(config, "vision_config")}
-    match base.class_name(config):
+    vision = {**_DEFAULTS, **configs.sub_config(config, "vision_config")}
+    match configs.class_name(config):
         case "BlipModel":
             return _tower("BLIP", vision, "visual_projection", projection=Projection(bias=False))
         case "BlipForImageTextRetrieval":
@@ -80,9 +82,9 @@ def second_image_tower(config: Config) -> Architecture:
 
 
 def second_whole_model(config: Config) -> Architecture:
-    vision = {**_SECOND_DEFAULTS, **base.sub_config(config, "vision_config")}
-    pooling = None if base.class_name(config) in _POOLED_BY_Q_FORMER else "class_normed_twice"
+    vision = {**_SECOND_DEFAULTS, **configs.sub_config(config, "vision_config")}
+    pooling = None if configs.class_name(config) in _POOLED_BY_Q_FORMER else "class_normed_twice"
     tower = _tower("BLIP-2", vision, pooling=pooling)
     queries = count({"num_query_tokens": 32, **config}, "num_query_tokens")
-    placeholders = PlaceholderSpec(base.token_id(config, "image_token", None), queries)
+    placeholders = PlaceholderSpec(token_id(config, "image_token", None), queries)
     return replace(tower, spec=replace(tower.spec, placeholders=placeholders))

@@ -1,32 +1,34 @@
 """CLIP."""
 
-from vitpack.families import base
-from vitpack.families.base import Architecture, Config, Names, Stored, count
+from vitpack.families import configs, layouts
+from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder
+from vitpack.families.configs import count
+from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import Cover, ImageTowerSpec, ModelSpec, Preprocessing, Projection, TextTowerSpec
 
 _IMAGE_DEFAULTS = {
-    **base.shape_defaults(768, 12, 12, 3072, "quick_gelu", 1e-5),
+    **configs.shape_defaults(768, 12, 12, 3072, "quick_gelu", 1e-5),
     "image_size": 224,
     "patch_size": 32,
 }
 _TEXT_DEFAULTS = {
-    **base.shape_defaults(512, 12, 8, 2048, "quick_gelu", 1e-5),
+    **configs.shape_defaults(512, 12, 8, 2048, "quick_gelu", 1e-5),
     "vocab_size": 49408,
     "max_position_embeddings": 77,
     "eos_token_id": 49407,
 }
 _IMAGE_NAMES = {
-    **base.IMAGE_ENCODER,
+    **layouts.IMAGE_ENCODER,
     "class_token": "embeddings.class_embedding",
     "first_norm": "pre_layrnorm",
     "projection": Stored("visual_projection", outside=True),
 }
-_TEXT_NAMES = {**base.TEXT_ENCODER, "projection": Stored("text_projection", outside=True)}
+_TEXT_NAMES = {**layouts.TEXT_ENCODER, "projection": Stored("text_projection", outside=True)}
 _LEGACY_END_TOKEN = 2  # a wrong id in early configs, which the reference takes as "the largest id"
 
 
 def _projection(config: Config, whole: bool) -> Projection:
-    promised = whole or base.class_name(config).endswith("WithProjection")
+    promised = whole or configs.class_name(config).endswith("WithProjection")
     return Projection(bias=False, optional=not promised)
 
 
@@ -34,7 +36,7 @@ def image_tower(config: Config, whole: bool = False) -> Architecture:
     config = {**_IMAGE_DEFAULTS, **config}
     side, patch = count(config, "image_size"), count(config, "patch_size")
     tower = ImageTowerSpec(
-        base.read_transformer(config),
+        configs.read_transformer(config),
         patch,
         positions="fixed",
         table_side=side // patch,
@@ -45,9 +47,9 @@ def image_tower(config: Config, whole: bool = False) -> Architecture:
         pooling="class",
         projection=_projection(config, whole),
     )
-    size = base.square(side)
-    pixels = Preprocessing(Cover(size), base.BICUBIC, base.CLIP_MEAN, base.CLIP_STD, crop=size)
-    names = Names(base.IMAGE_PREFIXES, _IMAGE_NAMES, base.OLD_BUFFERS)
+    size = square(side)
+    pixels = Preprocessing(Cover(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
+    names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, layouts.OLD_BUFFERS)
     return Architecture(ModelSpec("CLIP", image=tower, preprocessing=pixels), {"image": names})
 
 
@@ -55,7 +57,7 @@ def text_tower(config: Config, whole: bool = False) -> Architecture:
     config = {**_TEXT_DEFAULTS, **config}
     end_token = config["eos_token_id"]
     tower = TextTowerSpec(
-        base.read_transformer(config),
+        configs.read_transformer(config),
         vocabulary=count(config, "vocab_size"),
         positions=count(config, "max_position_embeddings"),
         causal=True,
@@ -64,11 +66,11 @@ def text_tower(config: Config, whole: bool = False) -> Architecture:
         projection=_projection(config, whole),
         tokenizer="clip",
     )
-    names = Names(base.TEXT_PREFIXES, _TEXT_NAMES, base.OLD_BUFFERS)
+    names = Names(layouts.TEXT_PREFIXES, _TEXT_NAMES, layouts.OLD_BUFFERS)
     return Architecture(ModelSpec("CLIP", text=tower), {"text": names})
 
 
 def both_towers(config: Config) -> Architecture:
-    image = image_tower(base.sub_config(config, "vision_config"), whole=True)
-    text = text_tower(base.sub_config(config, "text_config"), whole=True)
-    return base.dual_encoder(image, text, "softmax")
+    image = image_tower(configs.sub_config(config, "vision_config"), whole=True)
+    text = text_tower(configs.sub_config(config, "text_config"), whole=True)
+    return dual_encoder(image, text, "softmax")

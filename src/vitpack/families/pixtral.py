@@ -1,17 +1,19 @@
 """Pixtral's image tower."""
 
 from vitpack.errors import CheckpointError
-from vitpack.families import base
-from vitpack.families.base import Architecture, Config, Names, Stored, count
+from vitpack.families import configs, layouts
+from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.configs import count
+from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD
 from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing
 
 _DEFAULTS = {
-    **base.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-5),
+    **configs.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-5),
     "image_size": 1024,
     "patch_size": 16,
 }
 _NAMES: dict[str, str | Stored] = {
-    "patch.weight": Stored("patch_conv.weight", base.flatten_kernel),
+    "patch.weight": Stored("patch_conv.weight", layouts.flatten_kernel),
     "first_norm": "ln_pre",
     "blocks.{}.attention_norm": "transformer.layers.{}.attention_norm",
     "blocks.{}.q": "transformer.layers.{}.attention.q_proj",
@@ -35,7 +37,7 @@ def _rotary_theta(config: Config) -> float:
 def image_tower(config: Config, merge: int = 1) -> Architecture:
     config = {**_DEFAULTS, **config, "layer_norm_eps": 1e-5}  # the reference fixes it
     patch = count(config, "patch_size")
-    shape = base.read_transformer(config, rms_norm=True, gated=True, bias=False, qkv_bias=False)
+    shape = configs.read_transformer(config, rms_norm=True, gated=True, bias=False, qkv_bias=False)
     if shape.head_width % 4:
         raise CheckpointError(f"Pixtral's head width must be a multiple of 4: {shape.head_width}")
     tower = ImageTowerSpec(
@@ -48,6 +50,6 @@ def image_tower(config: Config, merge: int = 1) -> Architecture:
         final_norm=None,
     )
     resize = LongSideCap(count(config, "image_size"), patch * merge)
-    pixels = Preprocessing(resize, base.BICUBIC, base.CLIP_MEAN, base.CLIP_STD)
+    pixels = Preprocessing(resize, BICUBIC, CLIP_MEAN, CLIP_STD)
     spec = ModelSpec("Pixtral", image=tower, preprocessing=pixels)
     return Architecture(spec, {"image": Names(("vision_encoder.", ""), _NAMES)})

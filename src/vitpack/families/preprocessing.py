@@ -4,10 +4,20 @@ from dataclasses import replace
 from typing import Any
 
 from vitpack.errors import CheckpointError, VitpackError
-from vitpack.families.base import Config, count, square
+from vitpack.families.base import Config
+from vitpack.families.configs import count
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Preprocessing, Resize, Size, Stretch
 
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+HALVES = (0.5, 0.5, 0.5)
+BILINEAR, BICUBIC = 2, 3
+
 _SHORT_SIDE_PROCESSORS = ("CLIP", "Llava", "Siglip")
+
+
+def square(side: int) -> Size:
+    return Size(width=side, height=side)
 
 
 def read_preprocessing(default: Preprocessing, config: Config) -> Preprocessing:

@@ -3,8 +3,10 @@
 import math
 from dataclasses import replace
 
-from vitpack.families import base
-from vitpack.families.base import Architecture, Config, Names, Stored, count
+from vitpack.families import configs, layouts
+from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder
+from vitpack.families.configs import count
+from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, square
 from vitpack.spec import (
     ImageTowerSpec,
     ModelSpec,
@@ -15,12 +17,12 @@ from vitpack.spec import (
     TextTowerSpec,
 )
 
-_SHAPE = base.shape_defaults(768, 12, 12, 3072, "gelu_pytorch_tanh", 1e-6)
+_SHAPE = configs.shape_defaults(768, 12, 12, 3072, "gelu_pytorch_tanh", 1e-6)
 _IMAGE_DEFAULTS = {**_SHAPE, "image_size": 224, "patch_size": 16, "num_patches": 256}
 _TEXT_DEFAULTS = {**_SHAPE, "vocab_size": 32000, "max_position_embeddings": 64}
 _IMAGE_NAMES: dict[str, str | Stored] = {
-    **base.IMAGE_ENCODER,
-    **base.fused_qkv("head", "head.attention.in_proj_weight", "head.attention.in_proj_bias"),
+    **layouts.IMAGE_ENCODER,
+    **layouts.fused_qkv("head", "head.attention.in_proj_weight", "head.attention.in_proj_bias"),
     "head.probe": "head.probe",
     "head.output": "head.attention.out_proj",
     "head.mlp_norm": "head.layernorm",
@@ -28,23 +30,24 @@ _IMAGE_NAMES: dict[str, str | Stored] = {
     "head.down": "head.mlp.fc2",
 }
 _NAFLEX_NAMES = {**_IMAGE_NAMES, "patch.weight": "embeddings.patch_embedding.weight"}
+_TEXT_NAMES = {**layouts.TEXT_ENCODER, "projection": "head"}
 _GEMMA_VOCABULARY = 256000
 
 
-def image_tower(config: Config, resample: int = base.BICUBIC) -> Architecture:
+def image_tower(config: Config, resample: int = BICUBIC) -> Architecture:
     config = {**_IMAGE_DEFAULTS, **config}
     side, patch = count(config, "image_size"), count(config, "patch_size")
     pooled = config.get("vision_use_head", True)
     tower = ImageTowerSpec(
-        base.read_transformer(config),
+        configs.read_transformer(config),
         patch,
         positions="fixed",
         table_side=side // patch,
         pooling="attention" if pooled else None,
     )
-    pixels = Preprocessing(Stretch(base.square(side)), resample, base.HALVES, base.HALVES)
-    unused = base.OLD_BUFFERS if pooled else (*base.OLD_BUFFERS, "head.")
-    names = Names(base.IMAGE_PREFIXES, _IMAGE_NAMES, unused)
+    pixels = Preprocessing(Stretch(square(side)), resample, HALVES, HALVES)
+    unused = layouts.OLD_BUFFERS if pooled else (*layouts.OLD_BUFFERS, "head.")
+    names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, unused)
     return Architecture(ModelSpec("SigLIP", image=tower, preprocessing=pixels), {"image": names})
 
 
@@ -54,7 +57,7 @@ def naflex_tower(config: Config) -> Architecture:
     side = math.isqrt(count({**_IMAGE_DEFAULTS, **config}, "num_patches"))
     tower = replace(fixed.spec.image, positions="resized", table_side=side)
     budget = PatchBudget(256, tower.patch_size)
-    pixels = Preprocessing(budget, base.BILINEAR, base.HALVES, base.HALVES)
+    pixels = Preprocessing(budget, BILINEAR, HALVES, HALVES)
     spec = ModelSpec("SigLIP 2 NaFlex", image=tower, preprocessing=pixels)
     return Architecture(spec, {"image": replace(fixed.names["image"], table=_NAFLEX_NAMES)})
 
@@ -62,7 +65,7 @@ def naflex_tower(config: Config) -> Architecture:
 def text_tower(config: Config) -> Architecture:
     config = {**_TEXT_DEFAULTS, **config}
     tower = TextTowerSpec(
-        base.read_transformer(config),
+        configs.read_transformer(config),
         vocabulary=count(config, "vocab_size"),
         positions=count(config, "max_position_embeddings"),
         causal=False,
@@ -71,18 +74,18 @@ def text_tower(config: Config) -> Architecture:
         projection=Projection(bias=True),
         tokenizer="siglip",
     )
-    names = Names(base.TEXT_PREFIXES, {**base.TEXT_ENCODER, "projection": "head"}, base.OLD_BUFFERS)
+    names = Names(layouts.TEXT_PREFIXES, _TEXT_NAMES, layouts.OLD_BUFFERS)
     return Architecture(ModelSpec("SigLIP", text=tower), {"text": names})
 
 
 def both_towers(config: Config) -> Architecture:
-    text = base.sub_config(config, "text_config")
+    text = configs.sub_config(config, "text_config")
     second_version = text.get("vocab_size") == _GEMMA_VOCABULARY
-    resample = base.BILINEAR if second_version else base.BICUBIC
-    image = image_tower(base.sub_config(config, "vision_config"), resample)
-    return base.dual_encoder(image, text_tower(text), "sigmoid")
+    resample = BILINEAR if second_version else BICUBIC
+    image = image_tower(configs.sub_config(config, "vision_config"), resample)
+    return dual_encoder(image, text_tower(text), "sigmoid")
 
 
 def both_naflex_towers(config: Config) -> Architecture:
-    image = naflex_tower(base.sub_config(config, "vision_config"))
-    return base.dual_encoder(image, text_tower(base.sub_config(config, "text_config")), "sigmoid")
+    image = naflex_tower(configs.sub_config(config, "vision_config"))
+    return dual_encoder(image, text_tower(configs.sub_config(config, "text_config")), "sigmoid")

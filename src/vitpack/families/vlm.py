@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from vitpack.errors import CheckpointError
-from vitpack.families import base, clip, pixtral, siglip
-from vitpack.families.base import Architecture, Config, Names, Stored, count, token_id
+from vitpack.families import clip, configs, pixtral, siglip
+from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.configs import count, token_id
+from vitpack.families.preprocessing import BILINEAR
 from vitpack.spec import PlaceholderSpec, ProjectorSpec
 
 _TOWERS: dict[str, Callable[[Config], Architecture]] = {
@@ -22,13 +24,13 @@ _TWO_LINEARS = {"linears.0": "linear_1", "linears.1": "linear_2"}
 
 # What each VLM's config class assumes when it has no vision_config at all.
 _LLAVA_TOWER = {
-    **base.shape_defaults(1024, 24, 16, 4096, "quick_gelu", 1e-5),
+    **configs.shape_defaults(1024, 24, 16, 4096, "quick_gelu", 1e-5),
     "image_size": 336,
     "patch_size": 14,
 }
 _MISTRAL_TOWER = {"image_size": 1540, "patch_size": 14}
 _PALIGEMMA_TOWER = {
-    **base.shape_defaults(1152, 27, 16, 4096, "gelu_pytorch_tanh", 1e-6),
+    **configs.shape_defaults(1152, 27, 16, 4096, "gelu_pytorch_tanh", 1e-6),
     "patch_size": 14,
     "vision_use_head": False,
 }
@@ -93,7 +95,7 @@ def llava(config: Config) -> Architecture:
         _feature_layers(config, -2),
         drop_first=strategy == "default",
         linears=2,
-        activation=base.activation(config.get("projector_hidden_act", "gelu")),
+        activation=configs.activation(config.get("projector_hidden_act", "gelu")),
         bias=config.get("multimodal_projector_bias", True),
     )
     image_token = token_id(config, "image_token", 32000)
@@ -109,7 +111,7 @@ def mistral3(config: Config) -> Architecture:
         norm_epsilon=1e-5 if text is None else text.get("rms_norm_eps", _text_epsilon(text)),
         merge=merge,
         linears=2,
-        activation=base.activation(config.get("projector_hidden_act", "gelu")),
+        activation=configs.activation(config.get("projector_hidden_act", "gelu")),
         bias=config.get("multimodal_projector_bias", False),
     )
     tower = pixtral.image_tower(_vision_config(config, _MISTRAL_TOWER), merge)
@@ -130,7 +132,7 @@ def paligemma(config: Config) -> Architecture:
 
 
 def gemma3(config: Config) -> Architecture:
-    tower = siglip.image_tower(_vision_config(config, {}), base.BILINEAR)
+    tower = siglip.image_tower(_vision_config(config, {}), BILINEAR)
     assert tower.spec.image is not None
     tokens = count({"mm_tokens_per_image": 256, **config}, "mm_tokens_per_image")
     if tokens > tower.spec.image.table_side**2:

@@ -19,11 +19,14 @@ Built = TypeVar("Built")
 @dataclass(frozen=True)
 class Context:
     checkpoint: Checkpoint
-    ops: Backend[Any]
     runner: Runner
     num_layers: int | None
     _built: dict[str, Any] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    @property
+    def ops(self) -> Backend[Any]:
+        return self.runner.ops
 
     def once(self, name: str, make: Callable[[], Built]) -> Built:
         """Makes a thing on first use, once, whichever threads ask."""

@@ -12,15 +12,16 @@ from vitpack.backends import choose_backend
 from vitpack.backends.sharded import ShardedBackend
 from vitpack.checkpoint import Checkpoint
 from vitpack.errors import VitpackError
-from vitpack.families.base import square
+from vitpack.families.preprocessing import square
 from vitpack.inputs.decoding import DecodeSettings
 from vitpack.model.context import Context
 from vitpack.model.image_encoder import ImageEncoder
 from vitpack.model.model import Model
-from vitpack.model.parallel import DataRunner, Team, TensorRunner
+from vitpack.model.parallel import DataRunner, TensorRunner
 from vitpack.model.running import Runner
+from vitpack.model.team import Team
 from vitpack.model.text_encoder import TextEncoder
-from vitpack.spec import DEFAULT_MODEL, Size, is_integer
+from vitpack.spec import DEFAULT_MODEL, Size, as_list, is_integer
 
 
 class Options(TypedDict, total=False):
@@ -90,7 +91,7 @@ def _start(find: Callable[[], Checkpoint], options: Options, eager: bool) -> Mod
         # All ranks read their weights now, so that one rank's failure cannot strand the others.
         model = _assemble(find(), options, team, eager or team is not None)
         if team is not None:
-            same = {key: value for key, value in options.items() if key not in ("device", "group")}
+            same = {k: value for k, value in model._options.items() if k not in ("device", "group")}
             team.agree((model._spec, model.precision, same))
     return model
 
@@ -131,15 +132,14 @@ def _assemble(checkpoint: Checkpoint, options: Options, team: Team | None, eager
         name: t.transformer.depth for name, t in [("image", spec.image), ("text", spec.text)] if t
     }
     asked = options.get("towers")
-    towers = list(depths) if asked is None else [asked] if isinstance(asked, str) else list(asked)
-    if not towers or not all(tower in depths for tower in towers):
+    towers = list(depths) if asked is None else as_list(asked)
+    if not towers or not all(tower in list(depths) for tower in towers):
         raise VitpackError(f"towers={asked!r} does not fit this model, which has {list(depths)}")
     num_layers = options.get("num_layers")
     if num_layers is not None and num_layers > (most := max(depths[tower] for tower in towers)):
         raise VitpackError(f"num_layers={num_layers} is more than the checkpoint's {most} blocks")
 
-    runner = _runner(options, team)
-    context = Context(checkpoint, runner.ops, runner, num_layers)
+    context = Context(checkpoint, _runner(options, team), num_layers)
     size, max_patches = options.get("image_size"), options.get("max_patches")
     decoding = DecodeSettings(
         options.get("max_pixels") or DecodeSettings.max_pixels,
@@ -153,4 +153,5 @@ def _assemble(checkpoint: Checkpoint, options: Options, team: Team | None, eager
     texts = TextEncoder(context) if "text" in towers else None
     if eager or asked is not None:  # these properties read the weights
         _ = images and (images.tower, images.projector), texts and texts.tower
-    return Model(context, images, texts, options)
+    # Replicas load from these again, so an iterator that has been read would not do.
+    return Model(context, images, texts, {**options, "towers": asked and towers})

@@ -1,6 +1,6 @@
 """The forward pass of every tower, on a packed `[total_tokens, width]` batch."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from vitpack.backends.base import Rotary, Split
 from vitpack.errors import InputError, VitpackError
 from vitpack.nn.builder import Builder
-from vitpack.spec import Packing, TransformerSpec, is_integer
+from vitpack.spec import Packing, TransformerSpec, as_list, is_integer
 
 
 class Mlp:
@@ -103,8 +103,8 @@ def resolve_layers(layers: object, depth: int) -> tuple[int, ...]:
     """Turns a user's `layers` into indices of hidden states, of which there are depth + 1."""
     if isinstance(layers, str) and layers == "all":
         return tuple(range(depth + 1))
-    listed = [layers] if is_integer(layers) else layers
-    if not (isinstance(listed, Sequence) and listed and all(map(is_integer, listed))):
+    listed = as_list(layers)
+    if isinstance(layers, Set) or not listed or not all(map(is_integer, listed)):
         raise InputError(f"layers must be 'all' or a list of whole numbers, not {layers!r}")
     for layer in listed:
         if not -depth - 1 <= layer <= depth:

@@ -1,0 +1,72 @@
+"""Reads the parts of a config that families share."""
+
+from vitpack.errors import CheckpointError
+from vitpack.families.base import Config
+from vitpack.spec import Activation, TransformerSpec, is_integer
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+def activation(name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        raise CheckpointError(
+            f"the activation {name!r} is not implemented; these are: {', '.join(_ACTIVATIONS)}"
+        )
+    return _ACTIVATIONS[name]
+
+
+def count(config: Config, key: str) -> int:
+    value = config[key]
+    if not is_integer(value) or value < 1:
+        raise CheckpointError(f"the config's {key} must be a positive whole number, not {value!r}")
+    return int(value)
+
+
+def shape_defaults(width: int, depth: int, heads: int, mlp: int, act: str, eps: float) -> Config:
+    return {
+        "hidden_size": width,
+        "num_hidden_layers": depth,
+        "num_attention_heads": heads,
+        "intermediate_size": mlp,
+        "hidden_act": act,
+        "layer_norm_eps": eps,
+    }
+
+
+def read_transformer(config: Config, **switches: bool) -> TransformerSpec:
+    width, heads = count(config, "hidden_size"), count(config, "num_attention_heads")
+    if width % heads:
+        raise CheckpointError(f"the config's {heads} heads do not divide its width of {width}")
+    if config.get("num_channels", 3) != 3:
+        raise CheckpointError(
+            f"only RGB towers are supported, not {config['num_channels']} channels"
+        )
+    depth, mlp_width = count(config, "num_hidden_layers"), count(config, "intermediate_size")
+    act, epsilon = activation(config["hidden_act"]), float(config["layer_norm_eps"])
+    return TransformerSpec(width, depth, heads, mlp_width, act, epsilon, **switches)
+
+
+def sub_config(config: Config, name: str) -> Config:
+    """A tower's block. The legacy `_dict` block replaces the plain one, defaults and all."""
+    legacy = config.get(f"{name}_dict")
+    block: Config = legacy if legacy is not None else config.get(name) or {}
+    return block
+
+
+def class_name(config: Config) -> str:
+    return str((config.get("architectures") or [""])[0])
+
+
+def token_id(config: Config, name: str, default: int | None) -> int | None:
+    """Configs spell these `image_token_index` or `image_token_id`."""
+    spellings = (config.get(f"{name}_index"), config.get(f"{name}_id"))
+    return next((int(value) for value in spellings if value is not None), default)

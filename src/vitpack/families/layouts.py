@@ -1,0 +1,52 @@
+"""The weight names and conversions that families share."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from vitpack.families.base import Stored
+
+
+def flatten_kernel(weight: Tensor) -> Tensor:
+    """A patch convolution as a linear layer over (row, column, channel)."""
+    return weight.permute(0, 2, 3, 1).flatten(1)
+
+
+def fused_qkv(layer: str, weight: str, bias: str) -> dict[str, Stored]:
+    def third(index: int) -> Callable[[Tensor], Tensor]:
+        return lambda tensor: tensor.chunk(3)[index]
+
+    return {
+        f"{layer}.{part}.{kind}": Stored(name, third(index))
+        for index, part in enumerate("qkv")
+        for kind, name in (("weight", weight), ("bias", bias))
+    }
+
+
+# CLIP, SigLIP and, but for its attention, BLIP all use these.
+_BLOCKS = {
+    "blocks.{}.attention_norm": "encoder.layers.{}.layer_norm1",
+    "blocks.{}.q": "encoder.layers.{}.self_attn.q_proj",
+    "blocks.{}.k": "encoder.layers.{}.self_attn.k_proj",
+    "blocks.{}.v": "encoder.layers.{}.self_attn.v_proj",
+    "blocks.{}.output": "encoder.layers.{}.self_attn.out_proj",
+    "blocks.{}.mlp_norm": "encoder.layers.{}.layer_norm2",
+    "blocks.{}.up": "encoder.layers.{}.mlp.fc1",
+    "blocks.{}.down": "encoder.layers.{}.mlp.fc2",
+}
+IMAGE_ENCODER: dict[str, str | Stored] = {
+    "patch.weight": Stored("embeddings.patch_embedding.weight", flatten_kernel),
+    "patch.bias": "embeddings.patch_embedding.bias",
+    "positions": "embeddings.position_embedding.weight",
+    "final_norm": "post_layernorm",
+    **_BLOCKS,
+}
+TEXT_ENCODER: dict[str, str | Stored] = {
+    "tokens": "embeddings.token_embedding.weight",
+    "positions": "embeddings.position_embedding.weight",
+    "final_norm": "final_layer_norm",
+    **_BLOCKS,
+}
+IMAGE_PREFIXES = ("vision_model.", "")
+TEXT_PREFIXES = ("text_model.", "")
+OLD_BUFFERS = ("embeddings.position_ids",)
