@@ -37,18 +37,21 @@ def reads(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("layout", ["sharded", "bin", "old bin", "sharded bin"])
+@pytest.mark.parametrize("layout", ["sharded", "bin", "old bin", "sharded bin", "sharded fp16 bin"])
 def test_file_layouts(zoo, tmp_path, layout):
     saved, folder = zoo("siglip"), copy_of(zoo("siglip"), tmp_path / "model")
     (folder / "model.safetensors").unlink()
     state = saved.model.state_dict()
     if layout == "sharded":
         saved.model.save_pretrained(folder, max_shard_size="300KB")
-    elif layout == "sharded bin":
+    elif layout.startswith("sharded"):
         shards = {name: f"part{index % 3}.bin" for index, name in enumerate(state)}
         for shard in set(shards.values()):
             torch.save({n: state[n] for n in state if shards[n] == shard}, folder / shard)
-        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shards}))
+        ending = "fp16.json" if "fp16" in layout else "json"
+        (folder / f"pytorch_model.bin.index.{ending}").write_text(
+            json.dumps({"weight_map": shards})
+        )
     else:
         state["vision_model.embeddings.position_ids"] = torch.arange(16)[None]
         torch.save(
@@ -87,6 +90,33 @@ def test_a_cut_off_file_is_named(zoo, tmp_path, name, kept):
         features(folder)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("model.safetensors.index.json", '{"weight_map": {"a": null}}', "weight_map"),
+        ("model.safetensors.index.json", '{"weight_map": {"a": "../b.safetensors"}}', "weight_map"),
+        ("model.safetensors.index.json", '{"weight_map": {"a": "/b.safetensors"}}', "weight_map"),
+        ("processor_config.json", '{"image_processor": "x"}', "image_processor"),
+        ("pytorch_model.bin", {3: torch.ones(1)}, "not a flat dictionary"),
+    ],
+)
+def test_an_odd_file_is_named(zoo, tmp_path, name, content, message):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    (folder / "model.safetensors").unlink()
+    if isinstance(content, str):
+        (folder / name).write_text(content)
+    else:
+        torch.save(content, folder / name)
+    with pytest.raises(vitpack.CheckpointError, match=f"{name}.*{message}"):
+        features(folder)
+
+
+def test_a_name_too_long_for_the_file_system(zoo):
+    with pytest.raises(vitpack.CheckpointError, match="cannot be read"):
+        vitpack.load(zoo("clip").path, subfolder="x" * 300)
+
+
 @pytest.mark.parametrize("name", ["clip", "siglip", "blip", "mistral3"])
 def test_no_weight_can_be_missing_in_silence(zoo, name):
     saved = zoo(name)
@@ -108,6 +138,9 @@ def test_no_weight_can_be_missing_in_silence(zoo, name):
         ("blip2-no-bias", {"config": lambda c: c["vision_config"].update(qkv_bias=True)}, "qkv.bias is missing"),
         ("clip", {"weights": renamed("vision_model.", "visual.trunk.")}, "no image weights in a supported layout"),
         ("llava", {"weights": lambda w: w | {f"model.{k}": v.clone() for k, v in w.items()}}, "image weights twice"),
+        ("clip", {"weights": lambda w: w | {"visual_projection.weight": torch.ones(0, 144)}}, r"has the shape \[0, 144\]"),
+        ("clip", {"weights": lambda w: {k: v.to(torch.float8_e4m3fn) for k, v in w.items()}}, "is torch.float8_e4m3fn"),
+        ("clip", {"config": lambda c: c.update(quantization_config="awq")}, "quantization_config must be"),
         ("clip", {"config": lambda c: c.update(model_type="t5")}, "'t5' is not supported"),
         ("clip", {"config": lambda c: c["vision_config"].update(hidden_act="mish")}, "'mish' is not implemented"),
         ("clip", {"config": lambda c: c["vision_config"].update(hidden_size="wide")}, "hidden_size must be"),

@@ -1,10 +1,15 @@
 """The real hub client, against a hub on loopback."""
 
 import json
-from functools import partial
+import re
+import time
+from pathlib import Path
 
 import huggingface_hub
 import pytest
+from huggingface_hub import constants, hf_hub_download
+from safetensors.torch import load_file, save_file
+from support.editing import copy_of
 from support.hub import Hub, serving
 from support.measures import assert_close
 from support.pictures import AWKWARD
@@ -16,11 +21,30 @@ import vitpack
 def hub(tmp_path, monkeypatch):
     hub = Hub()
     with serving(hub) as address:
-        download = partial(huggingface_hub.hf_hub_download, endpoint=address, token=False)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        settings = {
+            "ENDPOINT": address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_TELEMETRY": True,  # it makes requests of its own
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", "ours")  # in place of the developer's own
         yield hub
+
+
+def vectors(model, **options):
+    loaded = vitpack.load(model, precision="float32", **options)
+    return [*loaded.embed_images(AWKWARD[:1]), *loaded.text_features(["a cat"]).hidden]
+
+
+def cache_all_but(left_out, folder):
+    """As another program would, which notes nothing of the files that it did not ask for."""
+    for file in folder.iterdir():
+        if file.name != left_out:
+            hf_hub_download("a/model", file.name)
 
 
 @pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
@@ -62,10 +86,13 @@ def test_a_tower_read_later_comes_from_the_same_commit(hub, zoo):
     ("name", "options", "message"),
     [
         ("no/model", {}, "neither a folder nor a model on the hub"),
-        ("locked/model", {}, "is gated: accept its terms"),
         ("a/model", {"revision": "v9"}, "has no revision 'v9'"),
         ("a/model", {"subfolder": "absent"}, "has no absent/config.json"),
+        ("a/model", {"revision": 2}, "revision must be"),
+        ("a/model", {"subfolder": "../other"}, "subfolder must be"),
+        ("a/model", {"subfolder": 2}, "subfolder must be"),
         ("./no/such/folder", {}, "there is no folder"),
+        ("~no-such-user/folder", {}, "there is no folder"),
     ],
 )
 def test_a_model_that_cannot_be_had(hub, zoo, name, options, message):
@@ -75,7 +102,7 @@ def test_a_model_that_cannot_be_had(hub, zoo, name, options, message):
 
 
 def test_offline_and_not_cached(hub, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(vitpack.CheckpointError, match=r"not cached.*HF_HUB_OFFLINE"):
         vitpack.load("a/model")
     assert hub.requests == []
@@ -89,3 +116,117 @@ def test_a_failed_download_can_be_tried_again(hub, zoo):
         model.embed_texts("cat")
     hub.cut_off.clear()
     assert model.embed_texts("cat").shape == (40,)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message"),
+    [
+        (403, {"X-Error-Code": "GatedRepo"}, "is gated: accept its terms"),
+        (401, {"X-Error-Message": "Invalid credentials in Authorization header"}, "refused access"),
+        (403, {"X-Error-Message": "This token cannot read it"}, "refused access.*cannot read it"),
+        (200, {}, "HF_ENDPOINT"),  # something that is no hub
+    ],
+)
+def test_a_refusal_names_its_cure(hub, status, headers, message):
+    hub.refusal = status, headers
+    with pytest.raises(vitpack.CheckpointError, match=message):
+        vitpack.load("a/model")
+
+
+def test_a_private_model_needs_its_token(hub, zoo, monkeypatch):
+    hub.publish("a/model", zoo("clip").path)
+    hub.token = "theirs"
+    with pytest.raises(vitpack.CheckpointError, match=r"private.*HF_TOKEN"):
+        vitpack.load("a/model")
+    monkeypatch.setenv("HF_TOKEN", "theirs")
+    assert vitpack.load("a/model").dim == 40
+
+
+def test_a_cache_that_cannot_be_written(hub, zoo, tmp_path):
+    hub.publish("a/model", zoo("clip").path)
+    (tmp_path / "cache").touch()
+    with pytest.raises(vitpack.CheckpointError, match="HF_HUB_CACHE"):
+        vitpack.load("a/model")
+
+
+def test_a_cached_commit_that_the_hub_has_dropped(hub, zoo):
+    commit = hub.publish("a/model", zoo("clip").path)
+    hf_hub_download("a/model", "config.json")
+    hub.publish("a/model", zoo("siglip").path)
+    del hub.commits["a/model", commit]
+    with pytest.raises(vitpack.CheckpointError, match=f"{commit}.*hf download a/model config.json"):
+        vectors("a/model")
+
+
+@pytest.mark.parametrize("ref", ["main", "v1.0", "release/2", "refs/pr/7"])
+def test_a_ref_stays_until_its_config_is_downloaded_again(hub, zoo, ref):
+    hub.publish("a/model", zoo("naflex").path)
+    hub.publish("a/model", zoo("clip").path, ref)
+    assert vitpack.load("a/model", revision=ref).dim == 40
+    hub.publish("a/model", zoo("siglip").path, ref)
+    assert vitpack.load("a/model", revision=ref).dim == 40
+    hf_hub_download("a/model", "config.json", revision=ref)  # what the manual's command calls
+    assert_close(vectors("a/model", revision=ref), vectors(zoo("siglip").path))
+
+
+@pytest.mark.parametrize("subfolder", ["./inner/", "inner//", Path("inner")], ids=repr)
+def test_spellings_of_a_subfolder(hub, zoo, tmp_path, subfolder):
+    folder = copy_of(zoo("clip"), tmp_path / "model" / "inner")
+    hub.publish("a/model", folder.parent)
+    assert_close(vectors("a/model", subfolder=subfolder), vectors(folder))
+
+
+@pytest.mark.parametrize(
+    "left_out", ["processor_config.json", "special_tokens_map.json", "model.safetensors"]
+)
+def test_a_half_filled_cache_gives_the_same_model(hub, zoo, tmp_path, left_out):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    settings = json.loads((folder / "preprocessor_config.json").read_text()) | {"image_std": 9}
+    (folder / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    (folder / "tokenizer_config.json").write_text("{}")
+    (folder / "special_tokens_map.json").write_text('{"pad_token": "!"}')
+    halves = {k: v.half() for k, v in load_file(folder / "model.safetensors").items()}
+    save_file(halves, folder / "model.fp16.safetensors")
+    hub.publish("a/model", folder)
+    cache_all_but(left_out, folder)
+    assert_close(vectors("a/model"), vectors(folder))
+    hub.requests.clear()
+    vectors("a/model")
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(("offline", "requests"), [(True, 0), (False, 1)])
+def test_a_cached_model_does_not_wait_for_the_hub(hub, zoo, monkeypatch, offline, requests):
+    hub.publish("a/model", zoo("clip").path)
+    cache_all_but(None, zoo("clip").path)
+    hub.requests.clear()
+    hub.refusal = 503, {}
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
+    assert_close(vectors("a/model"), vectors(zoo("clip").path))
+    assert len(hub.requests) == requests
+
+
+@pytest.mark.skipif(
+    not hasattr(huggingface_hub, "get_cached_repo_tree"), reason="this client keeps no listing"
+)
+def test_offline_after_a_whole_download_that_lacks_optional_files(hub, zoo, tmp_path, monkeypatch):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    (folder / "preprocessor_config.json").unlink()
+    (folder / "tokenizer_config.json").unlink()
+    commit = hub.publish("a/model", folder)
+    huggingface_hub.snapshot_download("a/model", revision=commit)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_close(vectors("a/model", revision=commit), vectors(folder))
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_the_cure_for_a_damaged_cache_works(hub, zoo, name):
+    hub.publish("a/model", zoo("clip").path)
+    cached = hf_hub_download("a/model", name)
+    Path(cached).write_bytes(b"{")
+    with pytest.raises(vitpack.CheckpointError) as caught:
+        vectors("a/model")
+    named = re.search("delete (.+) and fetch it again", str(caught.value))[1]
+    Path(cached if named == "it" else named).unlink()
+    assert_close(vectors("a/model"), vectors(zoo("clip").path))

@@ -33,10 +33,8 @@ def check(folder, expanded, original, zoo):
     )
     assert error(expected, unquantized) > 1e-3
     stored = load_file(folder / "model.safetensors")
-    assert any(
-        ("vision" in k and not v.dtype.is_floating_point) or v.element_size() == 1
-        for k, v in stored.items()
-    )
+    tower = [tensor for name, tensor in stored.items() if "vision" in name]
+    assert any(not t.is_floating_point() or t.element_size() == 1 for t in tower)
     assert_close(vitpack.load(folder, precision="float32").image_features(IMAGES), expected)
     assert error(vitpack.load(folder, precision="int8").image_features(IMAGES), expected) < 0.1
 

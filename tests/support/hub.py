@@ -1,55 +1,67 @@
 """A stand-in for the Hugging Face hub on loopback, which serves folders and notes what it is asked."""
 
 import hashlib
+import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 
 class Hub:
     def __init__(self):
         self.commits = {}  # from (repository, commit) to a folder
-        self.heads = {}
+        self.refs = {}  # from (repository, branch or tag) to a commit
         self.requests = []
         self.downloads = []
         self.cut_off = set()
+        self.refusal = None  # a status and headers, for every request
+        self.token = None  # that every request must bear
 
-    def publish(self, repository, folder):
+    def publish(self, repository, folder, ref="main"):
         commit = hashlib.sha1(f"{repository}{len(self.commits)}".encode()).hexdigest()
-        self.commits[repository, commit], self.heads[repository] = folder, commit
+        self.commits[repository, commit], self.refs[repository, ref] = folder, commit
         return commit
 
-    def answer(self, method, path):
+    def answer(self, method, path, authorization):
         self.requests.append(path)
-        repository, _, rest = path.lstrip("/").partition("/resolve/")
-        revision, _, name = rest.partition("/")
-        if repository == "locked/model":
-            return 403, {"X-Error-Code": "GatedRepo"}, b""
-        if repository not in self.heads:
+        if self.refusal:
+            return *self.refusal, b""
+        route = re.fullmatch(r"(?:/api/models)?/(.+?)/(resolve|tree)/([^/?]+)/?([^?]*).*", path)
+        repository, action, revision, name = map(unquote, route.groups())
+        if self.token and authorization != f"Bearer {self.token}":
+            return 401, {}, b""
+        if (repository, "main") not in self.refs:
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
-        commit = self.heads[repository] if revision == "main" else revision
+        commit = self.refs.get((repository, revision), revision)
         if (repository, commit) not in self.commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
-        file = self.commits[repository, commit] / name
-        if not file.is_file():
+        folder = self.commits[repository, commit]
+        if action == "tree":
+            files = [
+                {"type": "file", "path": file.name, "size": file.stat().st_size, "oid": commit}
+                for file in folder.iterdir()
+            ]
+            return 200, {}, json.dumps(files).encode()
+        if not (folder / name).is_file():
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
         if method == "GET" and name in self.cut_off:
             return 400, {}, b""
         if method == "GET":
             self.downloads.append(name)
-        content = file.read_bytes()
-        return (
-            200,
-            {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(content).hexdigest()}"'},
-            content,
-        )
+        content = (folder / name).read_bytes()
+        etag = f'"{hashlib.sha1(content).hexdigest()}"'
+        return 200, {"X-Repo-Commit": commit, "ETag": etag}, content
 
 
 @contextmanager
 def serving(hub):
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
-            status, headers, body = hub.answer(self.command, self.path)
+            status, headers, body = hub.answer(
+                self.command, self.path, self.headers["Authorization"]
+            )
             self.send_response(status)
             for name, value in {**headers, "Content-Length": len(body)}.items():
                 self.send_header(name, str(value))

@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from pathlib import Path, PurePosixPath
 
 import torch
 from torch import Tensor
 
-from vitpack.checkpoint.files import Files, open_files, read_json
+from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
+from vitpack.checkpoint.hub import HubRepository
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
 from vitpack.checkpoint.quantized import ExpandedTensors
 from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
@@ -38,8 +40,7 @@ class Checkpoint:
     def open(
         cls, model: str | os.PathLike[str], revision: str | None, subfolder: str | None
     ) -> "Checkpoint":
-        files = open_files(model, revision)
-        folder = f"{subfolder.strip('/')}/" if subfolder else ""
+        files, folder = _open_files(model, revision), _as_prefix(subfolder)
         if found := files.first([f"{folder}config.json"]):
             return cls(read_json(found[1]), files, folder)
         if other := files.first([folder + name for name in _OTHER_LAYOUTS]):
@@ -89,7 +90,7 @@ class Checkpoint:
         parts = self.architecture.names.values()
         for name in sorted(self._stored.names):
             if any(belongs_to(names, name) for names in parts):
-                values = self._stored.read(name).detach().reshape(-1)
+                values = self._stored.read(name).reshape(-1)
                 ends = torch.cat([values[:64], values[-64:]])
                 digest.update(ends.view(torch.uint8).numpy().tobytes())
         return f"sample-{digest.hexdigest()[:32]}"
@@ -108,9 +109,36 @@ class Checkpoint:
 
     def _image_settings_at_hand(self, name: str) -> Config | None:
         path = self.files.at_hand(name) if self.files else None
-        return read_json(path).get("image_processor") if path else None
+        if path is None:
+            return None
+        settings = read_json(path).get("image_processor")
+        if not isinstance(settings, dict | None):
+            raise damaged(path, "its image_processor is not a JSON object")
+        return settings
 
     def _beside(self, encoder: str, sibling: str) -> list[str]:
         """In a diffusers pipeline, `text_encoder_2/` has `tokenizer_2/` beside it."""
         match = re.fullmatch(rf"(.*/)?{encoder}(_\d+)?/", self.folder)
         return [f"{match[1] or ''}{sibling}{match[2] or ''}/"] if match else []
+
+
+def _open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
+    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+        raise CheckpointError(f"a model is a hub name or a folder, not {model!r}")
+    # pathlib raises on an unknown user, and on a name that is too long.
+    path = os.path.expanduser(model)  # noqa: PTH111
+    if os.path.isdir(path):  # noqa: PTH112
+        return Folder(Path(path))
+    if os.path.exists(path):  # noqa: PTH110
+        raise CheckpointError(f"{model} is a file; give the folder that holds its config.json")
+    if not isinstance(model, str):
+        raise CheckpointError(f"there is no folder {path}")
+    return HubRepository(model, revision)
+
+
+def _as_prefix(subfolder: str | os.PathLike[str] | None) -> str:
+    """In the one spelling under which the hub's cache, and a store, know it."""
+    name = Path(subfolder).as_posix() if isinstance(subfolder, os.PathLike) else subfolder or ""
+    if not isinstance(name, str) or not is_inner_path(name := name.lstrip("/")):
+        raise CheckpointError(f"subfolder must be a path within the checkpoint, not {subfolder!r}")
+    return "".join(f"{part}/" for part in PurePosixPath(name).parts)

@@ -43,7 +43,9 @@ class RenamedParameters:
         while tensor.ndim > len(shape) and tensor.shape[0] == 1:
             tensor = tensor[0]
         sizes = zip(shape, tensor.shape, strict=False)
-        if tensor.ndim != len(shape) or any(want not in (None, got) for want, got in sizes):
+        # Even where any size will do, zero will not: the kernels divide by it.
+        fits = all(got > 0 if want is None else got == want for want, got in sizes)
+        if tensor.ndim != len(shape) or not fits:
             raise _wrong_shape(stored.name, raw, shape)
         return tensor
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -27,6 +27,8 @@ class ExpandedTensors:
     """Shows each quantized layer as one plain `weight`. Layers that nobody reads cost nothing."""
 
     def __init__(self, stored: Tensors, config: Config) -> None:
+        if not isinstance(config, Mapping):
+            raise CheckpointError(f"quantization_config must be a dictionary, not {config!r}")
         self._stored, self._config = stored, config
         self._parts: dict[str, dict[str, str]] = defaultdict(dict)
         plain = set()

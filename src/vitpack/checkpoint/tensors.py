@@ -9,18 +9,21 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from vitpack.checkpoint.files import Files, read_json
+from vitpack.checkpoint.files import Files, damaged, is_inner_path, read_json
 from vitpack.errors import CheckpointError
 
 _WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_FP16_FILES = (
     "model.fp16.safetensors",
     "model.safetensors.index.fp16.json",
     "model.safetensors.fp16.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
     "pytorch_model.fp16.bin",
+    "pytorch_model.bin.index.fp16.json",
 )
 
 
@@ -40,17 +43,11 @@ class FileTensors:
     def __init__(self, files: Files, folder: str) -> None:
         self._files, self._folder = files, folder
         self._pickles: dict[Path, dict[str, Tensor]] = {}
-        found = files.first([folder + name for name in _WEIGHT_FILES])
-        if found is None:
-            raise CheckpointError(
-                f"{files.name} has no weights in a layout that vitpack reads: it needs "
-                f"{folder}model.safetensors or {folder}pytorch_model.bin, whole or sharded"
-            )
-        name, path = found
+        name, path = _find_weights(files, folder)
         if name.endswith(".json"):
             shards = read_json(path).get("weight_map")
-            if not isinstance(shards, dict):
-                raise CheckpointError(f"{path} has no weight_map; fetch it again")
+            if not isinstance(shards, dict) or not all(map(is_inner_path, shards.values())):
+                raise damaged(path, "it needs a weight_map that names files beside it")
             self._shards: dict[str, str] = shards
         else:
             self._shards = dict.fromkeys(self._list(path), name.removeprefix(folder))
@@ -63,13 +60,13 @@ class FileTensors:
         path = self._files.require(self._folder + self._shards[name])
         try:
             if path.suffix != ".safetensors":
-                return self._unpickle(path)[name]
+                return self._unpickle(path)[name].detach()
             # Mapped anew each time, so that a tensor's pages are given back along with it.
             with safe_open(path, "pt") as file:
                 tensor: Tensor = file.get_tensor(name)
                 return tensor
         except (SafetensorError, OSError, KeyError) as error:
-            raise _damaged(path, f"reading {name}: {error}") from error
+            raise damaged(path, f"reading {name}: {error}") from error
 
     def release(self, names: Iterable[str]) -> None:
         self._pickles.clear()
@@ -81,7 +78,7 @@ class FileTensors:
             with safe_open(path, "pt") as file:
                 return list(file.keys())
         except (SafetensorError, OSError) as error:
-            raise _damaged(path, str(error)) from error
+            raise damaged(path, str(error)) from error
 
     def _unpickle(self, path: Path) -> dict[str, Tensor]:
         if (content := self._pickles.get(path)) is not None:
@@ -89,15 +86,28 @@ class FileTensors:
         try:
             content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         except Exception as error:  # unpickling can fail in any way
-            raise _damaged(path, "it does not load as plain tensors, with weights_only") from error
-        if not isinstance(content, dict) or not all(map(torch.is_tensor, content.values())):
-            raise _damaged(path, "it is not a flat dictionary of tensors")
+            raise damaged(path, "it does not load as plain tensors, with weights_only") from error
+        if not isinstance(content, dict) or not all(
+            isinstance(name, str) and torch.is_tensor(value) for name, value in content.items()
+        ):
+            raise damaged(path, "it is not a flat dictionary of tensors")
         self._pickles[path] = content
         return content
 
 
-def _damaged(path: Path, detail: str) -> CheckpointError:
-    return CheckpointError(f"{path} is cut off or damaged ({detail}); delete it and fetch it again")
+def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
+    full, fp16 = ([folder + name for name in names] for names in (_WEIGHT_FILES, _FP16_FILES))
+    if not any(map(files.at_hand, full)) and any(map(files.at_hand, fp16)):
+        # A commit must give the same vectors, whichever variant another program has cached.
+        for name in full:
+            if path := files.fetch_if_reachable(name):
+                return name, path
+    if found := files.first(full + fp16):
+        return found
+    raise CheckpointError(
+        f"{files.name} has no weights in a layout that vitpack reads: it needs "
+        f"{folder}model.safetensors or {folder}pytorch_model.bin, whole or sharded"
+    )
 
 
 class MemoryTensors:
