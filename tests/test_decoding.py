@@ -2,6 +2,8 @@
 
 import io
 import struct
+import subprocess
+import sys
 import threading
 import time
 import zlib
@@ -91,6 +93,7 @@ FORMS = {
     "16-bit key": lambda: (encode(keyed(DEEP, 5), transparency=5), with_white_hole(GREY)),
     "16-bit big-endian tiff": lambda: (encode(Image.fromarray(np.asarray(DEEP).astype(">u2")), "TIFF"), GREY),
     "32-bit tiff": lambda: (encode(DEEP.convert("I"), "TIFF"), GREY),
+    "32-bit tiff to 255": lambda: (encode(GREY.convert("I"), "TIFF"), GREY),
     "float tiff": lambda: (encode(Image.fromarray(LEVELS / np.float32(255)), "TIFF"), GREY),
     "float tiff to 255": lambda: (encode(GREY.convert("F"), "TIFF"), GREY),
 }  # fmt: skip
@@ -140,8 +143,89 @@ def test_orientations(model, kind, orientation):
         assert_twins(model, Image.open(io.BytesIO(content)), upright)
 
 
-def png_header(width, height):
-    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT"]
+def decoded(source, at_least=None):
+    with decoding.open_image(source, decoding.DecodeSettings()) as opened:
+        size, image = opened.size, opened.decode(at_least)
+        assert image.size == (size.width, size.height)
+        return np.asarray(image)
+
+
+def each_way(path):
+    yield path
+    for streamed in (False, True):
+        with Image.open(path) as image:
+            yield decoding.snapshot(image) if streamed else image
+
+
+@pytest.mark.parametrize(
+    ("tags", "turns"),
+    [({274: 6}, -1), ({700: b'tiff:Orientation="6"'}, -1), ({274: 1, 700: b'tiff:Orientation="6"'}, 0)],
+)  # fmt: skip
+def test_a_tiff_is_turned_once_however_it_arrives(tmp_path, tags, turns):
+    GREY.copy().save(path := tmp_path / "a.tif", tiffinfo=tags)
+    for source in each_way(path):
+        assert np.array_equal(decoded(source)[..., 0], np.rot90(LEVELS, turns))
+
+
+@pytest.mark.parametrize(
+    ("bits", "black_is_zero", "row"),
+    [(12, 1, "fff 000 555 aaa"), (16, 0, "0000 ffff aaaa 5555"), (32, 1, "ffffffff 00000000 55555555 aaaaaaaa")],
+)  # fmt: skip
+def test_deep_tiffs_follow_their_tags(tmp_path, bits, black_is_zero, row):
+    row = bytes.fromhex(row.replace(" ", ""))
+    tags = {256: 4, 257: 1, 258: bits, 262: black_is_zero, 273: 8, 279: len(row)}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    head = b"II*\0" + struct.pack("<I", 8 + len(row)) + row + struct.pack("<H", len(tags))
+    (path := tmp_path / "a.tif").write_bytes(head + entries + bytes(4))
+    for source in each_way(path):
+        assert decoded(source)[0, :, 0].tolist() == [255, 0, 85, 170]
+
+
+@pytest.mark.parametrize(
+    ("bits", "colour_type", "row", "key"),
+    [(2, 0, "18", "0001"), (4, 0, "05a0", "0005"), (16, 2, "0000" * 3 + "5500" * 3 + "aa00" * 3, "5500" * 3)],
+)  # fmt: skip
+def test_a_transparent_colour_at_another_depth(bits, colour_type, row, key):
+    chunks = b"tRNS" + bytes.fromhex(key), b"IDAT" + zlib.compress(bytes.fromhex("00" + row))
+    content = png(3, 1, bits, colour_type, *chunks, b"IEND")
+    assert decoded(content)[0, :, 0].tolist() == [0, 255, 170]
+
+
+def test_fast_decoding_takes_no_heic_thumbnail():
+    content = heic(picture(256, 192), thumbnails=[64])
+    assert decoded(content, vitpack.Size(width=32, height=24)).shape == (192, 256, 3)
+
+
+def test_a_stream_may_close_any_file_it_has_given(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(encode(PLAIN))
+    with path.open("rb", buffering=0) as file:
+        kept = decoding.snapshot(file)
+    assert np.array_equal(decoded(kept), PLAIN)
+
+
+def test_pillows_own_limit_is_not_called_damage(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert decoded(encode(PLAIN)).shape == (64, 96, 3)
+    with pytest.raises(vitpack.InputError, match=r"limit of 0.002 megapixels.*MAX_IMAGE_PIXELS"):
+        decoded(encode(PLAIN, "TIFF"))
+
+
+@pytest.mark.parametrize("entry", [(270, 2, 100, 5000), (296, 3, 2, 0x20002)])
+def test_broken_exif_prints_no_warning(entry):
+    exif = b"Exif\0\0II*\0" + struct.pack("<IHHHIII", 8, 2, *entry, 0x5011A) + bytes(12)
+    program = """
+import sys
+from vitpack.inputs.decoding import DecodeSettings, open_image
+with open_image(sys.stdin.buffer, DecodeSettings()) as opened:
+    opened.decode()
+"""  # a process of its own, as pytest replaces the warning filters
+    content = encode(PLAIN, "JPEG", exif=exif)
+    result = subprocess.run([sys.executable, "-c", program], input=content, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+def png(width, height, bits, colour_type, *rest):
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0), *rest]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
@@ -154,7 +238,7 @@ def png_header(width, height):
         (encode(PLAIN, "JPEG")[:-400], "cut off or damaged"),
         (encode(PLAIN, "PNG")[:-400], "cut off or damaged"),
         (encode(PLAIN, "WEBP")[:-100], "cut off or damaged"),
-        (png_header(16001, 16000), "over the limit of 256 megapixels"),
+        (png(16001, 16000, 8, 2, b"IDAT"), "over the limit of 256 megapixels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -230,6 +314,14 @@ def test_the_fast_resize_stays_close_to_pillow(width, across, down, resample):
     )
     difference = np.abs(np.asarray(ours, int) - image.resize((across, down), resample))
     assert difference.max() <= 1
+
+
+@pytest.mark.parametrize("size", [(1170, 2532), (1111, 2000), (1112, 2000), (2532, 1170)])
+def test_the_fast_resize_takes_pillows_order_of_passes(size):
+    # Sharp edges overshoot, and what the first pass clips depends on the order.
+    image = picture(90, 90).convert("1").convert("RGB").resize(size, 0)
+    ours = resizing._resize(image, vitpack.Size(width=224, height=224), Image.Resampling.BICUBIC)
+    assert np.abs(np.asarray(ours, int) - image.resize((224, 224))).max() <= 1
 
 
 def test_large_images_wait_for_memory(model, monkeypatch):

@@ -17,11 +17,11 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.budget import Budget
-from vitpack.inputs.colour import to_rgb
+from vitpack.inputs.colour import rescale_png_key, to_rgb
 from vitpack.spec import MAX_FILE_BYTES, MAX_PIXELS, Size
 
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
@@ -51,7 +51,12 @@ PIXEL_BUDGET = Budget(MAX_PIXELS)  # for all images that this process is decodin
 # Pillow loads lazily and not thread-safely, and a user may pass one object twice.
 _LOAD_LOCKS = [threading.Lock() for _ in range(61)]
 
-warnings.filterwarnings("ignore", "(Corrupt|Possibly corrupt) EXIF", module="PIL")
+# Broken EXIF is ignored. The filter is global, since `catch_warnings` is not thread-safe.
+warnings.filterwarnings(
+    "ignore",
+    "(Possibly )?corrupt EXIF|Tag (data|offset) |Metadata Warning|Truncated File Read",
+    module=r"PIL\.TiffImagePlugin",
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,9 @@ class DecodeSettings:
     max_pixels: int = MAX_PIXELS
     max_bytes: int = MAX_FILE_BYTES
     fast: bool = False  # decode large JPEGs at a reduced scale
+
+
+_UNLIMITED = DecodeSettings(max_pixels=sys.maxsize)
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,8 @@ class OpenImage:
 
     def decode(self, at_least: Size | None = None) -> Image.Image:
         """With `at_least`, a JPEG may come out smaller than `size`."""
-        if at_least is not None:
+        # A HEIC's draft is its thumbnail, which need not show the same picture.
+        if at_least is not None and self.image.format in ("JPEG", "MPO"):
             wanted = (at_least.width, at_least.height)
             self.image.draft(None, wanted[::-1] if self.orientation in _SIDEWAYS else wanted)
         self.image.load()
@@ -105,11 +114,16 @@ def open_image(source: object, settings: DecodeSettings) -> Iterator[OpenImage]:
             yield OpenImage(image, _orientation(image))
     except VitpackError:
         raise
+    except Image.DecompressionBombError as error:  # the TIFF, WebP and GIF readers check it too
+        raise InputError(
+            f"{name} is over Pillow's own limit of {2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6:.3g} "
+            "megapixels; shrink it, or raise PIL.Image.MAX_IMAGE_PIXELS"
+        ) from error
     except Exception as error:  # decoders meet damaged files with errors of every kind
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name} cannot be read: {error.strerror}") from error
         raise InputError(
-            f"{name} is cut off or damaged: {error or type(error).__name__}"
+            f"{name} is cut off or damaged: {str(error).strip() or type(error).__name__}"
         ) from error
 
 
@@ -121,9 +135,14 @@ def snapshot(source: object) -> object:
         return bytes(source)
     with suppress(Exception):  # it fails again when decoded, where the error gets its index
         if isinstance(source, Image.Image):
-            return source.copy()
-        if isinstance(source, io.BufferedIOBase):
-            return source.read()
+            if source.format != "TIFF":
+                return source.copy()
+            with open_image(source, _UNLIMITED) as opened:  # a copy would lack the file's tags
+                page = opened.decode().copy()
+            page.info.clear()
+            return page
+        if callable(read := getattr(source, "read", None)) and isinstance(content := read(), bytes):
+            return content
     return source
 
 
@@ -132,7 +151,7 @@ def content_digest(source: object) -> int:
     if isinstance(source, str | os.PathLike):
         source = Path(source).read_bytes()
     elif isinstance(source, Image.Image):
-        with open_image(source, DecodeSettings(max_pixels=sys.maxsize)) as opened:
+        with open_image(source, _UNLIMITED) as opened:
             source = opened.image.tobytes()
     return xxhash.xxh3_64_intdigest(np.ascontiguousarray(source).data)
 
@@ -163,7 +182,9 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
             f"{type(source).__name__}; normalised tensors go in pixel_values="
         )
     check_file_size(name, size, settings)
-    return _identify(file, name)
+    image = _identify(file, name)
+    rescale_png_key(image)
+    return image
 
 
 def check_file_size(name: str, size: int, settings: DecodeSettings) -> None:
@@ -187,12 +208,12 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
 
 
 @cache
-def _pillow_reader(kind: str) -> tuple[Callable[..., Image.Image], Any]:
+def _pillow_reader(kind: str) -> tuple[Callable[..., ImageFile.ImageFile], Any]:
     import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
     return Image.OPEN[kind]
 
 
-def _readers(start: bytes) -> Iterator[Callable[..., Image.Image]]:
+def _readers(start: bytes) -> Iterator[Callable[..., ImageFile.ImageFile]]:
     for kind in _PLUGINS:
         reader, accepts = _pillow_reader(kind)
         if accepts(start) is True:
@@ -206,7 +227,7 @@ def looks_like_image(start: bytes) -> bool:
     return next(_readers(start), None) is not None
 
 
-def _identify(file: IO[bytes], name: str) -> Image.Image:
+def _identify(file: IO[bytes], name: str) -> ImageFile.ImageFile:
     # Not Image.open: its pixel limit and list of formats are global settings of the application.
     failure: Exception = InputError(f"{name} is not an image: expected {FORMATS}")
     for reader in _readers(file.read(32)):
@@ -219,11 +240,19 @@ def _identify(file: IO[bytes], name: str) -> Image.Image:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":
-        return 1  # Pillow turns these itself
     if image.format == "PNG" and "exif" not in image.info:
         image.load()  # EXIF may follow the pixels; and damage to those must not pass as bad EXIF
     try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # the pixels are good without it
         return 1
+    if image.format != "TIFF":
+        return orientation
+    # Pillow turns a TIFF as it loads it. Until then the size misses a turn that XMP asks for.
+    if orientation in _SIDEWAYS and isinstance(image, ImageFile.ImageFile):
+        name, image.filename = image.filename, ""  # a named file is mapped at the turned width
+        try:
+            image.load()
+        finally:
+            image.filename = name
+    return 1

@@ -1,6 +1,9 @@
 """Pads, resizes and crops an RGB image as its family's processor does."""
 
+from itertools import pairwise
+
 import numpy as np
+import PIL
 import torch
 from numpy.typing import NDArray
 from PIL import Image
@@ -14,6 +17,7 @@ _MOST_WORKING_PIXELS = 32_000_000
 # Above this, PyTorch shrinks an image: four times as fast as Pillow, and within a level of it.
 _LARGE_PIXELS = 2_000_000
 _STRIP_PIXELS = 500_000
+_TALL_GOES_HEIGHT_FIRST = int(PIL.__version__.split(".")[0]) >= 13
 _TORCH_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 
@@ -41,18 +45,25 @@ def _resize(image: Image.Image, target: Size, resample: Image.Resampling) -> Ima
     if not shrinks or image.width * image.height <= _LARGE_PIXELS or resample not in _TORCH_FILTERS:
         return image.resize((target.width, target.height), resample)
 
-    def scale(rows: NDArray[np.uint8], height: int) -> NDArray[np.uint8]:
+    def scale(rows: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
         planes, mode = torch.from_numpy(rows)[None].permute(0, 3, 1, 2), _TORCH_FILTERS[resample]
-        scaled = functional.interpolate(planes, (height, target.width), mode=mode, antialias=True)
+        scaled = functional.interpolate(planes, (height, width), mode=mode, antialias=True)
         return scaled[0].permute(1, 2, 0).numpy()
 
-    # Narrowed in strips that stay in cache, in the four bytes a pixel that both libraries use.
-    narrowed, step = [], max(2, _STRIP_PIXELS // image.width)
-    for top in range(0, image.height, step):
-        strip = image.crop((0, top, image.width, min(top + step, image.height)))
+    # Each pass rounds and clips, so they go in Pillow's order.
+    width, height = image.size
+    tall = _TALL_GOES_HEIGHT_FIRST and height - target.height > 2 * (width - target.width)
+    # In strips that stay in cache, in the four bytes a pixel that both libraries use.
+    length = width if tall else height
+    count = min(width * height // _STRIP_PIXELS, length // 2)  # PyTorch errs on a single column
+    strips = []
+    for start, end in pairwise(length * step // count for step in range(count + 1)):
+        strip = image.crop((start, 0, end, height) if tall else (0, start, width, end))
         rows = np.frombuffer(bytearray(strip.tobytes("raw", "RGBX")), np.uint8)
-        narrowed.append(scale(rows.reshape(strip.height, image.width, 4), strip.height))
-    return Image.fromarray(scale(np.concatenate(narrowed), target.height)[:, :, :3])
+        shrunk = (target.height, strip.width) if tall else (strip.height, target.width)
+        strips.append(scale(rows.reshape(strip.height, strip.width, 4), *shrunk))
+    joined = np.concatenate(strips, axis=1 if tall else 0)
+    return Image.fromarray(scale(joined, target.height, target.width)[:, :, :3])
 
 
 def _pad_to_square(
