@@ -1,5 +1,6 @@
 """Keys, limits, fetching and stopping. Every address here is a server that the test started."""
 
+import asyncio
 import json
 import signal
 import socket
@@ -20,6 +21,9 @@ from support.serving import data_uri, serving, wait_until
 
 import vitpack
 from vitpack.server.fetching import is_public
+from vitpack.server.gate import Gate
+from vitpack.server.metrics import Metrics
+from vitpack.server.settings import Settings
 
 KEY = {"Authorization": "Bearer secret"}
 
@@ -150,6 +154,20 @@ def test_the_address_rule():
     255.255.255.255 ::1 :: fe80::1 fc00::1 fec0::1 ff0e::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1:: 2001::1"""
     assert [address for address in private.split() if is_public(address)] == []
     assert all(map(is_public, ["93.184.216.34", "2606:2800:220:1::1", "::ffff:93.184.216.34"]))
+
+
+def test_an_unforeseen_error_has_openais_body_and_is_counted(caplog):
+    async def broken(scope, receive, send):
+        raise KeyError("the cause")
+
+    metrics = Metrics()
+    transport = httpx.ASGITransport(Gate(broken, Settings(), metrics, set()))
+    request = httpx.Request("GET", "http://127.0.0.1/")
+    response = asyncio.run(httpx.AsyncClient(transport=transport).send(request))
+    assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
+    assert "the cause" in caplog.text and "the cause" not in response.text
+    labels = {"route": "other", "status": "500"}
+    assert metrics.registry.get_sample_value("vitpack_requests_total", labels) == 1
 
 
 def open_request(server, body, complete=True):

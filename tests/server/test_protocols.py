@@ -83,6 +83,13 @@ def test_the_openai_clients_errors_and_models(client, server):
         assert raised.value.type == "invalid_request_error"
 
 
+def test_the_openai_client_retrieves_a_model(client, server):
+    assert client.models.retrieve("naflex") == client.models.list().data[0]
+    assert server.http.get("/v1/models/").json() == server.http.get("/v1/models").json()
+    with pytest.raises(openai.NotFoundError, match="no model 'org/other'"):
+        client.models.retrieve("org/other")
+
+
 def test_vllms_messages(server, client, library):
     def talk(content):
         return [{"role": "user", "content": content}]
@@ -188,14 +195,17 @@ def test_features(server, zoo):
         ({"input": [{"image": f"file://{__file__}"}]}, "files cannot be named"),
         ({"input": [{"image": "http://127.0.0.1/a.png"}]}, "image URLs are off"),
         ({"input": "a", "model": "llava-pixtral"}, "no text tower"),
+        ({"input": "a", "model": "llava-pixtral", "dimensions": 5}, "no pooled output"),
+        ({"input": [{"text": 5}]}, "input.0.text: "),
+        ({"images": URIS[3], "labels": ["a"], "Template": "{}"}, "Template: Extra"),
+        ({"images": URIS[3], "labels": ["a" * 100_000 + "\ud800"]}, "labels.0: "),
         ({"input": [{"image": URIS[3]}], "model": "llava-pixtral"}, "no pooled output"),
     ],
 )
 def test_bad_requests(server, body, words):
     content = json.dumps({"model": "naflex", **body})
-    response = server.http.post(
-        "/v1/embeddings", content=content, headers={"Content-Type": "application/json"}
-    )
+    path = "/v1/classify" if "labels" in body else "/v1/embeddings"
+    response = server.http.post(path, content=content, headers={"Content-Type": "application/json"})
     assert response.status_code == 400 and words in response.json()["error"]["message"]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ from vitpack.server.gate import Gate
 from vitpack.server.service import Service
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's form."}}
+_UNION_MEMBER = re.compile(r"str|int|[A-Z].*|.*\[.*")  # as pydantic names one in an error's place
 
 
 def make_app(service: Service) -> FastAPI:
@@ -51,6 +53,8 @@ def _model_routes(service: Service) -> APIRouter:
         if request.dimensions not in (None, 0, dim := service.models[name].dim):
             raise InputError(
                 f"dimensions must be {dim} or left out: the model's vectors cannot be cut"
+                if dim
+                else "dimensions must be left out: the model has no pooled output"
             )
         results = await service.results(name, request.inputs(), request.normalize is not False)
 
@@ -100,6 +104,13 @@ def _status_routes(service: Service) -> APIRouter:
         return wire.ModelList(
             data=[wire.ModelCard(id=name, created=started) for name in service.models]
         )
+
+    @router.get("/v1/models/{name:path}", responses=_ERRORS)  # a hub name holds a slash
+    @router.get("/models/{name:path}", include_in_schema=False)
+    async def model(name: str) -> wire.ModelCard | wire.ModelList:
+        if not name:  # the list's address, with a slash at its end
+            return await models()
+        return wire.ModelCard(id=service.resolve(name), created=started)
 
     @router.get("/health", responses={503: {"description": "No worker is alive."}})
     async def health() -> Response:
@@ -154,10 +165,10 @@ async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         # Of a union's many complaints, the deepest is the one about what was meant.
         problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
-        steps = [str(step) for step in problem["loc"][1:] if "[" not in str(step)]
-        place = ".".join(
-            step for step in steps if step not in ("str", "int") and not step[:1].isupper()
-        )
+        steps = [str(step) for step in problem["loc"][1:]]
+        if problem["type"] != "extra_forbidden":  # an unknown field can look like a type
+            steps = [step for step in steps if not _UNION_MEMBER.fullmatch(step)]
+        place = ".".join(steps)
         if problem["type"] == "json_invalid" or not place:
             return Failure(
                 400, "the body must be a JSON object, sent as application/json"

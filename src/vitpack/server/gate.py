@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 import time
 
 from starlette.datastructures import Headers
@@ -10,6 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vitpack.server.failure import Failure
 from vitpack.server.metrics import Metrics
 from vitpack.server.settings import Settings
+
+log = logging.getLogger("uvicorn.error")
 
 _UPLOAD_SECONDS = 120
 _CLIENT_GONE = 499
@@ -39,6 +42,12 @@ class Gate:
             await handle(scope, receive, noting_status)
         except Failure as failure:
             await failure.response()(scope, receive, noting_status)
+        except Exception:  # Starlette would answer in plain text, and uvicorn then hang up
+            if status != _CLIENT_GONE:
+                raise  # the answer has begun
+            log.exception("a request failed")
+            response = Failure(500, "the server failed; see its log").response()
+            await response(scope, receive, noting_status)
         finally:
             route = scope["path"] if scope["path"] in self._routes else "other"
             self._metrics.requests.labels(route, status).inc()

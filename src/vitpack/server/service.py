@@ -25,7 +25,6 @@ _TOKEN_IDS_REFUSED = (
     "token ids are refused, since some clients send another tokenizer's; send text (in LangChain, "
     "set check_embedding_ctx_length=False), or start the server with --accept-token-ids"
 )
-_LONGEST_TEXT = 100_000  # characters; the model sees far fewer
 
 
 class Service:
@@ -125,7 +124,7 @@ class Service:
 def _identify(content: wire.Input | bytes) -> tuple[Any, bytes]:
     if isinstance(content, wire.ImageReference):
         content = decode_inline(content.text)
-    content = content[:_LONGEST_TEXT] if isinstance(content, str) else content
+    content = content[: wire.LONGEST_TEXT] if isinstance(content, str) else content
     return content, hashlib.sha256(
         content if isinstance(content, bytes) else ascii(content).encode()
     ).digest()

@@ -8,6 +8,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from vitpack.errors import InputError
 
 UNNAMED = (None, "", "default", "default/not-specified")  # the last two: SGLang's and Infinity's
+LONGEST_TEXT = 100_000  # characters; the model sees far fewer
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class ImagesRequest(Body):
 
 
 class ClassifyRequest(ImagesRequest):
-    labels: list[str]
+    labels: list[Annotated[str, Field(max_length=LONGEST_TEXT)]]  # they come back uncut
     template: str | None = None
 
 
