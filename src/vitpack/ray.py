@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow
 
 from vitpack.errors import InputError
 from vitpack.model.loading import load
+from vitpack.model.results import Vectors
 from vitpack.spec import DEFAULT_MODEL
 
 __all__ = ["Embedder"]
@@ -16,7 +18,7 @@ class Embedder:
     """A class for `Dataset.map_batches` that adds a column of vectors to each NumPy batch.
 
     `column` holds images in any form, or texts with `texts=True`. Under `on_error="skip"` a row
-    with a bad image is dropped. Other keywords go to `vitpack.load`.
+    with a bad image or no text is dropped. Other keywords go to `vitpack.load`.
     """
 
     def __init__(
@@ -29,20 +31,32 @@ class Embedder:
         on_error: Literal["raise", "skip"] = "raise",
         **options: Any,
     ) -> None:
+        if on_error not in ("raise", "skip"):
+            raise InputError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
         self._model = load(model, **{"towers": ["text" if texts else "image"], **options})
         self._column, self._output_column = column, output_column
         self._texts, self._on_error = texts, on_error
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        if isinstance(batch, pyarrow.Table):
+            raise InputError("Embedder does not take Arrow batches; leave batch_format= out")
         if self._column not in batch:
             raise InputError(f"the batch has no column {self._column!r}; choose one with column=")
-        values = list(batch[self._column])
-        if self._texts:
-            return {**batch, self._output_column: self._model.embed_texts(values)}
+        embed = self._embed_texts if self._texts else self._embed_images
+        kept, vectors = embed(list(batch[self._column]))
+        # As arrays, since a pandas column would take the places for labels.
+        rest = {name: np.asarray(rows)[kept] for name, rows in batch.items()}
+        return rest | {self._output_column: vectors}
+
+    def _embed_texts(self, values: list[Any]) -> tuple[list[int], Vectors]:
+        strict = self._on_error == "raise"
+        kept = [index for index, value in enumerate(values) if strict or isinstance(value, str)]
+        return kept, self._model.embed_texts([values[index] for index in kept])
+
+    def _embed_images(self, values: list[Any]) -> tuple[list[int], Vectors]:
         images: list[Any] = [
             v.get("bytes") or v.get("path") if isinstance(v, dict) else v for v in values
         ]
         results = list(self._model.iter_image_embeddings(images, self._on_error))
-        kept = [index for result in results for index in result.indices]
         vectors = np.concatenate([self._model.embed_images([]), *(r.embeddings for r in results)])
-        return {name: rows[kept] for name, rows in batch.items()} | {self._output_column: vectors}
+        return [index for result in results for index in result.indices], vectors

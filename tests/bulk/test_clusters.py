@@ -3,7 +3,11 @@
 import os
 import signal
 import socket
+from functools import partial
+from types import SimpleNamespace
 
+import pandas
+import pyarrow
 import pytest
 from pyarrow import fs, parquet
 from support.commands import vitpack_command
@@ -12,6 +16,10 @@ from support.pictures import encode, fill_folder, picture
 
 import vitpack
 from vitpack import embed_to_store
+from vitpack.bulk.sources import Sources
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.lists import ListOptions
+from vitpack.ray import Embedder
 
 ray = pytest.importorskip("ray", reason="Ray is not installed")
 
@@ -20,8 +28,10 @@ ray = pytest.importorskip("ray", reason="Ray is not installed")
 def cluster():
     from vitpack.bulk.cluster import connected
 
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as the command has it
     with connected("local"):
         yield "auto"
+    signal.signal(signal.SIGTERM, before)
 
 
 @pytest.fixture
@@ -73,6 +83,52 @@ def test_a_store_and_shards_on_s3(model, s3, tmp_path, write_shard, holds):
     assert result.status == 0 and (tmp_path / "page.html").read_text().count("data:image/jpeg") == 4
 
 
+def test_a_list_on_s3_is_fetched_in_large_pieces(s3, caplog):
+    system, query = s3
+    with system.open_output_stream("bucket/list.csv") as file:
+        file.write(b"text\n" + (b"a" * 99 + b"\n") * 5000)
+    with caplog.at_level("INFO", "werkzeug"):
+        rows = list(Sources(f"s3://bucket/list.csv{query}", None, ListOptions(texts=True)))
+    assert len(rows) == 5000 and 0 < caplog.text.count("GET /bucket/list.csv") < 10
+
+
+def test_names_that_pyarrow_refuses_cost_only_themselves(model, s3, store, errors_of):
+    system, query = s3
+    names = b"s3://bucket/a//b.png\ncaf\xe9.png\ngood.png"
+    for name, content in {"list.txt": names, "good.png": encode(picture())}.items():
+        with system.open_output_stream(f"bucket/{name}") as file:
+            file.write(content)
+    assert embed_to_store(model, f"s3://bucket/list.txt{query}", store).embedded == 1
+    assert list(errors_of(store)) == ["s3://bucket/a//b.png", r"s3://bucket/caf\xe9.png"]
+    with pytest.raises(vitpack.VitpackError, match="a//b cannot be read"):
+        vitpack.open_store(f"s3://bucket/a//b{query}")
+
+
+def test_ray_leaves_the_handling_of_sigterm_alone(cluster):
+    assert signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+
+
+def test_a_unit_that_always_kills_its_actor_ends_the_job(model, cluster, monkeypatch):
+    from vitpack.bulk.cluster import embed_on_cluster
+
+    fatal = Item("bomb.png", "", "1", SimpleNamespace(read=partial(os._exit, 1)))
+    monkeypatch.setattr("vitpack.bulk.cluster._MOST_ATTEMPTS", 1)
+    with pytest.raises(vitpack.VitpackError, match=r"keep dying on the inputs from bomb\.png"):
+        list(embed_on_cluster(cluster, model, [fatal], texts=False))
+
+
+def test_the_embedder_and_what_batches_hold(zoo, model):
+    options = {"texts": True, "column": "text", "on_error": "skip", "precision": "float32"}
+    embedder = Embedder(zoo("clip").path, **options)
+    batch = pandas.DataFrame({"text": ["a cat", None, "a dog"], "n": [1, 2, 3]}, index=[2, 1, 0])
+    result = embedder(batch)
+    assert list(result["n"]) == [1, 3]
+    assert_close(result["embedding"], model.embed_texts(["a cat", "a dog"]))
+    assert embedder(batch[1:2])["embedding"].shape == (0, model.dim)
+    with pytest.raises(vitpack.InputError, match="Arrow batches"):
+        embedder(pyarrow.table({"text": ["a cat"]}))
+
+
 def test_ray_writes_the_same_store_though_an_actor_is_killed(
     model, cluster, store, tmp_path, write_shard, holds, errors_of
 ):
@@ -101,8 +157,6 @@ def test_ray_writes_the_same_store_though_an_actor_is_killed(
 
 
 def test_the_embedder_in_a_pipeline_of_ones_own(zoo, model, cluster, tmp_path):
-    from vitpack.ray import Embedder
-
     paths = fill_folder(tmp_path, 6)
     paths[2].write_text("junk")
     options = {

@@ -222,6 +222,20 @@ def test_parquet_as_hugging_face_stores_images(model, store, tmp_path, holds):
     assert list(rows_of(store).label) == [3, 5]
 
 
+def test_numbers_within_a_kept_json_value_stay_numbers(model, store, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1.10, "text": "a", "box": {"x": [1, 2.5, "3"]}}')
+    embed_to_store(
+        model, tmp_path / "a.jsonl", store, texts=True, id_column="id", keep_columns="box"
+    )
+    assert json.loads(rows_of(store).box["1.10"]) == {"x": [1, 2.5, "3"]}
+
+
+def test_a_json_array_is_not_json_lines(model, store, tmp_path):
+    (tmp_path / "a.jsonl").write_text('[{"text": "a"}]')
+    with pytest.raises(vitpack.InputError, match="one object on each line"):
+        embed_to_store(model, tmp_path / "a.jsonl", store, texts=True)
+
+
 def test_texts(model, store, tmp_path):
     texts, path = ["a cat, sitting", "two\nlines", "007"], tmp_path / "captions.jsonl"
     for changed in (3, 1):

@@ -117,6 +117,20 @@ def test_prune_keeps_what_lies_behind_a_broken_link(model, photos, store, tmp_pa
     assert len(rows_of(store)) == 5
 
 
+def test_prune_keeps_the_rows_of_a_shard_that_cannot_be_read_just_now(
+    model, store, tmp_path, write_shard, monkeypatch
+):
+    write_shard(tmp_path / "a.tar", range(3), [("bad.png", b"junk")])  # so it is opened again
+    embed_to_store(model, tmp_path / "a.tar", store)
+
+    def failing(**_):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr("tarfile.open", failing)
+    report = embed_to_store(model, tmp_path / "a.tar", store, prune=True)
+    assert (report.failed, report.pruned, len(rows_of(store))) == (1, 0, 3)
+
+
 def test_an_input_that_became_empty_loses_its_row(model, store, tmp_path, errors_of):
     bare = fill_folder(tmp_path / "in", 2)[0].rename(tmp_path / "in" / "no suffix")
     for content in (encode(picture()), b""):

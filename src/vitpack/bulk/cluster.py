@@ -3,7 +3,9 @@
 import logging
 import os
 import pickle
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -11,6 +13,7 @@ from typing import Any
 
 import pyarrow
 
+from vitpack.bulk.attempts import Attempts
 from vitpack.bulk.embedding import Outcome, embed_entries, work_units
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
@@ -28,6 +31,7 @@ except ImportError as error:
 _UNIT_ITEMS = 256
 _ROUND_UNITS, _ROUND_BYTES = 20_000, 4 << 30  # sent at once; each round starts its actors anew
 _MOST_ACTOR_CORES = 8
+_MOST_ATTEMPTS = 5
 
 
 @contextmanager
@@ -39,6 +43,7 @@ def connected(address: str) -> Iterator[None]:
     local: dict[str, Any] = {"include_dashboard": False}
     if sys.platform == "linux":  # stay on loopback; Ray would replace 127.0.0.1 by a public address
         local["_node_ip_address"] = "127.0.0.2"
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(
             address,
@@ -48,6 +53,9 @@ def connected(address: str) -> Iterator[None]:
         )
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise VitpackError(f"Ray at {address!r} cannot be reached: {error}") from error
+    # Ray's own handler exits in silence, and outlives the connection. The default skips the commit.
+    if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)
     try:
         yield
     finally:
@@ -55,14 +63,19 @@ def connected(address: str) -> Iterator[None]:
 
 
 class _Actor:
-    def __init__(self, recipe: dict[str, Any], texts: bool) -> None:
-        self._recipe, self._texts = recipe, texts
+    def __init__(self, recipe: dict[str, Any], texts: bool, attempts: Any) -> None:
+        self._recipe, self._texts, self._attempts = recipe, texts, attempts
         self._model: Model | None = None
 
     def __call__(self, batch: Any) -> Iterator[Any]:
         try:
+            entries = [entry for unit in batch["pickled"] for entry in pickle.loads(unit.as_py())]
+            if not ray.get(self._attempts.allow.remote(entries[0].id)):
+                raise VitpackError(
+                    f"Ray's actors keep dying on the inputs from {entries[0].id} to "
+                    f"{entries[-1].id}; give them more memory, or find the image at fault"
+                )
             self._model = self._model or load(**self._recipe)
-            entries = (entry for unit in batch["pickled"] for entry in pickle.loads(unit.as_py()))
             # One answer for a unit: a retry may cut batches otherwise, and Ray skips by count.
             yield _table(list(embed_entries(self._model, entries, self._texts)))
         except VitpackError as error:  # raised here, it would arrive wrapped in tracebacks
@@ -78,31 +91,33 @@ def embed_on_cluster(
 ) -> Iterator[Outcome]:
     recipe, units = recipe_of(model), work_units(entries, _UNIT_ITEMS)
     with connected(address):
-        count, resources = _plan_actors(str(recipe.get("device", "auto")))
-        recipe["device"] = "cuda" if "num_gpus" in resources else "cpu"
-        while blocks := _next_round(units):
-            dataset = ray.data.from_arrow_refs(blocks)
-            dataset.context.enable_progress_bars = False
-            logging.getLogger("ray.data").setLevel(logging.ERROR)
-            results = dataset.map_batches(
-                _Actor,
-                fn_constructor_args=(recipe, texts),
-                batch_size=None,
-                batch_format="pyarrow",
-                compute=ray.data.ActorPoolStrategy(size=min(count, len(blocks))),
-                **resources,
-            )
-            try:
-                for batch in results.iter_batches(
-                    batch_size=None, batch_format="pyarrow", prefetch_batches=0
-                ):
-                    for answer in batch["pickled"]:
-                        if isinstance(outcomes := pickle.loads(answer.as_py()), VitpackError):
-                            raise outcomes
-                        yield from outcomes
-            except ray.exceptions.RayError as error:
-                cause = str(error).strip().split("\n")[-1]
-                raise VitpackError(f"Ray failed ({cause}); run the job again to resume") from error
+        try:
+            count, resources = _plan_actors(str(recipe.get("device", "auto")))
+            recipe["device"] = "cuda" if "num_gpus" in resources else "cpu"
+            counter = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts)
+            attempts = counter.remote(_MOST_ATTEMPTS)
+            while blocks := _next_round(units):
+                yield from _run_round(
+                    blocks,
+                    fn_constructor_args=(recipe, texts, attempts),
+                    compute=ray.data.ActorPoolStrategy(size=min(count, len(blocks))),
+                    **resources,
+                )
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().split("\n")[-1]
+            raise VitpackError(f"Ray failed ({cause}); run the job again to resume") from error
+
+
+def _run_round(blocks: list[Any], **actors: Any) -> Iterator[Outcome]:
+    dataset = ray.data.from_arrow_refs(blocks)
+    dataset.context.enable_progress_bars = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    results = dataset.map_batches(_Actor, batch_size=None, batch_format="pyarrow", **actors)
+    for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for answer in batch["pickled"]:
+            if isinstance(outcomes := pickle.loads(answer.as_py()), VitpackError):
+                raise outcomes
+            yield from outcomes
 
 
 def _next_round(units: Iterator[object]) -> list[Any]:

@@ -7,7 +7,7 @@ from html import escape
 
 from vitpack.bulk.embedding import image_source
 from vitpack.bulk.search import Match, Store
-from vitpack.bulk.sources import read_again
+from vitpack.bulk.sources.tracing import read_again
 from vitpack.errors import VitpackError
 from vitpack.inputs.decoding import DecodeSettings, open_image
 from vitpack.spec import Size

@@ -6,9 +6,10 @@ from functools import partial
 
 from vitpack.bulk.embedding import Outcome, embed_entries, members
 from vitpack.bulk.locations import Location, cause_of, escape, unescape
+from vitpack.bulk.pruning import Pruning
 from vitpack.bulk.replicated import embed_on_replicas
 from vitpack.bulk.roots import follow_root
-from vitpack.bulk.sources import PathLike, Sources, container_of, is_input
+from vitpack.bulk.sources import PathLike, Sources, is_input
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
 from vitpack.bulk.sources.shards import Shard
@@ -61,18 +62,22 @@ def embed_to_store(
     place, stored = Location.parse(store), existing_manifest(store)
     if root is None and stored is not None and stored.root is not None:
         root = unescape(stored.root)
+    if stored is not None and set(kept) == set(stored.columns):
+        kept = list(stored.columns)  # fingerprints and parts depend on the order
     sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
     manifest = Manifest.of(model, texts, sources.kept_fields(), sources.root)
     engine = _choose_engine(model, texts, ray, devices)
+    if stored is not None:
+        stored.require_match(manifest, place)
     try:
-        _matching_manifest(place, manifest)
         sources.require_some(each=prune)
         place.make_folder()
         with write_lock(place):
-            existing = _matching_manifest(place, manifest)  # it may have appeared meanwhile
+            existing = Manifest.read(place)  # it may have appeared or changed meanwhile
             if existing is None:
                 manifest.write(place)
             else:
+                existing.require_match(manifest, place)
                 follow_root(place, existing, sources.root)
             settings = DecodeSettings() if texts else model._images.prepare.settings
             job = _Job(sources, place, manifest.dim, settings, prune, on_progress)
@@ -98,12 +103,6 @@ def _choose_engine(model: Model, texts: bool, ray: str | None, devices: Sequence
     return partial(embed_on_cluster, ray, model, texts=texts)
 
 
-def _matching_manifest(store: Location, wanted: Manifest) -> Manifest | None:
-    if existing := Manifest.read(store):
-        existing.require_match(wanted, store)
-    return existing
-
-
 class _Job:
     def __init__(
         self,
@@ -121,10 +120,8 @@ class _Job:
         self._has_outdated = any(rows.any() for rows in self._index.outdated.values())
         self._seen = SeenIds()
         self._stale: set[str] = set()  # ids whose rows stand for something that is no more
-        self._gone: set[str] = set()
-        self._read_through = {str(place) for place in sources.lists}  # all their rows were seen
-        self._opened: dict[str, str] = {}  # from shards' fingerprints to their sources
-        self._finished: dict[str, str] = {}  # from skipped shards' sources to their fingerprints
+        self._shards: dict[str, Shard] = {}  # those that this job met, by fingerprint
+        self._pruning = Pruning(sources, self._seen)
         self._report = JobReport()
 
     def run(self, engine: Engine, commit_seconds: float) -> JobReport:
@@ -142,14 +139,13 @@ class _Job:
                 yield from self._pending_in(entry)
 
     def _pending_in(self, shard: Shard) -> Iterator[Item | Shard]:
+        self._shards[shard.fingerprint] = shard
         stored = self._index.count(shard.fingerprint)
         if stored == self._writer.shards.get(shard.fingerprint):
-            self._finished[str(shard.location)] = shard.fingerprint
             self._report.unchanged += stored
             self._on_progress(self._report)
             return
         self._writer.errors.pop(shard.id, None)
-        self._opened[shard.fingerprint] = str(shard.location)
         if not stored:
             yield shard  # whole, so that another machine can be the one to read it
             return
@@ -182,7 +178,7 @@ class _Job:
         self._writer.shards |= outcome.shard_sizes
         self._report.embedded += len(outcome.items)
         for item in (*outcome.items, *(item for item, _ in outcome.failures)):
-            repeated = item.fingerprint in self._opened and self._seen.add(
+            repeated = item.fingerprint in self._shards and self._seen.add(
                 item.id, item.fingerprint
             )
             self._has_outdated |= bool(repeated) or item.id in self._index
@@ -196,11 +192,12 @@ class _Job:
         self._report.last_error = reason if item.source in reason else f"{item.id}: {reason}"
         stored = item.id in self._index
         # An input that is only out of reach keeps its row. One that changed for the worse does not.
+        missing = item.gone and self._prune
         if stored and item.fingerprint:
             self._stale.add(item.id)
-        elif stored and item.gone and self._prune:
-            self._gone.add(item.id)
-        if not stored or item.id in self._stale or item.id in self._gone:
+        elif stored and missing:
+            self._pruning.note_missing(item.id)
+        if not stored or missing or item.id in self._stale:
             self._writer.errors[item.id] = reason
         self._on_progress(self._report)
 
@@ -211,36 +208,12 @@ class _Job:
             tidying.drop_outdated(store)
         if self._stale:
             tidying.drop_where(store, lambda item_id, *_: item_id in self._stale)
-        self._read_through |= {
-            source for key, source in self._opened.items() if key in writer.shards
-        }
         if self._prune:
-            self._report.pruned = tidying.drop_where(store, self._is_gone)
-        self._forget_mended_errors()
+            for fingerprint in self._shards.keys() & writer.shards.keys():
+                self._pruning.note_whole_shard(self._shards[fingerprint])
+            self._report.pruned = tidying.drop_where(store, self._pruning.is_gone)
+        for item_id in list(filter(self._pruning.was_removed, writer.errors)):
+            del writer.errors[item_id]
         tidying.merge_small_parts(store, writer)
         writer.commit()
         (store / UNFINISHED).delete()
-
-    def _is_gone(self, item_id: str, source: str, fingerprint: str) -> bool:
-        if item_id in self._seen:
-            return item_id in self._gone
-        container = container_of(source)
-        if container in self._read_through:
-            return True
-        if container in self._finished:
-            return fingerprint != self._finished[container]
-        folders = [place for place, status in self._sources.inputs.items() if status.is_folder]
-        above = next((f for f in folders if container.startswith(str(f / ""))), None)
-        try:
-            return above is not None and above.resolve(unescape(container)).is_gone()
-        except OSError:
-            return False
-
-    def _forget_mended_errors(self) -> None:
-        """Those of inputs that this job would have met, had they not been removed."""
-        sources = self._sources
-        ids = map(sources.id_of, sources.inputs)
-        within = tuple(f"{name.rstrip('/')}/" if name else "" for name in ids)
-        for item_id in list(self._writer.errors):
-            if item_id.startswith(within) and item_id not in self._seen:
-                del self._writer.errors[item_id]

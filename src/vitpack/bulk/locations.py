@@ -1,5 +1,6 @@
 """Paths on this machine and on object stores, behind one small interface."""
 
+import io
 import os
 import re
 import uuid
@@ -16,6 +17,7 @@ from pyarrow import fs
 from vitpack.errors import VitpackError
 
 TEMPORARY = ".writing-"  # readers of Parquet folders pass over names that start with a dot
+_FETCH_BYTES = 1 << 23
 _URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
 _ESCAPE = r"x([89a-f][0-9a-f]|5c)"
 
@@ -96,8 +98,8 @@ class Location:
     def status(self) -> Status | None:
         """None if there is nothing here. Raises OSError if that cannot be told."""
         if self.bucket:
-            system, path = self._remote()
-            info = system.get_file_info(path)
+            with self._remote() as (system, path):
+                info = system.get_file_info(path)
             return None if info.type == fs.FileType.NotFound else _remote_status(info)
         try:
             found = os.stat(self.path)  # noqa: PTH116 (called for every input, and pathlib is slow)
@@ -114,15 +116,19 @@ class Location:
         if not self.bucket:
             found = {path.name: (self / path.name).status() for path in Path(self.path).iterdir()}
             return {name: status for name, status in found.items() if status}
-        system, path = self._remote()
-        listing = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        with self._remote() as (system, path):
+            listing = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
         return {info.base_name: _remote_status(info) for info in listing}
 
     def open(self) -> IO[bytes]:
         if not self.bucket:
             return Path(self.path).open("rb")
-        system, path = self._remote()
-        return cast(IO[bytes], system.open_input_file(path))
+        with self._remote() as (system, path):
+            return cast(IO[bytes], system.open_input_file(path))
+
+    def open_buffered(self) -> IO[bytes]:
+        """For many small reads, each of which would be a request to an object store."""
+        return io.BufferedReader(cast(io.RawIOBase, self.open()), _FETCH_BYTES)
 
     def read(self) -> bytes:
         with self.open() as file:
@@ -135,8 +141,8 @@ class Location:
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             if self.bucket:
-                system, path = self._remote()
-                system.delete_file(path)
+                with self._remote() as (system, path):
+                    system.delete_file(path)
             else:
                 Path(self.path).unlink()
 
@@ -146,8 +152,10 @@ class Location:
         if self.bucket:  # closing an upload publishes it, so it starts only when all is at hand
             buffer = pyarrow.BufferOutputStream()
             yield buffer
-            system, path = self._remote()
-            with system.open_output_stream(path, compression=None) as upload:
+            with (
+                self._remote() as (system, path),
+                system.open_output_stream(path, compression=None) as upload,
+            ):
                 upload.write(buffer.getvalue())
             return
         temporary = Path((self.parent / f"{TEMPORARY}{uuid.uuid4().hex}").path)
@@ -165,9 +173,13 @@ class Location:
         with self.replacing() as file:
             file.write(content)
 
-    def _remote(self) -> tuple[Any, str]:
+    @contextmanager
+    def _remote(self) -> Iterator[tuple[Any, str]]:
         system, root = _file_system(self.bucket, self.options)
-        return system, root + self.path
+        try:
+            yield system, root + self.path
+        except ValueError as error:  # how pyarrow refuses a name: one with //, or not in UTF-8
+            raise OSError(cause_of(error)) from error
 
 
 def _remote_status(info: Any) -> Status:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import islice
 
 from vitpack.bulk.locations import Location, unescape
-from vitpack.bulk.sources import container_of
+from vitpack.bulk.sources.tracing import container_of
 from vitpack.bulk.store import tidying
 from vitpack.bulk.store.manifest import Manifest
 from vitpack.bulk.store.parts import list_parts

@@ -1,5 +1,6 @@
 """`open_store`, and exact search that streams a store."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.sources import PathLike
+from vitpack.bulk.sources.arrow_values import python_values
 from vitpack.bulk.store.index import Index
 from vitpack.bulk.store.manifest import Manifest, existing_manifest
 from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, vectors_of
@@ -86,13 +88,7 @@ class Store:
                 start += len(table)
                 rows = np.flatnonzero(scores > (best[-1].score if len(best) == k else -np.inf))
                 rows = rows[np.argsort(-scores[rows], kind="stable")[:k]]
-                found = table.drop_columns("embedding").take(rows).to_pylist()
-                best += [
-                    Match(
-                        row.pop("id"), float(score), row.pop("source"), row.pop("fingerprint"), row
-                    )
-                    for row, score in zip(found, scores[rows], strict=True)
-                ]
+                best += _matches(table.drop_columns("embedding").take(rows), scores[rows])
                 best = sorted(best, key=lambda match: -match.score)[:k]
         return best
 
@@ -103,6 +99,13 @@ class Store:
         given = Manifest.of(model, model._image_encoder is None, [], None)
         self._manifest.require_same_model(given, self._location)
         return model
+
+
+def _matches(table: Any, scores: Vectors) -> Iterator[Match]:
+    kept_names = table.column_names[3:]
+    rows = zip(scores.tolist(), *map(python_values, table.columns), strict=True)
+    for score, item_id, source, fingerprint, *kept in rows:
+        yield Match(item_id, score, source, fingerprint, dict(zip(kept_names, kept, strict=True)))
 
 
 def open_store(store: PathLike, *, model: Model | None = None) -> Store:

@@ -6,14 +6,13 @@ from typing import Any
 
 import pyarrow
 
-from vitpack.bulk.locations import Location, Status, cause_of, unescape
+from vitpack.bulk.locations import Location, Status, cause_of
 from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, suffix_of, walk
-from vitpack.bulk.sources.item import INSIDE, Item, failure
+from vitpack.bulk.sources.item import Item, failure
 from vitpack.bulk.sources.lists import InputList, ListOptions
 from vitpack.bulk.sources.shards import Shard, is_shard
-from vitpack.bulk.sources.tables import LIST_SUFFIXES
 from vitpack.errors import InputError
-from vitpack.inputs.decoding import FORMATS, DecodeSettings, looks_like_image
+from vitpack.inputs.decoding import FORMATS, looks_like_image
 
 PathLike = str | os.PathLike[str]
 
@@ -147,31 +146,3 @@ def is_input(item: Item) -> bool:
             return looks_like_image(file.read(32))
     except OSError:
         return True
-
-
-def container_of(source: str) -> str:
-    """The shard or list that a source lies in; for a plain file, the file."""
-    pieces = source.split(INSIDE)
-    for count in range(1, len(pieces)):
-        start = INSIDE.join(pieces[:count])
-        if is_shard(start) or suffix_of(start) in LIST_SUFFIXES:
-            return start
-    return source
-
-
-def read_again(source: str, fingerprint: str, near: Location) -> Location | bytes | None:
-    """A row's image, if it can still be found. `near` lends its settings to the same bucket."""
-    container = container_of(source)
-    place = near.resolve(unescape(container))
-    status = place.status()
-    if container == source or status is None:
-        return place
-    if is_shard(container):
-        members = Shard("", place, status).items(DecodeSettings())
-        found = next((item for item in members if item.source == source), None)
-    else:  # by content, since rows may have moved
-        column = source.removeprefix(container + INSIDE).rpartition("/")[0]
-        rows = Sources([place.bucket + place.path + place.options], None, ListOptions(column))
-        wanted = fingerprint.split("+")[0]
-        found = next((i for i in rows if isinstance(i, Item) and i.fingerprint == wanted), None)
-    return found.content if found and isinstance(found.content, bytes) else None

@@ -1,11 +1,10 @@
 """WebDataset shards: tar files in which the members of a sample share the start of their names."""
 
-import io
 import tarfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
 
 from vitpack.bulk.locations import Location, Status, cause_of, escape
 from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden, suffix_of
@@ -14,7 +13,6 @@ from vitpack.errors import InputError
 from vitpack.inputs.decoding import DecodeSettings, check_file_size, looks_like_image
 
 _READ_BYTES = 1 << 16
-_FETCH_BYTES = 1 << 23  # on an object store, each read is a request
 
 
 def is_shard(name: str) -> bool:
@@ -48,7 +46,7 @@ class Shard:
     def items(self, settings: DecodeSettings) -> Iterator[Item]:
         """A damaged shard ends with a failure that has the shard's own id."""
         try:
-            with io.BufferedReader(cast(io.RawIOBase, self.location.open()), _FETCH_BYTES) as file:
+            with self.location.open_buffered() as file:
                 stream = tarfile.open(  # noqa: SIM115
                     fileobj=file, mode="r|*", bufsize=_READ_BYTES, tarinfo=_StrictHeader
                 )

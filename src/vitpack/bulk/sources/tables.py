@@ -14,6 +14,7 @@ import pyarrow
 from pyarrow import parquet
 
 from vitpack.bulk.locations import Location, cause_of
+from vitpack.bulk.sources.arrow_values import python_values, storable
 from vitpack.bulk.sources.folders import suffix_of
 from vitpack.errors import InputError
 
@@ -61,7 +62,7 @@ class Table(ABC):
     @contextmanager
     def _text(self, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
         try:
-            with self.location.open() as file:
+            with self.location.open_buffered() as file:
                 wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
                 file.seek(0)
                 yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors, newline="")
@@ -144,22 +145,31 @@ class JsonLines(Table):
         super().__init__(location)
         first = [row for row in islice(self._objects(), 1000) if isinstance(row, dict)]
         self.names = list(dict.fromkeys(name for row in first for name in row))
+        if not self.names:
+            raise InputError(f"{location} is not JSON Lines: it needs one object on each line")
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        for row in self._objects():
+        for row in self._objects(columns):
             yield row if isinstance(row, InputError) else tuple(row.get(c) for c in columns)
 
-    def _objects(self) -> Iterator[dict[str, Any] | InputError]:
+    def _objects(self, columns: Sequence[str] = ()) -> Iterator[dict[str, Any] | InputError]:
         with self._text() as file:
             for number, line in enumerate(file, 1):
                 if not line.strip():
                     continue
                 try:  # numbers stay as written, so that the id 1.10 is not 1.1
                     row = json.loads(line, parse_int=str, parse_float=str)
-                except ValueError:
+                    if isinstance(row, dict) and (nested := _nested(row, columns)):
+                        plain = json.loads(line)  # but [1, 2] is not ["1", "2"]
+                        row |= {name: plain[name] for name in nested}
+                except (ValueError, RecursionError):
                     row = None
                 reason = f"line {number} of {self.location} is not a JSON object"
                 yield row if isinstance(row, dict) else InputError(reason)
+
+
+def _nested(row: dict[str, Any], columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if isinstance(row.get(name), (list, dict))]
 
 
 class Parquet(Table):
@@ -170,12 +180,20 @@ class Parquet(Table):
         self.names = self._schema.names
 
     def type_of(self, column: str) -> Any:
-        return self._schema.field(column).type
+        return storable(self._schema.field(column).type)
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
         with self._file() as file:
             for batch in file.iter_batches(64, columns=list(dict.fromkeys(columns))):
-                yield from zip(*(batch[column].to_pylist() for column in columns), strict=True)
+                for row in zip(*(python_values(batch[name]) for name in columns), strict=True):
+                    yield self._checked(row, columns)
+
+    def _checked(self, row: tuple[Any, ...], columns: Sequence[str]) -> Row:
+        for at, value in enumerate(row):
+            if isinstance(value, Exception):
+                cause = cause_of(value)
+                return InputError(f"a row's {columns[at]} in {self.location} is unusable: {cause}")
+        return row
 
     @contextmanager
     def _file(self) -> Iterator[Any]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
+from vitpack.bulk.sources.arrow_values import without_layout
 from vitpack.errors import VitpackError
 from vitpack.model.model import Model
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
@@ -101,6 +102,10 @@ class Manifest:
         self.require_same_model(other, store)
         for name in ("inputs", "preprocessing", "columns"):
             have, got = getattr(self, name), getattr(other, name)
+            if name == "columns":
+                have, got = (
+                    {k: without_layout(v) for k, v in side.items()} for side in (have, got)
+                )
             if have != got:
                 if name == "preprocessing":
                     keys = [key for key in have if have[key] != got.get(key)]

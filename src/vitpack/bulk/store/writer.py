@@ -9,10 +9,11 @@ from typing import Any
 
 import pyarrow
 
-from vitpack.bulk.locations import TEMPORARY, Location
+from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import as_text
-from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, schema_for
+from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, Part, list_parts, schema_for
+from vitpack.errors import VitpackError
 from vitpack.model.results import Vectors
 
 ERRORS = "_errors.jsonl"
@@ -20,13 +21,30 @@ SHARDS = "_shards.json"
 _MOST_WAITING_BYTES = 64 << 20
 
 
+def _column(field: Any, values: list[Any]) -> Any:
+    if field.type in (pyarrow.string(), pyarrow.large_string()):
+        values = list(map(as_text, values))
+    try:
+        column = pyarrow.array(values, field.type)
+        # pyarrow widens a dictionary's index when it is full, and the cast then refuses it.
+        return column if column.type == field.type else column.cast(field.type)
+    except (pyarrow.ArrowException, NotImplementedError) as error:
+        raise VitpackError(
+            f"the column {field.name!r} cannot be kept as {field.type} ({cause_of(error)}); "
+            "give it a plainer type in the list, and use a new store"
+        ) from error
+
+
 class Writer:
     def __init__(self, store: Location, dim: int, kept: Sequence[Any]) -> None:
-        self._store, self._dim, self._kept = store, dim, kept
+        self._store, self._dim = store, dim
         for name in store.children():
             if name.startswith(TEMPORARY):  # left by a job that was killed
                 (store / name).delete()
-        self._number = max((part.number for part in list_parts(store)), default=0)
+        parts = list_parts(store)
+        self._number = max((part.number for part in parts), default=0)
+        # Parts share one schema, though a list may be saved again with its types laid out anew.
+        self._kept = list(parts[0].describe()[1])[len(OWN_COLUMNS) :] if parts else kept
         self._waiting: dict[str, list[Any]] = defaultdict(list)  # by precision
         self._waiting_bytes = 0
         self._lock = threading.RLock()
@@ -75,7 +93,7 @@ class Writer:
         ]
         for index, field in enumerate(self._kept):
             values = [item.columns[index] if item.columns else None for item in items]
-            columns.append(list(map(as_text, values)) if field.type == pyarrow.string() else values)
+            columns.append(_column(field, values))
         table = pyarrow.table(columns, schema=schema_for(self._dim, self._kept, precision))
         with self._lock:
             self._waiting[precision].append(table)
