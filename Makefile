@@ -5,7 +5,7 @@ BENCH ?= speed limit pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
 CORE := setup.py pyproject.toml $(wildcard src/vitpack/backends/cpu/core/*)
 
-.PHONY: demo test test-gpu bench bench-gpu clean
+.PHONY: demo test test-gpu test-install bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -20,6 +20,10 @@ test: .venv/test
 # On the GPU where there is one; else the kernels run under Triton's interpreter.
 test-gpu: .venv/test
 	$(BIN)/pytest tests/cuda
+
+# Into clean environments, two of them with CUDA builds of PyTorch: it needs 15 GB of free disk.
+test-install: .venv/test
+	$(BIN)/pytest -v tests/install
 
 # In the environment at hand, which needs a CUDA build of PyTorch and transformers.
 bench-gpu:

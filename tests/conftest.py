@@ -25,6 +25,8 @@ transformers.logging.disable_progress_bar()
 for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
     del os.environ[_name]
 
+collect_ignore = ["install"]  # slow, with gigabytes to download: `make test-install` runs it
+
 CORES = list(usable_instruction_sets()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []
 

@@ -1,0 +1,89 @@
+"""The project's distributions, and clean environments to install them into."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, status=0, cwd=None, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, cwd=cwd, env=inherited | variables
+    )
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+class Environment:
+    """A new virtual environment. Its programs run in `folder`, far from the checkout."""
+
+    def __init__(self, folder):
+        self.folder, self.bin = folder, folder / "venv/bin"
+        call(sys.executable, "-m", "venv", self.bin.parent)
+
+    def run(self, program, *arguments, **options):
+        return call(self.bin / program, *arguments, cwd=self.folder, **options)
+
+    def install(self, *requirements, pinned=True, **variables):
+        pins = ("--constraint", ROOT / "requirements-dev.txt") if pinned else ()
+        self.run("pip", "install", "--no-compile", *pins, *requirements, **variables)
+
+
+@pytest.fixture
+def environment(tmp_path):
+    yield Environment(tmp_path)
+    shutil.rmtree(tmp_path / "venv")  # gigabytes, with a CUDA build of PyTorch
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    """The working tree as a repository of its own, with nothing that git ignores."""
+    folder = tmp_path_factory.mktemp("repository")
+    listing = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listing.stdout.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    author = "-c", "user.name=tests", "-c", "user.email=", "-c", "commit.gpgsign=false"
+    for step in (["init"], ["add", "."], [*author, "commit", "-m", "Working tree"]):
+        call("git", *step, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def distributions(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    # A builder's taste for its own processor must not reach the wheel.
+    native = dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-march=native")
+    call(sys.executable, "-m", "build", "--outdir", folder, repository, **native)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wheel(distributions):
+    (path,) = distributions.glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="session")
+def sdist(distributions):
+    (path,) = distributions.glob("*.tar.gz")
+    return path
+
+
+@pytest.fixture(scope="session")
+def oldest_versions():
+    """Every dependency, those of the extras too, at the lowest version that we declare."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    declared = [Requirement(line) for group in groups for line in group]
+    bounds = [(each.name, bound) for each in declared for bound in each.specifier]
+    return [f"{name}=={bound.version}" for name, bound in bounds if bound.operator == ">="]

@@ -1,0 +1,143 @@
+"""Each way to install, into a clean environment. `make test-install` runs these."""
+
+import json
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from PIL import Image
+from support.commands import rows_of
+from support.measures import cosines
+from support.pictures import PHOTOGRAPHS
+from support.serving import data_uri, serving
+
+from vitpack.backends.cpu.library import usable_instruction_sets
+from vitpack.spec import DEFAULT_MODEL
+
+PHOTOS = PHOTOGRAPHS[:3]
+CORES = usable_instruction_sets()[0]
+BEST_BACKEND = f"C++ core, {CORES[-1]}" if CORES else "torch"
+
+
+@pytest.fixture(scope="module")
+def reference():
+    processor = hf.SiglipImageProcessorPil.from_pretrained(DEFAULT_MODEL)
+    pixels = processor([Image.open(path).convert("RGB") for path in PHOTOS], return_tensors="pt")
+    with torch.no_grad():
+        return (
+            hf.AutoModel.from_pretrained(DEFAULT_MODEL).get_image_features(**pixels).pooler_output
+        )
+
+
+def assert_embeds(environment, reference, *options, precision="float32"):
+    store = environment.folder / "photos.store"
+    shutil.rmtree(store, ignore_errors=True)
+    environment.run("vitpack", "embed", *PHOTOS, "-o", store, "--precision", precision, *options)
+    bound = {"float32": 0.9999, "bfloat16": 0.999, "int8": 0.995}[precision]
+    assert cosines(np.stack(rows_of(store).embedding), reference).min() >= bound
+
+
+def assert_works(environment, reference, backend=BEST_BACKEND):
+    report = environment.run("vitpack", "info", "--device", "cpu", "--precision", "float32").stdout
+    assert re.search(rf"back end +{re.escape(backend)}", report), report
+    assert_embeds(environment, reference)
+    found = environment.run("vitpack", "search", "photos.store", "a cat", "--json")
+    assert json.loads(found.stdout)[0]["id"].endswith("chelsea.png")
+    assert found.stderr == ""
+
+
+def assert_serves(environment, reference):
+    with serving(program=[environment.bin / "vitpack"]) as server:
+        vectors = server.vectors(input=[{"image": data_uri(p.read_bytes())} for p in PHOTOS])
+    assert cosines(vectors, reference).min() >= 0.9999
+
+
+def assert_every_path_works(environment, reference, monkeypatch):
+    assert_works(environment, reference)
+    assert_serves(environment, reference)
+    assert_embeds(environment, reference, "--ray", "local")
+    for backend in ("", "torch"):
+        monkeypatch.setenv("VITPACK_BACKEND", backend)
+        for precision in ("bfloat16", "int8"):
+            assert_embeds(environment, reference, precision=precision)
+
+
+def test_wheel(environment, wheel, reference):
+    environment.install(wheel)
+    assert_works(environment, reference)
+    needing_extras = {"serve": ["serve"], "ray": ["embed", *PHOTOS, "-o", "new", "--ray", "local"]}
+    for extra, command in needing_extras.items():
+        (message,) = environment.run("vitpack", *command, status=1).stderr.splitlines()
+        assert f"vitpack[{extra}]" in message
+
+
+def test_source_distribution(environment, sdist, reference):
+    environment.install("--no-cache-dir", sdist)
+    assert_works(environment, reference)
+
+
+def test_git_url(environment, repository, reference):
+    environment.install(f"git+{repository.as_uri()}")
+    assert_works(environment, reference)
+
+
+def test_no_compiler(environment, sdist, reference):
+    environment.install("--no-cache-dir", sdist, PATH=str(environment.bin), CC="gcc", CXX="g++")
+    assert_works(environment, reference, backend="torch")
+    assert "g++" in environment.run("vitpack", "info", "--device", "cpu").stdout
+
+
+def test_serve_extra(environment, wheel, reference):
+    environment.install(f"{wheel}[serve]")
+    assert_serves(environment, reference)
+
+
+def test_ray_extra(environment, wheel, reference):
+    environment.install(f"{wheel}[ray]")
+    assert_embeds(environment, reference, "--ray", "local")
+
+
+def test_oldest_dependencies(environment, wheel, oldest_versions, reference, monkeypatch):
+    environment.install(f"{wheel}[ray,serve]", *oldest_versions, pinned=False)
+    assert_every_path_works(environment, reference, monkeypatch)
+
+
+def test_newest_dependencies(environment, wheel, reference, monkeypatch):
+    environment.install(f"{wheel}[ray,serve]", pinned=False)
+    print(environment.run("pip", "freeze").stdout)
+    assert_every_path_works(environment, reference, monkeypatch)
+
+
+def test_the_wheel_is_typed_and_holds_only_the_package(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "vitpack/py.typed" in names
+    assert {re.split("[-/]", name)[0] for name in names} == {"vitpack"}
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="no C++ core is built here"
+)
+def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, tmp_path):
+    signs = {
+        "avx": r"\tv[a-z]|\t(?:shlx|shrx|sarx|andn|mulx|popcnt|lzcnt|movbe|pshufb|pmulld)",
+        "avx512": r"%zmm|%k[0-7]|%[xy]mm(?:1[6-9]|[23]\d)|\tvpdpbusd|\tvpternlog",
+        "bf16": r"\tv\w*bf16",
+    }
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    found = {}
+    for library in tmp_path.rglob("*.so"):
+        code = subprocess.check_output(["objdump", "-d", "--no-show-raw-insn", library], text=True)
+        found[library.name] = [name for name, sign in signs.items() if re.search(sign, code)]
+    assert found == {
+        "libprobe.abi3.so": [],
+        "libavx2.abi3.so": ["avx"],
+        "libavx512_vnni.abi3.so": ["avx", "avx512"],
+        "libavx512_bf16.abi3.so": ["avx", "avx512", "bf16"],
+    }
