@@ -1,15 +1,22 @@
 """What releases promise. Add to these lists; never take from them."""
 
+import dataclasses
 import inspect
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
 
 import vitpack
+import vitpack.ray
 from vitpack.cli import app
 from vitpack.model.loading import Options
+from vitpack.server import app as routes
+from vitpack.server import wire
+from vitpack.server.metrics import Metrics
+from vitpack.server.settings import Settings
 
 MANUAL = "".join(path.read_text() for path in (Path(__file__).parent.parent / "docs").glob("*.md"))
 NAMES = """CheckpointError EmbeddingBatch ExpandedPrompt InputError JobReport Match Model Size Store
@@ -23,6 +30,7 @@ PARAMETERS = {
     "load": "model revision subfolder options",
     "from_weights": "config weights options",
     "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress",
+    "ray.Embedder": "model column output_column texts on_error options",
     "open_store": "store model",
     "Store.search": "self text image k",
     "Model.embed_images": "self images normalize tensors",
@@ -31,15 +39,50 @@ PARAMETERS = {
     "Model.classify": "self images labels template",
     "Model.image_features": "self images layers select final_norm tensors",
     "Model.text_features": "self texts layers final_norm tensors",
+    "Model.token_embeddings": "self input_ids",
+    "Model.count_image_tokens": "self image",
     "Model.expand_prompt": "self token_ids images image_token_id tokens_per_image",
 }
+FIELDS = {
+    "EmbeddingBatch": "indices embeddings errors",
+    "ExpandedPrompt": "token_ids image_positions",
+    "JobReport": "embedded unchanged failed pruned last_error",
+    "Match": "id score source fingerprint columns",
+    "Size": "width height",
+    "TextFeatures": "hidden pooled",
+}
+SHORT_FLAGS = {
+    "embed": "-m -o",
+    "search": "-k -m",
+    "classify": "-l -m",
+    "features": "-m -o",
+    "check": "-m",
+    "info": "",
+    "serve": "-m",
+}
+ROUTES = """POST /v1/embeddings, POST /embeddings, POST /v1/classify, POST /v1/features, GET /v1/models,
+GET /models, GET /v1/models/NAME, GET /models/NAME, GET /health, GET /metrics, GET /docs, GET /openapi.json"""
+BODIES = {
+    "EmbeddingRequest": "model input messages modality encoding_format dimensions normalize embed_dtype endianness",
+    "ClassifyRequest": "model images labels template",
+    "FeaturesRequest": "model images layers select final_norm encoding_format",
+    "Listing": "id object created model data usage",
+    "Embedding": "object index embedding",
+    "Classification": "object index label scores",
+    "Features": "object index shape dtype image_embeds",
+    "Usage": "prompt_tokens total_tokens",
+    "ModelCard": "id object created owned_by",
+}
+METRICS = (
+    "batch_items batch_seconds cache_hits request_seconds requests requests_in_progress workers"
+)
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
         keep-column texts prune ray commit-seconds max-megapixels max-file-mb""",
     "search": f"{COMMON} image json html",
-    "classify": f"{COMMON} revision label template json",
-    "features": f"{COMMON} revision subfolder output layers select final-norm image-size max-patches",
+    "classify": f"{COMMON} revision subfolder label template json",
+    "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches",
     "check": f"{COMMON} revision subfolder limit json",
     "info": "device precision revision subfolder",
     "serve": f"""{COMMON} revision subfolder served-model-name host port max-patches fast-decode api-key
@@ -54,8 +97,10 @@ FLAGS = {
         (NAMES, [name for name in vitpack.__all__ if getattr(vitpack, name)]),
         (MODEL, [name for name in vars(vitpack.Model) if not name.startswith("_")]),
         (LOAD, Options.__annotations__),
+        ("model search", [name for name in vars(vitpack.Store) if not name.startswith("_")]),
+        ("Embedder", vitpack.ray.__all__),
     ],
-    ids=["package", "model", "load"],
+    ids=["package", "model", "load", "store", "ray"],
 )
 def test_names_are_pinned_and_documented(promised, actual):
     assert sorted(actual) == promised.split()
@@ -70,10 +115,47 @@ def test_parameters(name):
     assert list(inspect.signature(found).parameters) == PARAMETERS[name].split()
 
 
+@pytest.mark.parametrize("name", FIELDS)
+def test_the_fields_of_results(name):
+    fields = [field.name for field in dataclasses.fields(getattr(vitpack, name))]
+    assert fields == FIELDS[name].split()
+    assert [field for field in fields if not re.search(rf"[`.( ]{field}[`=]", MANUAL)] == []
+
+
 def test_flags():
     commands = typer.main.get_command(app).commands
     actual = {
-        name: {o[2:] for p in c.params for o in p.opts if o.startswith("--")}
-        for name, c in commands.items()
+        name: {o for p in command.params for o in p.opts + p.secondary_opts if o.startswith("-")}
+        for name, command in commands.items()
     }
-    assert actual == {name: set(flags.split()) for name, flags in FLAGS.items()}
+    assert actual == {
+        name: {*(f"--{flag}" for flag in flags.split()), *SHORT_FLAGS[name].split()}
+        for name, flags in FLAGS.items()
+    }
+    every_flag = set().union(*actual.values())
+    assert [flag for flag in every_flag if not re.search(rf"[ `]{flag}[ `]", MANUAL)] == []
+
+
+def test_routes():
+    service = SimpleNamespace(settings=Settings(), metrics=Metrics())
+    # Newer releases of FastAPI keep an included router whole, and list none of its routes.
+    owners = routes.make_app(service), routes._model_routes(service), routes._status_routes(service)
+    actual = {
+        f"{method} {route.path.replace('{name:path}', 'NAME')}"
+        for owner in owners
+        for route in owner.routes
+        for method in getattr(route, "methods", set()) - {"HEAD"}
+    }
+    assert sorted(actual) == sorted(re.split(r",\s", ROUTES))
+    assert [route for route in actual if f"{route.split()[1]}`" not in MANUAL] == []
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_the_fields_of_bodies(name):
+    assert list(getattr(wire, name).model_fields) == BODIES[name].split()
+
+
+def test_metrics():
+    names = sorted(m.name for m in Metrics().registry.collect() if m.name.startswith("vitpack_"))
+    assert names == [f"vitpack_{name}" for name in METRICS.split()]
+    assert [name for name in names if not re.search(rf"`{name}(_total)?`", MANUAL)] == []

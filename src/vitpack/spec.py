@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
+from vitpack.arguments import is_integer
 from vitpack.errors import InputError
 
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
@@ -13,20 +13,6 @@ Precision = Literal["float32", "bfloat16", "float16", "int8", "fp8"]
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 512_000_000
-
-
-def is_integer(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def as_list(values: Any) -> list[Any]:
-    """An argument that is one bare value, or any iterable of them."""
-    bare = isinstance(values, str | bytes)
-    try:
-        each = iter([values] if bare else values)
-    except TypeError:
-        return [values]
-    return list(each)
 
 
 @dataclass(frozen=True, kw_only=True)

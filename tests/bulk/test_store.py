@@ -288,3 +288,14 @@ def test_a_store_of_format_1(tmp_path, monkeypatch):
         model, "images.parquet", "store", id_column="name", keep_columns=["label"]
     )
     assert (report.embedded, report.unchanged) == (0, 3)
+
+
+def test_sizes_can_be_numpy_integers(zoo, tmp_path):
+    photos = fill_folder(tmp_path / "photos", 1)
+    for name, size in [("a", np.int64(42)), ("b", vitpack.Size(width=np.int32(42), height=42))]:
+        vitpack.embed_to_store(
+            vitpack.load(zoo("siglip").path, image_size=size), photos, tmp_path / name
+        )
+        assert vitpack.open_store(tmp_path / name).model.image_size == vitpack.Size(
+            width=42, height=42
+        )

@@ -39,7 +39,9 @@ def reference():
 def assert_embeds(environment, reference, *options, precision="float32"):
     store = environment.folder / "photos.store"
     shutil.rmtree(store, ignore_errors=True)
-    environment.run("vitpack", "embed", *PHOTOS, "-o", store, "--precision", precision, *options)
+    command = "embed", *PHOTOS, "-o", store, "--precision", precision, *options
+    notes = environment.run("vitpack", *command).stderr.splitlines()
+    assert len(notes) <= (4 if "--ray" in options else 0), "only Ray has notes of its own"
     bound = {"float32": 0.9999, "bfloat16": 0.999, "int8": 0.995}[precision]
     assert cosines(np.stack(rows_of(store).embedding), reference).min() >= bound
 

@@ -53,6 +53,7 @@ def connected(address: str) -> Iterator[None]:
         )
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise VitpackError(f"Ray at {address!r} cannot be reached: {error}") from error
+    ray.data.DataContext.get_current().enable_progress_bars = False  # older releases look here
     # Ray's own handler exits in silence, and outlives the connection. The default skips the commit.
     if callable(on_terminate) and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_terminate)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from vitpack.arguments import as_list
 from vitpack.bulk.embedding import Outcome, embed_entries, members
 from vitpack.bulk.locations import Location, cause_of, escape, unescape
 from vitpack.bulk.pruning import Pruning
@@ -54,7 +55,7 @@ def embed_to_store(
     on_progress: Callable[[JobReport], None] | None = None,
 ) -> JobReport:
     """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
-    kept = [keep_columns] if isinstance(keep_columns, str) else list(dict.fromkeys(keep_columns))
+    kept = list(dict.fromkeys(as_list(keep_columns)))
     if taken := [name for name in kept if name.lower() in OWN_COLUMNS]:
         raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
     if not commit_seconds > 0:
@@ -178,9 +179,8 @@ class _Job:
         self._writer.shards |= outcome.shard_sizes
         self._report.embedded += len(outcome.items)
         for item in (*outcome.items, *(item for item, _ in outcome.failures)):
-            repeated = item.fingerprint in self._shards and self._seen.add(
-                item.id, item.fingerprint
-            )
+            from_shard = item.fingerprint in self._shards
+            repeated = from_shard and self._seen.add(item.id, item.fingerprint)
             self._has_outdated |= bool(repeated) or item.id in self._index
         for item, reason in outcome.failures:
             self._fail(item, reason)

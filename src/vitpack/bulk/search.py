@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vitpack.arguments import is_integer
 from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.sources import PathLike
 from vitpack.bulk.sources.arrow_values import python_values
@@ -17,7 +18,6 @@ from vitpack.inputs.decoding import ImageLike
 from vitpack.model.loading import load
 from vitpack.model.model import Model
 from vitpack.model.results import Vectors
-from vitpack.spec import is_integer
 
 _ATTEMPTS = 5
 

@@ -18,15 +18,18 @@ def classify(
     as_json: options.AsJson = False,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
+    subfolder: options.Subfolder = None,
     precision: options.PrecisionName = "auto",
     device: options.Device = "auto",
 ) -> None:
     """Score images against labels, with no training."""
     from vitpack.cli.images import find_images
-    from vitpack.model.model import label_texts
+    from vitpack.model.scoring import label_texts
 
     found, texts = find_images(images), label_texts(label, template)
-    loaded = options.load_model(model, revision=revision, precision=precision, device=device)
+    loaded = options.load_model(
+        model, revision=revision, subfolder=subfolder, precision=precision, device=device
+    )
     label_vectors = loaded.embed_texts(texts)
     names: list[str] = []
 
@@ -40,7 +43,7 @@ def classify(
         for error in batch.errors:
             say(f"skipped: {error.reason}")
             skipped += 1
-        scores = loaded._score(label_vectors, batch.embeddings).tolist()
+        scores = loaded._scorer(label_vectors, batch.embeddings).tolist()
         for index, row in zip(batch.indices, scores, strict=True):
             ranked = dict(sorted(zip(label, row, strict=True), key=lambda pair: -pair[1]))
             if as_json:

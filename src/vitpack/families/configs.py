@@ -1,8 +1,9 @@
 """Reads the parts of a config that families share."""
 
+from vitpack.arguments import is_integer
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Config
-from vitpack.spec import Activation, TransformerSpec, is_integer
+from vitpack.spec import Activation, TransformerSpec
 
 _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",

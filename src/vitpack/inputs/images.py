@@ -31,7 +31,7 @@ class ImagePreparer:
             return self.patchify(torch.from_numpy(fit(image, size, self.pixels)[None]))[0]
 
     def measure(self, source: object) -> Grid:
-        """The grid of an image or a `Size`, from its header alone."""
+        """The grid of an image or a `Size`, from its header alone where the format allows."""
         if isinstance(source, Size):
             return self.grid(source)
         with open_image(source, self.settings) as opened:

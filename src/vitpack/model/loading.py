@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import torch
 from torch import Tensor
 
+from vitpack.arguments import as_list, is_integer
 from vitpack.backends import choose_backend
 from vitpack.backends.sharded import ShardedBackend
 from vitpack.checkpoint import Checkpoint
@@ -21,7 +22,7 @@ from vitpack.model.parallel import DataRunner, TensorRunner
 from vitpack.model.running import Runner
 from vitpack.model.team import Team
 from vitpack.model.text_encoder import TextEncoder
-from vitpack.spec import DEFAULT_MODEL, Size, as_list, is_integer
+from vitpack.spec import DEFAULT_MODEL, Size
 
 
 class Options(TypedDict, total=False):

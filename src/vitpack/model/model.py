@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vitpack.arguments import is_integer
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs import sizing
 from vitpack.inputs.decoding import ImageLike
@@ -26,9 +27,10 @@ from vitpack.model.results import (
     require_finite,
 )
 from vitpack.model.running import Done, Task
+from vitpack.model.scoring import Scorer, label_texts
 from vitpack.model.text_encoder import TextEncoder
 from vitpack.nn.transformer import resolve_layers
-from vitpack.spec import Grid, Size, is_integer
+from vitpack.spec import Grid, Size
 
 Images = ImageLike | Iterable[ImageLike]
 Texts = str | Iterable[str]
@@ -165,8 +167,7 @@ class Model:
     def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
         """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP."""
         texts = label_texts(labels, template)
-        self._logit_terms()
-        return self._score(self.embed_texts(texts), self.embed_images(images))
+        return self._scorer(self.embed_texts(texts), self.embed_images(images))
 
     @_on_all_ranks
     def image_features(
@@ -272,37 +273,11 @@ class Model:
         )
         return (lookup or USUAL_IDS.get)(token)
 
-    def _logit_terms(self) -> tuple[float, float]:
-        def read() -> tuple[float, float]:
-            parameters = self._context.checkpoint.parameters("logits")
-            bias = parameters.take("bias") if self._spec.scoring == "sigmoid" else 0
-            return float(parameters.take("scale").double().exp()), float(bias)
-
+    @property
+    def _scorer(self) -> Scorer:
         if self._spec.scoring is None:
             raise _no_tower("text" if self._spec.image else "image", False)
-        return self._context.once("logits", read)
-
-    def _score(self, labels: Vectors, images: Vectors) -> Vectors:
-        scale, bias = self._logit_terms()
-        cosines = torch.from_numpy(images).double() @ torch.from_numpy(labels).double().T
-        logits = cosines * scale + bias
-        scores = logits.sigmoid() if self._spec.scoring == "sigmoid" else logits.softmax(-1)
-        if not scores.isfinite().all():
-            raise VitpackError("the checkpoint's logit scale or bias is not finite; it is damaged")
-        return scores.float().numpy()
-
-
-def label_texts(labels: Texts, template: str | None) -> list[str]:
-    listed = (
-        [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else list(labels)
-    )
-    if not listed or not all(isinstance(label, str) for label in listed):
-        raise InputError("labels must be one or more texts")
-    if template is None:
-        return listed
-    if not isinstance(template, str) or "{}" not in template:
-        raise InputError(f"the template {template!r} needs {{}} where the label goes")
-    return [template.replace("{}", label) for label in listed]
+        return self._context.once("scorer", lambda: Scorer.of(self._context.checkpoint))
 
 
 def _embedding_batches(

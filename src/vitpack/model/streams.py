@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from vitpack.arguments import is_integer
 from vitpack.backends.hardware import usable_cores
 from vitpack.errors import InputError
 from vitpack.inputs import sizing
@@ -21,7 +22,7 @@ from vitpack.model.image_encoder import ImageEncoder
 from vitpack.model.text_encoder import TextEncoder
 from vitpack.nn.patches import Patches
 from vitpack.nn.text_tower import Tokens
-from vitpack.spec import Grid, Size, is_integer
+from vitpack.spec import Grid, Size
 
 _MOST_WAITING_BYTES = 1 << 30
 _PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")

@@ -6,10 +6,11 @@ from functools import partial
 
 from torch import Tensor
 
+from vitpack.arguments import as_list, is_integer
 from vitpack.backends.base import Rotary, Split
 from vitpack.errors import InputError, VitpackError
 from vitpack.nn.builder import Builder
-from vitpack.spec import Packing, TransformerSpec, as_list, is_integer
+from vitpack.spec import Packing, TransformerSpec
 
 
 class Mlp:

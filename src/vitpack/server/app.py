@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import io
-import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -14,30 +13,34 @@ import numpy as np
 import prometheus_client
 import safetensors.torch
 import torch
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from vitpack.errors import InputError, VitpackError
-from vitpack.model.model import label_texts
+from vitpack.model.scoring import label_texts
 from vitpack.server import wire
 from vitpack.server.cache import Result
-from vitpack.server.failure import Failure
+from vitpack.server.failure import error_response
 from vitpack.server.gate import Gate
 from vitpack.server.service import Service
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's form."}}
-_UNION_MEMBER = re.compile(r"str|int|[A-Z].*|.*\[.*")  # as pydantic names one in an error's place
 
 
 def make_app(service: Service) -> FastAPI:
-    app = FastAPI(title="vitpack", version=metadata.version("vitpack"), redoc_url=None)
+    app = FastAPI(
+        title="vitpack",
+        version=metadata.version("vitpack"),
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+    )
     routers = _model_routes(service), _status_routes(service)
     for router in routers:
         app.include_router(router)
     for kind in (VitpackError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _error_response)
+        app.add_exception_handler(kind, error_response)
     paths = {getattr(route, "path", "") for router in routers for route in router.routes}
     app.add_middleware(Gate, settings=service.settings, metrics=service.metrics, routes=paths)
     return app
@@ -72,7 +75,7 @@ def _model_routes(service: Service) -> APIRouter:
         images = await service.results(name, request.inputs())
 
         def entry(index: int, vector: Any) -> wire.Classification:
-            scores = service.models[name]._score(labels, vector)
+            scores = service.models[name]._scorer(labels, vector)
             best = request.labels[int(scores.argmax())]
             return wire.Classification(index=index, label=best, scores=scores.tolist())
 
@@ -155,23 +158,3 @@ async def _listing(
         ).model_dump_json()
 
     return Response(await asyncio.to_thread(encode), media_type="application/json")
-
-
-async def _error_response(request: Request, error: Exception) -> Response:
-    if isinstance(error, Failure):
-        return error.response()
-    if isinstance(error, HTTPException):
-        return Failure(error.status_code, error.detail, headers=error.headers).response()
-    if isinstance(error, RequestValidationError):
-        # Of a union's many complaints, the deepest is the one about what was meant.
-        problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
-        steps = [str(step) for step in problem["loc"][1:]]
-        if problem["type"] != "extra_forbidden":  # an unknown field can look like a type
-            steps = [step for step in steps if not _UNION_MEMBER.fullmatch(step)]
-        place = ".".join(steps)
-        if problem["type"] == "json_invalid" or not place:
-            return Failure(
-                400, "the body must be a JSON object, sent as application/json"
-            ).response()
-        return Failure(400, f"{place:.200}: {problem['msg']}").response()
-    return Failure(400, str(error)).response(getattr(error, "index", None))

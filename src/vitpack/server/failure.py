@@ -1,13 +1,18 @@
 """Errors in the form that OpenAI's clients read."""
 
 import json
+import re
 from collections.abc import Mapping
 
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
 
 from vitpack.errors import VitpackError
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_UNION_MEMBER = re.compile(r"str|int|[A-Z].*|.*\[.*")  # as pydantic names one in an error's place
 
 
 class Failure(VitpackError):
@@ -30,3 +35,23 @@ class Failure(VitpackError):
         error = {"message": str(self), "type": kind, "param": None, "code": self.code}
         body = {"error": error if index is None else error | {"index": index}}
         return Response(json.dumps(body), self.status, self.headers, "application/json")
+
+
+async def error_response(request: Request, error: Exception) -> Response:
+    if isinstance(error, Failure):
+        return error.response()
+    if isinstance(error, HTTPException):
+        return Failure(error.status_code, error.detail, headers=error.headers).response()
+    if isinstance(error, RequestValidationError):
+        # Of a union's many complaints, the deepest is the one about what was meant.
+        problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
+        steps = [str(step) for step in problem["loc"][1:]]
+        if problem["type"] != "extra_forbidden":  # an unknown field can look like a type
+            steps = [step for step in steps if not _UNION_MEMBER.fullmatch(step)]
+        place = ".".join(steps)
+        if problem["type"] == "json_invalid" or not place:
+            return Failure(
+                400, "the body must be a JSON object, sent as application/json"
+            ).response()
+        return Failure(400, f"{place:.200}: {problem['msg']}").response()
+    return Failure(400, str(error)).response(getattr(error, "index", None))

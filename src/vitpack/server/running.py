@@ -24,9 +24,8 @@ def run(
 ) -> None:
     warnings.filterwarnings("once", "a text was cut")
     with ExitStack() as stack:
-        listener = stack.enter_context(
-            _bind(host, port)
-        )  # a port in use is reported before loading
+        # First, so that a port in use is reported before the weights are read.
+        listener = stack.enter_context(_bind(host, port))
         engines: Sequence[Engine] = [ThisProcess(list(models.values()))]
         if len(devices) > 1:
             engines = stack.enter_context(replicas_of(list(models.values()), devices))

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow
 
+from vitpack.arguments import as_list
 from vitpack.bulk.locations import Location, Status, cause_of
 from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, suffix_of, walk
 from vitpack.bulk.sources.item import Item, failure
@@ -23,8 +24,7 @@ class Sources:
     def __init__(
         self, inputs: PathLike | Iterable[PathLike], root: PathLike | None, options: ListOptions
     ) -> None:
-        listed = list(inputs) if isinstance(inputs, Iterable) else []
-        listed = [inputs] if isinstance(inputs, str | os.PathLike) else listed
+        listed = as_list(inputs)
         if not listed or not all(
             isinstance(entry, str | os.PathLike) and entry for entry in listed
         ):

@@ -72,7 +72,8 @@ class Manifest:
 
     def write(self, store: Location) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
-        (store / MANIFEST).write(json.dumps(content, indent=2).encode() + b"\n")
+        text = json.dumps(content, indent=2, default=int)  # a size may be a NumPy integer
+        (store / MANIFEST).write(f"{text}\n".encode())
 
     def keywords(self) -> dict[str, Any]:
         """Those with which `load` gives the store's model."""
