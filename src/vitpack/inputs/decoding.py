@@ -5,58 +5,29 @@ import os
 import stat
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image
 
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.budget import Budget
 from vitpack.inputs.colour import rescale_png_key, to_rgb
+from vitpack.inputs.formats import identify
+from vitpack.inputs.orientation import SIDEWAYS, UPRIGHT, read_orientation
 from vitpack.spec import MAX_FILE_BYTES, MAX_PIXELS, Size
 
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
 
-# None of these runs an outside program, as Pillow's EPS reader does.
-_PLUGINS = {
-    "JPEG": "Jpeg",
-    "PNG": "Png",
-    "WEBP": "WebP",
-    "GIF": "Gif",
-    "TIFF": "Tiff",
-    "BMP": "Bmp",
-    "AVIF": "Avif",
-}
-FORMATS = "JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF or HEIC"
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = (5, 6, 7, 8)
 PIXEL_BUDGET = Budget(MAX_PIXELS)  # for all images that this process is decoding at one time
 # Pillow loads lazily and not thread-safely, and a user may pass one object twice.
 _LOAD_LOCKS = [threading.Lock() for _ in range(61)]
-
-# Broken EXIF is ignored. The filter is global, since `catch_warnings` is not thread-safe.
-warnings.filterwarnings(
-    "ignore",
-    "(Possibly )?corrupt EXIF|Tag (data|offset) |Metadata Warning|Truncated File Read",
-    module=r"PIL\.TiffImagePlugin",
-)
 
 
 @dataclass(frozen=True)
@@ -78,7 +49,7 @@ class OpenImage:
 
     @property
     def size(self) -> Size:
-        width, height = self.image.size[:: -1 if self.orientation in _SIDEWAYS else 1]
+        width, height = self.image.size[:: -1 if self.orientation in SIDEWAYS else 1]
         return Size(width=width, height=height)
 
     def decode(self, at_least: Size | None = None) -> Image.Image:
@@ -86,12 +57,10 @@ class OpenImage:
         # A HEIC's draft is its thumbnail, which need not show the same picture.
         if at_least is not None and self.image.format in ("JPEG", "MPO"):
             wanted = (at_least.width, at_least.height)
-            self.image.draft(None, wanted[::-1] if self.orientation in _SIDEWAYS else wanted)
+            self.image.draft(None, wanted[::-1] if self.orientation in SIDEWAYS else wanted)
         self.image.load()
         image = to_rgb(self.image)
-        return (
-            image.transpose(_UPRIGHT[self.orientation]) if self.orientation in _UPRIGHT else image
-        )
+        return image.transpose(UPRIGHT[self.orientation]) if self.orientation in UPRIGHT else image
 
 
 @contextmanager
@@ -111,7 +80,7 @@ def open_image(source: object, settings: DecodeSettings) -> Iterator[OpenImage]:
                     f"{settings.max_pixels / 1e6:g} megapixels; shrink it or raise the limit"
                 )
             stack.enter_context(PIXEL_BUDGET.claim(image.width * image.height))
-            yield OpenImage(image, _orientation(image))
+            yield OpenImage(image, read_orientation(image))
     except VitpackError:
         raise
     except Image.DecompressionBombError as error:  # the TIFF, WebP and GIF readers check it too
@@ -182,7 +151,7 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
             f"{type(source).__name__}; normalised tensors go in pixel_values="
         )
     check_file_size(name, size, settings)
-    image = _identify(file, name)
+    image = identify(file, name)
     rescale_png_key(image)
     return image
 
@@ -205,54 +174,3 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
             "normalised tensors go in pixel_values="
         )
     return Image.fromarray(array.reshape(array.shape[:2]) if channels == 1 else array)
-
-
-@cache
-def _pillow_reader(kind: str) -> tuple[Callable[..., ImageFile.ImageFile], Any]:
-    import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    return Image.OPEN[kind]
-
-
-def _readers(start: bytes) -> Iterator[Callable[..., ImageFile.ImageFile]]:
-    for kind in _PLUGINS:
-        reader, accepts = _pillow_reader(kind)
-        if accepts(start) is True:
-            yield reader
-    if start[4:8] == b"ftyp" and import_module("pillow_heif").is_supported(start):
-        yield import_module("pillow_heif").HeifImageFile
-
-
-def looks_like_image(start: bytes) -> bool:
-    """Judges by a file's first 32 bytes."""
-    return next(_readers(start), None) is not None
-
-
-def _identify(file: IO[bytes], name: str) -> ImageFile.ImageFile:
-    # Not Image.open: its pixel limit and list of formats are global settings of the application.
-    failure: Exception = InputError(f"{name} is not an image: expected {FORMATS}")
-    for reader in _readers(file.read(32)):
-        file.seek(0)
-        try:
-            return reader(file, "")
-        except Exception as error:  # AVIF and HEIC can begin alike
-            failure = error
-    raise failure
-
-
-def _orientation(image: Image.Image) -> int:
-    if image.format == "PNG" and "exif" not in image.info:
-        image.load()  # EXIF may follow the pixels; and damage to those must not pass as bad EXIF
-    try:
-        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # the pixels are good without it
-        return 1
-    if image.format != "TIFF":
-        return orientation
-    # Pillow turns a TIFF as it loads it. Until then the size misses a turn that XMP asks for.
-    if orientation in _SIDEWAYS and isinstance(image, ImageFile.ImageFile):
-        name, image.filename = image.filename, ""  # a named file is mapped at the turned width
-        try:
-            image.load()
-        finally:
-            image.filename = name
-    return 1

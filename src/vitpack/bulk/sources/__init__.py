@@ -13,7 +13,7 @@ from vitpack.bulk.sources.item import Item, failure
 from vitpack.bulk.sources.lists import InputList, ListOptions
 from vitpack.bulk.sources.shards import Shard, is_shard
 from vitpack.errors import InputError
-from vitpack.inputs.decoding import FORMATS, looks_like_image
+from vitpack.inputs.formats import FORMATS, looks_like_image
 
 PathLike = str | os.PathLike[str]
 

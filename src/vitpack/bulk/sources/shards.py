@@ -10,7 +10,8 @@ from vitpack.bulk.locations import Location, Status, cause_of, escape
 from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden, suffix_of
 from vitpack.bulk.sources.item import INSIDE, Item, digest, failure
 from vitpack.errors import InputError
-from vitpack.inputs.decoding import DecodeSettings, check_file_size, looks_like_image
+from vitpack.inputs.decoding import DecodeSettings, check_file_size
+from vitpack.inputs.formats import looks_like_image
 
 _READ_BYTES = 1 << 16
 

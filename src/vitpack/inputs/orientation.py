@@ -1,0 +1,42 @@
+"""The turn that an image's metadata asks for, as EXIF numbers it."""
+
+import warnings
+
+from PIL import ExifTags, Image, ImageFile
+
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+SIDEWAYS = (5, 6, 7, 8)
+
+# Broken EXIF is ignored. The filter is global, since `catch_warnings` is not thread-safe.
+warnings.filterwarnings(
+    "ignore",
+    "(Possibly )?corrupt EXIF|Tag (data|offset) |Metadata Warning|Truncated File Read",
+    module=r"PIL\.TiffImagePlugin",
+)
+
+
+def read_orientation(image: Image.Image) -> int:
+    if image.format == "PNG" and "exif" not in image.info:
+        image.load()  # EXIF may follow the pixels; and damage to those must not pass as bad EXIF
+    try:
+        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the pixels are good without it
+        return 1
+    if image.format != "TIFF":
+        return orientation
+    # Pillow turns a TIFF as it loads it. Until then the size misses a turn that XMP asks for.
+    if orientation in SIDEWAYS and isinstance(image, ImageFile.ImageFile):
+        name, image.filename = image.filename, ""  # a named file is mapped at the turned width
+        try:
+            image.load()
+        finally:
+            image.filename = name
+    return 1
