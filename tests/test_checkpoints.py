@@ -1,6 +1,7 @@
 """Layouts, names, configs and damage."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -37,7 +38,7 @@ def reads(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("layout", ["sharded", "bin", "old bin", "sharded bin", "sharded fp16 bin"])
+@pytest.mark.parametrize("layout", ["sharded", "bin", "sharded bin", "sharded fp16 bin"])
 def test_file_layouts(zoo, tmp_path, layout):
     saved, folder = zoo("siglip"), copy_of(zoo("siglip"), tmp_path / "model")
     (folder / "model.safetensors").unlink()
@@ -54,10 +55,22 @@ def test_file_layouts(zoo, tmp_path, layout):
         )
     else:
         state["vision_model.embeddings.position_ids"] = torch.arange(16)[None]
-        torch.save(
-            state, folder / "pytorch_model.bin", _use_new_zipfile_serialization=layout == "bin"
-        )
+        torch.save(state, folder / "pytorch_model.bin")
     assert_close(features(folder), [saved.features(IMAGE)])
+
+
+def test_the_old_pickle_format_loads_where_pytorch_reads_it(zoo, tmp_path):
+    saved, folder = zoo("siglip"), copy_of(zoo("siglip"), tmp_path / "model")
+    (folder / "model.safetensors").unlink()
+    path = folder / "pytorch_model.bin"
+    torch.save(saved.model.state_dict(), path, _use_new_zipfile_serialization=False)
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:  # as in PyTorch 2.16
+        with pytest.raises(vitpack.CheckpointError, match=r"before PyTorch 1\.6.*safetensors"):
+            features(folder)
+    else:
+        assert_close(features(folder), [saved.features(IMAGE)])
 
 
 class Payload:

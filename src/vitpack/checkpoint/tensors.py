@@ -86,6 +86,11 @@ class FileTensors:
         try:
             content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         except Exception as error:  # unpickling can fail in any way
+            if "zipfile format" in str(error) and _is_old_pickle(path):
+                raise CheckpointError(
+                    f"{path} is in the format from before PyTorch 1.6, which this PyTorch cannot "
+                    "read safely; convert it to safetensors, or load it with PyTorch 2.13"
+                ) from error
             raise damaged(path, "it does not load as plain tensors, with weights_only") from error
         if not isinstance(content, dict) or not all(
             isinstance(name, str) and torch.is_tensor(value) for name, value in content.items()
@@ -93,6 +98,11 @@ class FileTensors:
             raise damaged(path, "it is not a flat dictionary of tensors")
         self._pickles[path] = content
         return content
+
+
+def _is_old_pickle(path: Path) -> bool:
+    with path.open("rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
 
 
 def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
