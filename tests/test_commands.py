@@ -69,7 +69,18 @@ def test_a_terminal_shows_a_progress_bar(zoo, photos, tmp_path):
 
 def test_classify(zoo, photos):
     photos[1].write_text("junk")
-    labels = ["--label", "cat", "--label", "dog", "--template", "a {}", "--precision", "float32"]
+    labels = [
+        "--label",
+        "cat",
+        "--label",
+        "dog",
+        "-l",
+        "cat",
+        "--template",
+        "a {}",
+        "--precision",
+        "float32",
+    ]
     result = vitpack_command("classify", *photos[:3], *labels, "--json", "-m", zoo("clip").path)
     assert result.status == 3 and f"{photos[1]} is not an image" in result.errors
     expected = vitpack.load(zoo("clip").path, precision="float32").classify(
@@ -134,6 +145,8 @@ def test_info(zoo, monkeypatch):
         ("search {tmp}/absent", 2, "either a text or --image"),
         ("features {tmp}/photos -o {tmp}/s -m {clip} --layers 9", 1, "out of range"),
         ("features {tmp}/photos -o {tmp}/s -m {clip} --layers x", 2, "whole numbers"),
+        ("features {tmp}/photos -o {tmp}/s -m {clip} --select cls", 2, "takes one of"),
+        ("classify {tmp}/photos -l cat -m {clip} --template x", 2, "needs {}"),
     ],
 )
 def test_bad_input_gets_one_message(zoo, photos, tmp_path, arguments, status, message):

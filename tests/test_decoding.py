@@ -94,6 +94,7 @@ FORMS = {
     "16-bit big-endian tiff": lambda: (encode(Image.fromarray(np.asarray(DEEP).astype(">u2")), "TIFF"), GREY),
     "32-bit tiff": lambda: (encode(DEEP.convert("I"), "TIFF"), GREY),
     "32-bit tiff to 255": lambda: (encode(GREY.convert("I"), "TIFF"), GREY),
+    "dark signed 16-bit tiff": lambda: (encode(Image.fromarray(LEVELS.astype(np.uint16)), "TIFF", tiffinfo={339: 2}), GREY.point(lambda level: level > 128)),
     "float tiff": lambda: (encode(Image.fromarray(LEVELS / np.float32(255)), "TIFF"), GREY),
     "float tiff to 255": lambda: (encode(GREY.convert("F"), "TIFF"), GREY),
 }  # fmt: skip

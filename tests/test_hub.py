@@ -195,6 +195,17 @@ def test_a_half_filled_cache_gives_the_same_model(hub, zoo, tmp_path, left_out):
     assert hub.requests == []
 
 
+def test_fp16_weights_stand_in_offline_with_a_warning(hub, zoo, tmp_path, monkeypatch):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    halves = {k: v.half() for k, v in load_file(folder / "model.safetensors").items()}
+    save_file(halves, folder / "model.fp16.safetensors")
+    hub.publish("a/model", folder)
+    cache_all_but("model.safetensors", folder)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.warns(UserWarning, match="only the fp16 weights"):
+        assert_close(vectors("a/model"), vectors(folder), 5e-3)
+
+
 @pytest.mark.parametrize(("offline", "requests"), [(True, 0), (False, 1)])
 def test_a_cached_model_does_not_wait_for_the_hub(hub, zoo, monkeypatch, offline, requests):
     hub.publish("a/model", zoo("clip").path)

@@ -176,3 +176,9 @@ def test_no_pooled_output(zoo, name):
     assert model.dim is None
     with pytest.raises(vitpack.VitpackError, match='select="mean"'):
         model.embed_images(IMAGE)
+
+
+@pytest.mark.parametrize("name", ["llava", "llava-siglip"])
+def test_a_vlms_vector_is_its_towers_pooled_output(zoo, name):
+    vectors = load(zoo, name).embed_images([IMAGE], normalize=False)
+    assert_close(vectors, zoo(name).tower_outputs(IMAGE)[2])

@@ -42,6 +42,7 @@ def test_towers_can_be_any_iterable(zoo):
     model = vitpack.load(zoo("clip").path, towers=iter(["text"]))
     copy = vitpack.load(**pickle.loads(pickle.dumps(recipe_of(model))))
     assert np.array_equal(copy.embed_texts("a cat"), model.embed_texts("a cat"))
+    assert vitpack.load(zoo("clip").path, towers=np.array(["image", "text"])).dim == 40
     for towers in (5, [["image"]], []):
         with pytest.raises(vitpack.VitpackError, match="does not fit this model"):
             vitpack.load(zoo("clip").path, towers=towers)
@@ -165,3 +166,9 @@ def test_batches_keep_order_and_fill_their_budget(costs, budget):
     assert [cost for group in groups for cost in group] == costs
     assert all(group and (sum(group) <= budget or len(group) == 1) for group in groups)
     assert all(sum(one) + other[0] > budget for one, other in itertools.pairwise(groups))
+
+
+def test_a_file_opened_as_text(model, tmp_path):
+    picture().save(tmp_path / "a.jpg")
+    with (tmp_path / "a.jpg").open() as file, pytest.raises(vitpack.InputError, match="'rb'"):
+        model.embed_images(file)

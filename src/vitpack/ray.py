@@ -15,7 +15,7 @@ __all__ = ["Embedder"]
 
 
 class Embedder:
-    """A class for `Dataset.map_batches` that adds a column of vectors to each NumPy batch.
+    """A class for `Dataset.map_batches` that adds a column of vectors to each batch.
 
     `column` holds images in any form, or texts with `texts=True`. Under `on_error="skip"` a row
     with a bad image or no text is dropped. Other keywords go to `vitpack.load`.
@@ -37,14 +37,15 @@ class Embedder:
         self._column, self._output_column = column, output_column
         self._texts, self._on_error = texts, on_error
 
-    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def __call__(self, batch: Mapping[str, Any]) -> Any:
         if isinstance(batch, pyarrow.Table):
             raise InputError("Embedder does not take Arrow batches; leave batch_format= out")
         if self._column not in batch:
             raise InputError(f"the batch has no column {self._column!r}; choose one with column=")
         embed = self._embed_texts if self._texts else self._embed_images
         kept, vectors = embed(list(batch[self._column]))
-        # As arrays, since a pandas column would take the places for labels.
+        if hasattr(batch, "iloc"):  # pandas, whose nullable columns would not survive as arrays
+            return batch.iloc[kept].assign(**{self._output_column: list(vectors)})
         rest = {name: np.asarray(rows)[kept] for name, rows in batch.items()}
         return rest | {self._output_column: vectors}
 

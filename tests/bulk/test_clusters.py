@@ -120,11 +120,13 @@ def test_a_unit_that_always_kills_its_actor_ends_the_job(model, cluster, monkeyp
 def test_the_embedder_and_what_batches_hold(zoo, model):
     options = {"texts": True, "column": "text", "on_error": "skip", "precision": "float32"}
     embedder = Embedder(zoo("clip").path, **options)
-    batch = pandas.DataFrame({"text": ["a cat", None, "a dog"], "n": [1, 2, 3]}, index=[2, 1, 0])
+    numbers = pandas.array([2**60 + 1, None, 3], "Int64")
+    batch = pandas.DataFrame({"text": ["a cat", None, "a dog"], "n": numbers}, index=[2, 1, 0])
     result = embedder(batch)
-    assert list(result["n"]) == [1, 3]
-    assert_close(result["embedding"], model.embed_texts(["a cat", "a dog"]))
-    assert embedder(batch[1:2])["embedding"].shape == (0, model.dim)
+    assert list(result["n"]) == [2**60 + 1, 3]
+    assert_close(list(result["embedding"]), model.embed_texts(["a cat", "a dog"]))
+    assert len(embedder(batch[1:2])) == 0
+    assert embedder({"text": [None]})["embedding"].shape == (0, model.dim)
     with pytest.raises(vitpack.InputError, match="Arrow batches"):
         embedder(pyarrow.table({"text": ["a cat"]}))
 

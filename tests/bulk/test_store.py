@@ -299,3 +299,33 @@ def test_sizes_can_be_numpy_integers(zoo, tmp_path):
         assert vitpack.open_store(tmp_path / name).model.image_size == vitpack.Size(
             width=42, height=42
         )
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"model": "a/name"},
+        {"store": None},
+        {"root": 5},
+        {"keep_columns": [1]},
+        {"column": 1},
+        {"commit_seconds": None},
+        {"ray": True},
+        {"devices": [0]},
+        {"on_progress": True},
+    ],
+    ids=lambda mistake: next(iter(mistake)),
+)
+def test_an_argument_of_the_wrong_kind(model, store, tmp_path, mistake):
+    arguments = {"model": model, "inputs": fill_folder(tmp_path / "photos", 1), "store": store}
+    with pytest.raises(vitpack.InputError, match=", not "):
+        vitpack.embed_to_store(**arguments | mistake)
+    assert not store.exists()
+
+
+def test_bare_and_absent_arguments(model, store, tmp_path):
+    photos = fill_folder(tmp_path / "photos", 1)
+    options = {"devices": "cpu", "keep_columns": None, "commit_seconds": float("inf")}
+    assert vitpack.embed_to_store(model, photos, store, **options).embedded == 1
+    with pytest.raises(vitpack.InputError, match=r"vitpack\.load"):
+        vitpack.open_store(store, model="a/name")

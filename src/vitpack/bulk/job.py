@@ -22,7 +22,7 @@ from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, list_parts
 from vitpack.bulk.store.writer import Writer
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.decoding import DecodeSettings
-from vitpack.model.model import Model
+from vitpack.model.model import Model, require_model
 
 Engine = Callable[[Iterable[Item | Shard]], Iterator[Outcome]]
 
@@ -55,11 +55,17 @@ def embed_to_store(
     on_progress: Callable[[JobReport], None] | None = None,
 ) -> JobReport:
     """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
-    kept = list(dict.fromkeys(as_list(keep_columns)))
+    require_model(model)
+    kept = list(dict.fromkeys(_strings(keep_columns, "keep_columns")))
     if taken := [name for name in kept if name.lower() in OWN_COLUMNS]:
         raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
-    if not commit_seconds > 0:
-        raise InputError(f"commit_seconds must be above 0, not {commit_seconds}")
+    if not (isinstance(commit_seconds, int | float) and commit_seconds > 0):
+        raise InputError(f"commit_seconds must be above 0, not {commit_seconds!r}")
+    for name, value in (("column", column), ("id_column", id_column), ("ray", ray)):
+        if not isinstance(value, str | None):
+            raise InputError(f"{name} must be a string, not {value!r}")
+    if on_progress is not None and not callable(on_progress):
+        raise InputError(f"on_progress must be a function, not {on_progress!r}")
     place, stored = Location.parse(store), existing_manifest(store)
     if root is None and stored is not None and stored.root is not None:
         root = unescape(stored.root)
@@ -67,7 +73,7 @@ def embed_to_store(
         kept = list(stored.columns)  # fingerprints and parts depend on the order
     sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
     manifest = Manifest.of(model, texts, sources.kept_fields(), sources.root)
-    engine = _choose_engine(model, texts, ray, devices)
+    engine = _choose_engine(model, texts, ray, _strings(devices, "devices"))
     if stored is not None:
         stored.require_match(manifest, place)
     try:
@@ -88,6 +94,13 @@ def embed_to_store(
             f"the job stopped, as {place} or an input could not be written or read: "
             f"{cause_of(error)}. What was committed is safe; mend that and run the job again"
         ) from error
+
+
+def _strings(values: object, name: str) -> list[str]:
+    listed = [] if values is None else as_list(values)
+    if not all(isinstance(value, str) for value in listed):
+        raise InputError(f"{name} must be strings, not {values!r}")
+    return listed
 
 
 def _choose_engine(model: Model, texts: bool, ray: str | None, devices: Sequence[str]) -> Engine:

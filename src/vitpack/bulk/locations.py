@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 import pyarrow
 from pyarrow import fs
 
-from vitpack.errors import VitpackError
+from vitpack.errors import InputError, VitpackError
 
 TEMPORARY = ".writing-"  # readers of Parquet folders pass over names that start with a dot
 _FETCH_BYTES = 1 << 23
@@ -62,6 +62,8 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str]) -> "Location":
+        if not isinstance(text, str | os.PathLike):
+            raise InputError(f"a place is a path or a URI, not {text!r}")
         text = os.fspath(text).removeprefix("file://")
         if match := _URI.fullmatch(text):
             if match[1].startswith("http"):

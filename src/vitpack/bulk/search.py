@@ -16,7 +16,7 @@ from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, vectors_of
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.decoding import ImageLike
 from vitpack.model.loading import load
-from vitpack.model.model import Model
+from vitpack.model.model import Model, require_model
 from vitpack.model.results import Vectors
 
 _ATTEMPTS = 5
@@ -96,6 +96,7 @@ class Store:
         return (self._location / UNFINISHED).status() is not None
 
     def _check(self, model: Model) -> Model:
+        require_model(model)
         given = Manifest.of(model, model._image_encoder is None, [], None)
         self._manifest.require_same_model(given, self._location)
         return model

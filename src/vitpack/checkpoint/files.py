@@ -1,6 +1,7 @@
 """A checkpoint's files, wherever they lie."""
 
 import json
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,7 @@ _LFS_POINTER = b"version https://git-lfs"
 class Files(ABC):
     name: str
     revision: str | None = None  # the commit, on the hub
+    reachable = True  # until `fetch_if_reachable` fails
 
     @abstractmethod
     def at_hand(self, name: str) -> Path | None:
@@ -60,8 +62,10 @@ class Folder(Files):
 
     def at_hand(self, name: str) -> Path | None:
         path = self.root / name
-        try:
-            return path if path.is_file() else None
+        try:  # not `is_file`, which in Python 3.14 takes a file that is locked away for absent
+            return path if stat.S_ISREG(path.stat().st_mode) else None
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
         except OSError as error:
             raise _unreadable(path, error) from error
 

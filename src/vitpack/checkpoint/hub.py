@@ -26,7 +26,6 @@ class HubRepository(Files):
             raise CheckpointError(f"revision must be a string, not {revision!r}")
         self.name = name
         self._requested = revision or "main"
-        self._reachable = True
 
     def at_hand(self, name: str) -> Path | None:
         cached = self._cached(name)
@@ -36,12 +35,12 @@ class HubRepository(Files):
         return self.at_hand(name) if self._is_settled(name) else self._download(name)
 
     def fetch_if_reachable(self, name: str) -> Path | None:
-        if self._reachable and not self._is_settled(name):
+        if self.reachable and not self._is_settled(name):
             try:
                 # Unless forced, the client retries an unreachable hub for many seconds.
                 return self._download(name, force_download=True, etag_timeout=_PATIENCE)
             except CheckpointError:
-                self._reachable = False
+                self.reachable = False
         return self.at_hand(name)
 
     def _download(self, name: str, **options: Any) -> Path | None:

@@ -23,6 +23,9 @@ def classify(
     device: options.Device = "auto",
 ) -> None:
     """Score images against labels, with no training."""
+    if template is not None and "{}" not in template:
+        raise typer.BadParameter("--template needs {} where the label goes")
+    label = list(dict.fromkeys(label))  # a repeat would take a share of CLIP's softmax
     from vitpack.cli.images import find_images
     from vitpack.model.scoring import label_texts
 

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from vitpack.cli import options
 from vitpack.cli.output import SOME_SKIPPED, printable, say
 from vitpack.errors import VitpackError
+from vitpack.spec import Selection
 
 
 def _parse_layers(values: list[str] | None) -> list[int] | str | None:
@@ -46,6 +47,8 @@ def features(
 ) -> None:
     """Write each image's token features, as a VLM consumes them, to a safetensors file."""
     wanted = _parse_layers(layers)
+    if select not in get_args(Selection):
+        raise typer.BadParameter(f"--select takes one of {', '.join(get_args(Selection))}")
     from safetensors.torch import save
 
     from vitpack.bulk.locations import Location

@@ -36,11 +36,7 @@ def search(
     opened = open_store(store, model=loaded)
     matches = opened.search(text, image=image, k=k)
     if as_json:
-        rows = [
-            {"id": m.id, "score": m.score, "source": m.source, "columns": m.columns}
-            for m in matches
-        ]
-        print(json.dumps(rows, indent=2, default=str))
+        print(json.dumps(list(map(vars, matches)), indent=2, default=str))
     else:
         for match in matches:
             cells = [f"{match.score:.4f}", match.id, *map(str, match.columns.values())]

@@ -34,13 +34,14 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Scales deep grey, which Pillow's own conversion clips."""
     stored, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    bits = tags.get(ExifTags.Base.BitsPerSample)
+    bits = tags.get(ExifTags.Base.BitsPerSample, ())
     if bits == (32,) and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,):
         stored = stored.view(np.uint32)  # Pillow reads an unsigned TIFF as signed
     values = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
     low, high = min(0.0, float(values.min())), float(values.max())
-    # A file does not say what white is: take the first usual range that holds every value.
-    usual = _USUAL_WHITES.get(image.mode, (4095 if bits == (12,) else 65535,))
+    # Where a file does not say what white is, take the first usual range that holds every value.
+    known = bits in ((12,), (16,)) and image.mode != "F"
+    usual = (2 ** bits[0] - 1,) if known else _USUAL_WHITES.get(image.mode, (65535,))
     white = next((limit for limit in usual if high <= limit), high)
     values -= low
     values *= 255 / (white - low)

@@ -132,9 +132,9 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if callable(read := getattr(source, "read", None)):
-        source = read()
+        source = None if isinstance(source, io.TextIOBase) else read()
         if not isinstance(source, bytes):
-            raise InputError("an image file must be opened in binary mode")
+            raise InputError("an image file must be opened in binary mode, as 'rb'")
     file: IO[bytes]
     if isinstance(source, bytes | bytearray | memoryview):
         file, size = io.BytesIO(source), len(source)

@@ -14,7 +14,7 @@ from vitpack.spec import Preprocessing, Size
 
 # Beyond this, a long thin image takes a short cut that can move a pixel by a level or so.
 _MOST_WORKING_PIXELS = 32_000_000
-# Above this, PyTorch shrinks an image: four times as fast as Pillow, and within a level of it.
+# Above this, PyTorch shrinks an image: four times as fast as Pillow, and within two levels.
 _LARGE_PIXELS = 2_000_000
 _STRIP_PIXELS = 500_000
 _TALL_GOES_HEIGHT_FIRST = int(PIL.__version__.split(".")[0]) >= 13

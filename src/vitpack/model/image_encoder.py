@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -17,9 +18,9 @@ from vitpack.nn.image_tower import ImageTower
 from vitpack.nn.patches import Patches
 from vitpack.nn.projector import Projector
 from vitpack.nn.transformer import resolve_layers
-from vitpack.spec import Grid, PatchBudget, Size
+from vitpack.spec import Grid, PatchBudget, Selection, Size
 
-SELECTIONS = ("all", "patches", "class", "mean")
+_SELECTIONS = get_args(Selection)
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,8 @@ class ImageEncoder:
             normed = False
         if final_norm and self.spec.final_norm is None:
             raise InputError("this tower has no final norm; leave final_norm out")
-        if select not in SELECTIONS:
-            raise InputError(f"select must be one of {', '.join(SELECTIONS)}, not {select!r}")
+        if select not in _SELECTIONS:
+            raise InputError(f"select must be one of {', '.join(_SELECTIONS)}, not {select!r}")
         request = FeatureRequest(
             resolve_layers(layers, self.depth),
             normed if final_norm is None else final_norm,

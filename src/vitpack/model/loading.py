@@ -155,4 +155,4 @@ def _assemble(checkpoint: Checkpoint, options: Options, team: Team | None, eager
     if eager or asked is not None:  # these properties read the weights
         _ = images and (images.tower, images.projector), texts and texts.tower
     # Replicas load from these again, so an iterator that has been read would not do.
-    return Model(context, images, texts, {**options, "towers": asked and towers})
+    return Model(context, images, texts, {**options, "towers": None if asked is None else towers})

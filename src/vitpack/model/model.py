@@ -30,7 +30,7 @@ from vitpack.model.running import Done, Task
 from vitpack.model.scoring import Scorer, label_texts
 from vitpack.model.text_encoder import TextEncoder
 from vitpack.nn.transformer import resolve_layers
-from vitpack.spec import Grid, Size
+from vitpack.spec import Grid, Selection, Size
 
 Images = ImageLike | Iterable[ImageLike]
 Texts = str | Iterable[str]
@@ -175,7 +175,7 @@ class Model:
         images: Images | None = None,
         *,
         layers: Layers | None = None,
-        select: Literal["all", "patches", "class", "mean"] = "all",
+        select: Selection = "all",
         final_norm: bool | None = None,
         **tensors: Any,
     ) -> list[Tensor]:
@@ -278,6 +278,11 @@ class Model:
         if self._spec.scoring is None:
             raise _no_tower("text" if self._spec.image else "image", False)
         return self._context.once("scorer", lambda: Scorer.of(self._context.checkpoint))
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise InputError(f"model must be what vitpack.load returns, not {model!r:.100}")
 
 
 def _embedding_batches(

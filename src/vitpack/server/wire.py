@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from vitpack.errors import InputError
+from vitpack.spec import Selection
 
 UNNAMED = (None, "", "default", "default/not-specified")  # the last two: SGLang's and Infinity's
 LONGEST_TEXT = 100_000  # characters; the model sees far fewer
@@ -133,7 +134,7 @@ class ClassifyRequest(ImagesRequest):
 
 class FeaturesRequest(ImagesRequest):
     layers: Annotated[list[int], Field(max_length=128)] | int | Literal["all"] | None = None
-    select: Literal["all", "patches", "class", "mean"] = "all"
+    select: Selection = "all"
     final_norm: bool | None = None
     encoding_format: Literal["base64", "safetensors"] = "base64"
 

@@ -146,7 +146,9 @@ class JsonLines(Table):
         first = [row for row in islice(self._objects(), 1000) if isinstance(row, dict)]
         self.names = list(dict.fromkeys(name for row in first for name in row))
         if not self.names:
-            raise InputError(f"{location} is not JSON Lines: it needs one object on each line")
+            raise InputError(
+                f"{location} is empty, or not JSON Lines: it needs one object on each line"
+            )
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:
         for row in self._objects(columns):

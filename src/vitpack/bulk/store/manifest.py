@@ -101,7 +101,8 @@ class Manifest:
 
     def require_match(self, other: "Manifest", store: Location) -> None:
         self.require_same_model(other, store)
-        for name in ("inputs", "preprocessing", "columns"):
+        cures = {"inputs": "--texts", "preprocessing": "settings", "columns": "--keep-column"}
+        for name, cure in cures.items():
             have, got = getattr(self, name), getattr(other, name)
             if name == "columns":
                 have, got = (
@@ -113,7 +114,7 @@ class Manifest:
                     have, got = ({key: side.get(key) for key in keys} for side in (have, got))
                 raise VitpackError(
                     f"{store} was made with other {name} ({have}, not {got}); "
-                    "use the same settings, or another store"
+                    f"use the same {cure}, or another store"
                 )
 
 

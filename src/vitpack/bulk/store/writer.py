@@ -66,7 +66,7 @@ class Writer:
 
         def keep_committing() -> None:
             try:
-                while not ended.wait(seconds):
+                while not ended.wait(min(seconds, threading.TIMEOUT_MAX)):
                     self.commit()
             except Exception as error:
                 self._failure = error
