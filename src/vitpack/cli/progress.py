@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from rich import progress
 from rich.console import Console
@@ -30,7 +30,6 @@ def job_progress(inputs: list[str]) -> Iterator[Callable[[JobReport], None]]:
         console=console,
         transient=True,
         refresh_per_second=2,
-        disable=not console.is_terminal,
     )
     task = bar.add_task("", total=None)
     started = shown = time.monotonic()
@@ -51,7 +50,7 @@ def job_progress(inputs: list[str]) -> Iterator[Callable[[JobReport], None]]:
     if console.is_terminal:
         count = lambda: bar.update(task, total=_count_files(inputs))  # noqa: E731
         threading.Thread(target=count, daemon=True).start()
-    with bar:
+    with bar if console.is_terminal else nullcontext():
         yield show
 
 
