@@ -7,7 +7,8 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
-from huggingface_hub import constants, hf_hub_download
+import torch
+from huggingface_hub import constants, file_download, hf_hub_download
 from safetensors.torch import load_file, save_file
 from support.editing import copy_of
 from support.hub import Hub, serving
@@ -47,6 +48,21 @@ def cache_all_but(left_out, folder):
             hf_hub_download("a/model", file.name)
 
 
+@pytest.fixture(params=["hub", "mirror"])
+def either(request, hub):
+    hub.is_mirror = request.param == "mirror"
+    return hub
+
+
+def with_processor_config(zoo, tmp_path):
+    """A checkpoint whose vectors are wrong if its optional processor_config.json is missed."""
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    settings = json.loads((folder / "preprocessor_config.json").read_text()) | {"image_std": 9}
+    (folder / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    return folder
+
+
+@pytest.mark.usefixtures("either")
 @pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
 def test_a_second_load_asks_nothing(hub, zoo, name):
     hub.publish("a/model", zoo(name).path)
@@ -56,6 +72,7 @@ def test_a_second_load_asks_nothing(hub, zoo, name):
     assert hub.requests == []
 
 
+@pytest.mark.usefixtures("either")
 def test_only_the_shards_of_the_encoder_are_downloaded(hub, zoo, tmp_path):
     saved, folder = zoo("llava"), tmp_path / "sharded"
     saved.model.save_pretrained(folder, max_shard_size="150KB")
@@ -73,6 +90,7 @@ def test_only_the_shards_of_the_encoder_are_downloaded(hub, zoo, tmp_path):
     assert len(needed) < len(set(shards.values())) - 2
 
 
+@pytest.mark.usefixtures("either")
 def test_a_tower_read_later_comes_from_the_same_commit(hub, zoo):
     old = hub.publish("a/model", zoo("clip").path)
     model = vitpack.load("a/model", precision="float32")
@@ -133,6 +151,7 @@ def test_a_refusal_names_its_cure(hub, status, headers, message):
         vitpack.load("a/model")
 
 
+@pytest.mark.usefixtures("either")
 def test_a_private_model_needs_its_token(hub, zoo, monkeypatch):
     hub.publish("a/model", zoo("clip").path)
     hub.token = "theirs"
@@ -149,6 +168,7 @@ def test_a_cache_that_cannot_be_written(hub, zoo, tmp_path):
         vitpack.load("a/model")
 
 
+@pytest.mark.usefixtures("either")
 def test_a_cached_commit_that_the_hub_has_dropped(hub, zoo):
     commit = hub.publish("a/model", zoo("clip").path)
     hf_hub_download("a/model", "config.json")
@@ -159,6 +179,7 @@ def test_a_cached_commit_that_the_hub_has_dropped(hub, zoo):
 
 
 @pytest.mark.parametrize("ref", ["main", "v1.0", "release/2", "refs/pr/7"])
+@pytest.mark.usefixtures("either")
 def test_a_ref_stays_until_its_config_is_downloaded_again(hub, zoo, ref):
     hub.publish("a/model", zoo("naflex").path)
     hub.publish("a/model", zoo("clip").path, ref)
@@ -179,10 +200,9 @@ def test_spellings_of_a_subfolder(hub, zoo, tmp_path, subfolder):
 @pytest.mark.parametrize(
     "left_out", ["processor_config.json", "special_tokens_map.json", "model.safetensors"]
 )
+@pytest.mark.usefixtures("either")
 def test_a_half_filled_cache_gives_the_same_model(hub, zoo, tmp_path, left_out):
-    folder = copy_of(zoo("clip"), tmp_path / "model")
-    settings = json.loads((folder / "preprocessor_config.json").read_text()) | {"image_std": 9}
-    (folder / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    folder = with_processor_config(zoo, tmp_path)
     (folder / "tokenizer_config.json").write_text("{}")
     (folder / "special_tokens_map.json").write_text('{"pad_token": "!"}')
     halves = {k: v.half() for k, v in load_file(folder / "model.safetensors").items()}
@@ -207,7 +227,9 @@ def test_fp16_weights_stand_in_offline_with_a_warning(hub, zoo, tmp_path, monkey
 
 
 @pytest.mark.parametrize(("offline", "requests"), [(True, 0), (False, 1)])
-def test_a_cached_model_does_not_wait_for_the_hub(hub, zoo, monkeypatch, offline, requests):
+def test_a_cached_model_does_not_wait_for_the_hub(
+    hub, zoo, monkeypatch, recwarn, offline, requests
+):
     hub.publish("a/model", zoo("clip").path)
     cache_all_but(None, zoo("clip").path)
     hub.requests.clear()
@@ -216,6 +238,7 @@ def test_a_cached_model_does_not_wait_for_the_hub(hub, zoo, monkeypatch, offline
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
     assert_close(vectors("a/model"), vectors(zoo("clip").path))
     assert len(hub.requests) == requests
+    assert any("processor_config.json" in str(w.message) for w in recwarn) != offline
 
 
 @pytest.mark.skipif(
@@ -241,3 +264,95 @@ def test_the_cure_for_a_damaged_cache_works(hub, zoo, name):
     named = re.search("delete (.+) and fetch it again", str(caught.value))[1]
     Path(cached if named == "it" else named).unlink()
     assert_close(vectors("a/model"), vectors(zoo("clip").path))
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin"])
+def test_an_empty_cache_fills_and_then_serves_offline(either, zoo, tmp_path, monkeypatch, weights):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    (folder / "preprocessor_config.json").unlink()
+    if weights.endswith(".bin"):
+        torch.save(load_file(folder / "model.safetensors"), folder / weights)
+        (folder / "model.safetensors").unlink()
+    either.publish("a/model", folder)
+    assert_close(vectors("a/model"), vectors(folder))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_close(vectors("a/model"), vectors(folder))
+
+
+@pytest.mark.parametrize(("name", "options"), [("no/model", {}), ("a/model", {"revision": "v9"})])
+def test_a_mirror_that_lacks_the_model(hub, zoo, name, options):
+    hub.is_mirror = True
+    hub.publish("a/model", zoo("clip").path)
+    with pytest.raises(vitpack.CheckpointError, match="check the name, the revision and HF_END"):
+        vitpack.load(name, **options)
+
+
+@pytest.mark.parametrize("name", ["processor_config.json", "preprocessor_config.json"])
+@pytest.mark.parametrize(
+    "fault",
+    [("HEAD", s) for s in (401, 403, 429, 500, 502, 503)] + [("GET", 404), ("GET", 500), "stall"],
+    ids=str,
+)
+def test_a_failure_is_not_taken_for_absence(either, zoo, tmp_path, monkeypatch, name, fault):
+    folder = with_processor_config(zoo, tmp_path)
+    either.publish("a/model", folder)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
+    if fault == "stall":
+        either.stalls.add(name)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
+        monkeypatch.setattr(file_download, "_ETAG_RETRY_TIMEOUT", 0.05, raising=False)
+    else:
+        method, status = fault
+        headers = {"X-Error-Code": "EntryNotFound"} if status == 404 else {}
+        either.faults[method, name] = status, headers
+    with pytest.raises(vitpack.CheckpointError):
+        vectors("a/model")
+    either.faults.clear()
+    either.stalls.clear()
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)
+    assert_close(vectors("a/model"), vectors(folder))
+
+
+def test_what_one_mirror_lacks_is_asked_of_the_next(hub, zoo, tmp_path, monkeypatch):
+    folder = with_processor_config(zoo, tmp_path)
+    hub.publish("a/model", folder)
+    hub.faults["HEAD", "processor_config.json"] = 404, {}
+    vectors("a/model")
+    assert huggingface_hub.try_to_load_from_cache("a/model", "processor_config.json") is None
+    hub.faults.clear()
+    with serving(hub) as address:
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        assert_close(vectors("a/model"), vectors(folder))
+
+
+def test_a_moved_name(either, zoo, tmp_path):
+    folder = with_processor_config(zoo, tmp_path)
+    either.publish("new/model", folder)
+    either.moved["old/model"] = "new/model"
+    assert_close(vectors("old/model"), vectors(folder))
+    either.requests.clear()
+    vectors("old/model")
+    assert either.requests == []
+
+
+def test_a_mirror_that_gives_the_same_files_another_commit(hub, zoo, tmp_path):
+    hub.is_mirror, folder = True, with_processor_config(zoo, tmp_path)
+    old = hub.publish("a/model", folder)
+    hf_hub_download("a/model", "config.json")
+    hub.aliases[old] = hub.publish("a/model", folder)
+    for _ in range(2):
+        assert_close(vectors("a/model"), vectors(folder))
+
+
+def test_files_of_two_commits_are_never_mixed(hub, zoo):
+    hub.is_mirror = True
+    old = hub.publish("a/model", zoo("clip").path)
+    hf_hub_download("a/model", "config.json")
+    hub.aliases[old] = hub.publish("a/model", zoo("siglip").path)
+    for _ in range(2):
+        with pytest.raises(vitpack.CheckpointError, match="no longer has the cached commit"):
+            vectors("a/model")
+    hf_hub_download("a/model", "config.json")
+    assert_close(vectors("a/model"), vectors(zoo("siglip").path))

@@ -19,3 +19,8 @@ class InputError(VitpackError):
 
     def __str__(self) -> str:
         return self.reason if self.index is None else f"input {self.index}: {self.reason}"
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    return str(error).strip().split("\n")[0] or type(error).__name__

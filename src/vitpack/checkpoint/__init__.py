@@ -45,10 +45,7 @@ class Checkpoint:
             return cls(read_json(found[1]), files, folder)
         if other := files.first([folder + name for name in _OTHER_LAYOUTS]):
             raise CheckpointError(f"{files.name}: {_OTHER_LAYOUTS[other[0].removeprefix(folder)]}")
-        raise CheckpointError(
-            f"{files.name} has no {folder}config.json; vitpack reads checkpoints as transformers "
-            "saves them"
-        )
+        raise CheckpointError(files.lacks(f"{folder}config.json"))
 
     @classmethod
     def from_weights(

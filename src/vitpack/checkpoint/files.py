@@ -2,6 +2,7 @@
 
 import json
 import stat
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -29,6 +30,14 @@ class Files(ABC):
         """As `fetch`, for a file that a cached model can do without: None if it cannot be had."""
         return self.at_hand(name)
 
+    def is_in_doubt(self, name: str) -> bool:
+        """Whether nothing has told if the checkpoint has this file."""
+        return False
+
+    def lacks(self, name: str) -> str:
+        """What to say when the checkpoint's first file is not there."""
+        return f"{self.name} has no {name}; vitpack reads checkpoints as transformers saves them"
+
     def first(
         self, names: Sequence[str], companions: Sequence[str] = ()
     ) -> tuple[str, Path] | None:
@@ -39,8 +48,7 @@ class Files(ABC):
         """
         for name in names:
             if path := self.at_hand(name):
-                for companion in companions:  # another program may have left them out of the cache
-                    self.fetch_if_reachable(companion)
+                self._complete_cache(companions)
                 return name, path
         for name in companions:
             self.fetch(name)
@@ -48,6 +56,18 @@ class Files(ABC):
             if path := self.fetch(name):
                 return name, path
         return None
+
+    def _complete_cache(self, companions: Sequence[str]) -> None:
+        """Another program may have left them out."""
+        for name in companions:
+            self.fetch_if_reachable(name)
+        if doubtful := [name for name in companions if self.is_in_doubt(name)]:
+            warnings.warn(
+                f"the hub does not tell whether {self.name} has {' or '.join(doubtful)}, which "
+                "would change the results; going on with the cached files alone. Load again when "
+                "it answers, or set HF_HUB_OFFLINE=1 if the cache is whole",
+                stacklevel=1,
+            )
 
     def require(self, *names: str) -> Path:
         if found := self.first(names):

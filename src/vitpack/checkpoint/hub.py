@@ -1,13 +1,16 @@
-"""A checkpoint on the Hugging Face hub, read through the client's cache."""
+"""A checkpoint on the Hugging Face hub or a mirror of it, read through the client's cache."""
 
+import filecmp
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from huggingface_hub import constants
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
+from vitpack.checkpoint import hub_failures
 from vitpack.checkpoint.files import Files
 from vitpack.errors import CheckpointError
 
@@ -26,6 +29,9 @@ class HubRepository(Files):
             raise CheckpointError(f"revision must be a string, not {revision!r}")
         self.name = name
         self._requested = revision or "main"
+        self._used: dict[str, Path] = {}
+        self._commit_is_served = False
+        self._silent_mirror = False  # whether a bare 404 came before any file did
 
     def at_hand(self, name: str) -> Path | None:
         cached = self._cached(name)
@@ -43,21 +49,62 @@ class HubRepository(Files):
                 self.reachable = False
         return self.at_hand(name)
 
+    def is_in_doubt(self, name: str) -> bool:
+        """Offline mode is the user's word that the cache is whole."""
+        return not (constants.HF_HUB_OFFLINE or self._is_settled(name))
+
+    def lacks(self, name: str) -> str:
+        if self.revision or not self._silent_mirror:
+            return super().lacks(name)
+        return (
+            f"{self.name} is not a folder, and {constants.ENDPOINT} has no {name} for it at "
+            f"revision {self._requested!r}; check the name, the revision and HF_ENDPOINT"
+        )
+
+    @property
+    def _ref(self) -> str:
+        return self.revision or self._requested
+
     def _download(self, name: str, **options: Any) -> Path | None:
-        revision = self.revision or self._requested
         try:
-            path = huggingface_hub.hf_hub_download(self.name, name, revision=revision, **options)
-        except hub_errors.RemoteEntryNotFoundError:
-            return None
+            path = huggingface_hub.hf_hub_download(self.name, name, revision=self._ref, **options)
         except Exception as error:  # the HTTP library's errors share no base with the hub's
-            raise CheckpointError(self._explain(name, error)) from error
+            if not hub_failures.is_not_found(error):
+                raise self._failure(name, error) from error
+            if not isinstance(error, hub_errors.RemoteEntryNotFoundError):
+                self._accept_bare_404(name)
+            return None
         return self._pin(name, path)
+
+    def _accept_bare_404(self, name: str) -> None:
+        """A mirror says the same of a missing commit, so it must show that it has this one."""
+        if self.revision is None:
+            self._silent_mirror = True
+            return
+        if not self._commit_is_served:
+            known = next(iter(self._used))
+            url = huggingface_hub.hf_hub_url(self.name, known, revision=self.revision)
+            try:
+                huggingface_hub.get_hf_file_metadata(url)
+            except Exception as error:
+                if hub_failures.is_not_found(error):
+                    raise CheckpointError(self._dropped_commit()) from error
+                raise self._failure(name, error) from error
+            self._commit_is_served = True
+        with suppress(OSError):  # without the note, the next load only asks again
+            note = self._note_of_absence(name)
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(constants.ENDPOINT, encoding="utf-8")
+
+    def _note_of_absence(self, name: str) -> Path:
+        """Beside the client's own notes but not one of them: a mirror may hold only some files."""
+        snapshot = _snapshot_of(*next(iter(self._used.items())))
+        return snapshot.parents[1] / ".no_exist" / snapshot.name / f"{name}.404"
 
     def _cached(self, name: str) -> object:
         """The file's path, a note that there is no such file, or None."""
-        revision = self.revision or self._requested
         try:
-            return huggingface_hub.try_to_load_from_cache(self.name, name, revision=revision)
+            return huggingface_hub.try_to_load_from_cache(self.name, name, revision=self._ref)
         except (OSError, ValueError) as error:
             raise CheckpointError(
                 f"looking for {name} of {self.name} in HF_HUB_CACHE failed ({error})"
@@ -67,50 +114,53 @@ class HubRepository(Files):
         """Whether the cache has the file, or knows that the commit lacks it."""
         if self._cached(name) is not None:
             return True
+        if self.revision is None:
+            return False
+        with suppress(OSError):
+            mirror = self._note_of_absence(name).read_text(encoding="utf-8")
+            if constants.HF_HUB_OFFLINE or mirror == constants.ENDPOINT:
+                return True
         # `hf download` leaves no notes of absent files, but in newer clients it leaves a listing.
-        if self.revision and hasattr(huggingface_hub, "get_cached_repo_tree"):
+        if hasattr(huggingface_hub, "get_cached_repo_tree"):
             with suppress(hub_errors.CachedRepoTreeNotFoundError):
                 listing = huggingface_hub.get_cached_repo_tree(self.name, revision=self.revision)
                 return all(file.path != name for file in listing)
         return False
 
-    def _pin(self, name: str, path: str) -> Path:
+    def _pin(self, name: str, found: str) -> Path:
         """Towers are read when first used, and must all come from the first file's commit."""
-        self.revision = self.revision or Path(path).parents[name.count("/")].name
-        return Path(path)
+        path = Path(found)
+        snapshot = _snapshot_of(name, path)
+        self.revision = self.revision or snapshot.name
+        if snapshot.name != self.revision:
+            self._require_same_files(snapshot)
+        self._used.setdefault(name, path)
+        return path
 
-    def _explain(self, name: str, error: Exception) -> str:
-        log_in = "log in with `hf auth login` or set HF_TOKEN"
-        if isinstance(error, hub_errors.GatedRepoError):
-            return f"{self.name} is gated: accept its terms on its hub page, then {log_in}"
-        if isinstance(error, hub_errors.RevisionNotFoundError):
-            if self.revision in (None, self._requested):
-                return (
-                    f"{self.name} has no revision {self._requested!r}; check its branches and tags"
-                )
-            return (
-                f"the hub no longer has the cached commit {self.revision} of {self.name}; run "
-                f"`hf download {self.name} config.json --revision {self._requested}` and load again"
-            )
-        if isinstance(error, hub_errors.RepositoryNotFoundError):
-            return (
-                f"{self.name} is neither a folder nor a model on the hub; check the name, "
-                f"or if it is private, {log_in}"
-            )
-        uncached = isinstance(error, hub_errors.LocalEntryNotFoundError)
-        root = (error.__cause__ or error) if uncached else error
-        cause = str(root).strip().split("\n")[0] or type(root).__name__
-        if isinstance(root, hub_errors.HfHubHTTPError) and root.response.status_code in (401, 403):
-            return (
-                f"the hub refused access to {self.name} ({root.server_message or cause}); "
-                f"if it is private or the token has expired, {log_in}"
-            )
-        if uncached:
-            return (
-                f"{self.name} is not a folder, its {name} is not cached, and the hub did not "
-                f"provide it ({cause}); check the name, the network, HF_ENDPOINT and HF_HUB_OFFLINE"
-            )
+    def _require_same_files(self, snapshot: Path) -> None:
+        """A mirror may answer from another commit, which will do if it agrees with ours so far."""
+        for name, ours in list(self._used.items()):
+            try:
+                found = huggingface_hub.hf_hub_download(self.name, name, revision=snapshot.name)
+            except Exception as error:
+                raise self._failure(name, error) from error
+            theirs = Path(found)
+            if not (theirs.samefile(ours) or filecmp.cmp(theirs, ours, shallow=False)):
+                raise CheckpointError(self._dropped_commit())
+
+    def _dropped_commit(self) -> str:
+        if self.revision in (None, self._requested):
+            return f"{self.name} has no revision {self._requested!r}; check its branches and tags"
         return (
-            f"downloading {name} of {self.name} failed ({cause}); check the network, and that "
-            "HF_HUB_CACHE is writable and has room, then try again"
+            f"the hub no longer has the cached commit {self.revision} of {self.name}; run "
+            f"`hf download {self.name} config.json --revision {self._requested}` and load again"
         )
+
+    def _failure(self, name: str, error: Exception) -> CheckpointError:
+        if isinstance(error, hub_errors.RevisionNotFoundError):
+            return CheckpointError(self._dropped_commit())
+        return CheckpointError(hub_failures.explain(self.name, name, error))
+
+
+def _snapshot_of(name: str, path: Path) -> Path:
+    return path.parents[name.count("/")]
