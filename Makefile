@@ -1,9 +1,9 @@
 PYTHON ?= python3
 PHOTOS ?=
 QUERY ?= a cat
-BENCH ?= speed limit pixtral startup accuracy bulk server parallel
+BENCH ?= speed pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
-CORE := setup.py pyproject.toml $(wildcard src/vitpack/backends/cpu/core/*)
+CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/*)
 
 .PHONY: demo test test-gpu test-install bench bench-gpu clean
 

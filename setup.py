@@ -1,6 +1,7 @@
 """Builds the C++ core: one plain shared library for each instruction set, and a probe."""
 
 import platform
+import runpy
 import sys
 from pathlib import Path
 
@@ -18,19 +19,13 @@ FLAGS = [
     "-ffp-contract=off",  # only the fused operations that the source asks for, so bits repeat
     "-march=x86-64",
 ]
-AVX2 = ["-mavx2", "-mfma"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
-BUILDS = {
-    "probe": [],
-    "avx2": AVX2,
-    "avx512_vnni": AVX512,
-    "avx512_bf16": [*AVX512, "-mavx512bf16"],
-}
+BUILDS = runpy.run_path(str(CORE.with_name("builds.py")))["BUILDS"]
 
 
 def core_libraries() -> list[Extension]:
     if sys.platform != "linux" or platform.machine() != "x86_64":
         return []
+    flags = {"probe": [], **{name: build.flags for name, build in BUILDS.items()}}
     return [
         Extension(
             f"vitpack.backends.cpu.lib{name}",
@@ -41,9 +36,10 @@ def core_libraries() -> list[Extension]:
             py_limited_api=True,
             optional=True,  # with no compiler, the portable back end runs
         )
-        for name, instructions in BUILDS.items()
+        for name, instructions in flags.items()
     ]
 
 
 if __name__ == "__main__":
-    setup(ext_modules=core_libraries(), options={"bdist_wheel": {"py_limited_api": "cp311"}})
+    options = {"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": True}}
+    setup(ext_modules=core_libraries(), options=options)

@@ -12,6 +12,23 @@ QUIET = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 
+# With VITPACK_ISA set, the peers are held to the same instructions.
+_ONEDNN_NAMES = {
+    "avx2": "AVX2",
+    "avx_vnni": "AVX2_VNNI",
+    "avx512": "AVX512_CORE",
+    "avx512_vnni": "AVX512_CORE_VNNI",
+    "avx512_bf16": "AVX512_CORE_BF16",
+}
+if held := _ONEDNN_NAMES.get(os.environ.get("VITPACK_ISA", "")):
+    narrow = held.startswith("AVX2")
+    os.environ |= {
+        "ONEDNN_MAX_CPU_ISA": held,
+        "OV_CPU_MAX_ISA": held,
+        "ATEN_CPU_CAPABILITY": "avx2" if narrow else "avx512",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2" if narrow else "AVX512",
+    }
+
 print(machine(), flush=True)
 for entry in sys.argv[1:]:
     name, *arguments = entry.split(":")

@@ -15,13 +15,14 @@ from vitpack.backends.portable import PortableBackend
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot"
+SIMULATED = ("int8, simulated", "fp8, simulated")
 
 
 def load(name: str, precision: str) -> vitpack.Model:
-    """fp8 is simulated: the portable back end does its arithmetic on the CPU."""
-    if precision != "fp8":
+    """The portable back end simulates fp8, and int8 as the builds with VNNI round it."""
+    if not precision.endswith("simulated"):
         return vitpack.load(name, device="cpu", precision=precision)
-    simulated = PortableBackend(torch.device("cpu"), "fp8")
+    simulated = PortableBackend(torch.device("cpu"), precision.split(",")[0])
     with mock.patch("vitpack.model.loading.choose_backend", return_value=(simulated, "")):
         return vitpack.load(name)
 
@@ -30,7 +31,7 @@ def drift() -> None:
     images, texts, rows = material.photographs(32), material.captions(32), []
     for name in (SIGLIP, "google/siglip2-base-patch16-224"):
         found = {}
-        for precision in ("float32", "bfloat16", "int8", "fp8"):
+        for precision in ("float32", "int16", "bfloat16", "int8", *SIMULATED):
             model = load(name, precision)
             patches = torch.cat(model.image_features(images[:12]))
             found[precision] = model.embed_images(images), model.embed_texts(texts), patches

@@ -25,6 +25,10 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 """
 
 
+def core_build() -> str:
+    return choose_backend("cpu", "int8").backend.name.split()[-1]
+
+
 def machine() -> str:
     core = choose_backend("cpu", "int8").backend.name
     threads = hardware.compute_threads()

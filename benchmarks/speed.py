@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import sys
 from functools import partial
 from typing import Any
@@ -16,12 +17,18 @@ from benchmarks import material, peers
 from benchmarks.harness import (
     RESULTS,
     SIGLIP,
+    block_operations,
+    core_build,
     cosines,
     interleave,
     mean_and_worst,
     table,
 )
+from benchmarks.limit import limit
+from vitpack.backends.cpu.builds import BUILDS
 from vitpack.backends.hardware import processor_has
+
+EXACT = ("float32", "bfloat16", "int16")
 
 
 def ours(make: Any, inputs: Tensor, precisions: list[str]) -> dict[str, peers.Run]:
@@ -30,20 +37,39 @@ def ours(make: Any, inputs: Tensor, precisions: list[str]) -> dict[str, peers.Ru
             return partial(model.embed_images, pixel_values=inputs)
         return partial(model.embed_texts, input_ids=inputs)
 
-    return {f"vitpack {name}": run(make(device="cpu", precision=name)) for name in precisions}
+    models = {name: make(device="cpu", precision=name) for name in precisions}
+    return {
+        f"vitpack {model.precision}{' (auto)' * (name == 'auto')}": run(model)
+        for name, model in models.items()
+    }
 
 
-def report(title: str, runs: dict[str, peers.Run], exact: Tensor, rounds: int) -> None:
-    seconds, results = interleave(runs, rounds)
+def report(
+    title: str, runs: dict[str, peers.Run], exact: Tensor, rounds: int, operations: int
+) -> None:
+    """`operations` are those of one item. The limits are timed by turns with the engines."""
+    core = {name: name.split()[1] for name in runs if "vitpack" in name and "," not in name}
+    limits: dict[str, list[int]] = {name: [] for name in core}
+
+    def time_limits() -> None:
+        for name, precision in core.items():
+            limits[name].append(limit(precision))
+
+    seconds, results = interleave(runs | {"limits": time_limits}, rounds)
     rates = {name: len(results[name]) / seconds[name] for name in runs}
     best_peer = max(r for name, r in rates.items() if "OpenVINO" in name and "int8" not in name)
     rows, points = [], {}
     for name, rate in sorted(rates.items(), key=lambda pair: pair[1]):
-        accuracy = cosines(results[name], exact)
-        rows.append([name, f"{rate:.2f}", f"{rate / best_peer:.2f}", mean_and_worst(accuracy)])
+        accuracy, share = cosines(results[name], exact), ""
+        if name in core:
+            most = statistics.median(limits[name])
+            share = f"{rate * operations / most:.0%} of {most / 1e9:.0f}"
+        rows.append(
+            [name, f"{rate:.2f}", f"{rate / best_peer:.2f}", mean_and_worst(accuracy), share]
+        )
         points[name] = (rate, float(accuracy.min()))
     header = ["Engine", "Items/s", "Against OpenVINO", "Cosine, mean / worst"]
-    table(title, header, rows)
+    table(title, [*header, "Share of the limit, in billion operations/s"], rows)
     (RESULTS / f"{title}.json").write_text(json.dumps(points))
 
 
@@ -64,24 +90,30 @@ def base_images() -> None:
         "ONNX Runtime float32": peers.onnx_runtime(module, pixels),
         **peers.openvino(graph, pixels),
         **peers.openvino(peers.calibrated_int8(graph, others), pixels, "NNCF int8"),
-        **ours(make, pixels, ["float32", "bfloat16", "int8"]),
+        **ours(
+            make, pixels, ["auto", *(p for p in EXACT if p != BUILDS[core_build()].auto), "int8"]
+        ),
     }
     with mock.patch.dict(os.environ, VITPACK_BACKEND="torch"):
         runs["vitpack float32, portable"] = ours(make, pixels, ["float32"])["vitpack float32"]
     exact = runs["transformers float32"]()
-    report("SigLIP base, 16 images", runs, exact, 3)
-    runs = peers.openvino(graph, pixels[:1]) | ours(make, pixels[:1], ["bfloat16", "int8"])
-    report("SigLIP base, one image", runs, exact, 15)
+    operations = block_operations(tower.config, 196)
+    report("SigLIP base, 16 images", runs, exact, 3, operations)
+    runs = peers.openvino(graph, pixels[:1]) | ours(make, pixels[:1], ["auto", "int8"])
+    report("SigLIP base, one image", runs, exact, 15, operations)
 
 
 def base_texts() -> None:
     tower = hf.AutoModel.from_pretrained(SIGLIP).text_model
     tokenizer, module = hf.AutoTokenizer.from_pretrained(SIGLIP), material.Pooled(tower).eval()
     ids = tokenizer(material.captions(16), padding="max_length", return_tensors="pt").input_ids
-    runs = peers.openvino(peers.openvino_graph(module, ids[:2]), ids)
-    runs |= ours(partial(vitpack.load, SIGLIP), ids, ["bfloat16", "int8"])
+    make, graph = partial(vitpack.load, SIGLIP), peers.openvino_graph(module, ids[:2])
+    runs = peers.openvino(graph, ids) | ours(make, ids, ["auto", "int8"])
     exact = peers.transformers(module, ids, torch.float32)()
-    report("SigLIP base, 16 texts", runs, exact, 5)
+    operations = block_operations(tower.config, ids.shape[1])
+    report("SigLIP base, 16 texts", runs, exact, 5, operations)
+    runs = peers.openvino(graph, ids[:1]) | ours(make, ids[:1], ["auto", "int8"])
+    report("SigLIP base, one text", runs, exact, 15, operations)
 
 
 def wide(name: str, title: str, count: int) -> None:
@@ -89,9 +121,10 @@ def wide(name: str, title: str, count: int) -> None:
     module, pixels = material.Pooled(tower).eval(), pixels_for(count, tower.config.image_size)
     runs = peers.openvino(peers.openvino_graph(module, pixels[:1]), pixels)
     make = partial(vitpack.from_weights, tower.config.to_dict(), tower.state_dict())
-    runs |= ours(make, pixels, ["bfloat16", "int8"])
+    runs |= ours(make, pixels, ["auto", "int8"])
     exact = peers.transformers(module, pixels, torch.float32)()
-    report(f"{title}, {count} images", runs, exact, 3)
+    tokens = (tower.config.image_size // tower.config.patch_size) ** 2
+    report(f"{title}, {count} images", runs, exact, 3, block_operations(tower.config, tokens))
 
 
 WORKLOADS = {

@@ -18,7 +18,7 @@ def sample_photographs() -> list[Path]:
 
 
 def main(query: str = "a cat", folder: str = "") -> None:
-    model = vitpack.load()
+    model = vitpack.load(precision="int8")
     with tempfile.TemporaryDirectory() as store:
         report = vitpack.embed_to_store(model, folder or sample_photographs(), store)
         print(f"Embedded {report.embedded} images. The best matches for {query!r}:")

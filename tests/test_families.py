@@ -58,7 +58,7 @@ def test_classify_uses_the_checkpoints_scale_and_bias(zoo, name):
     assert model.classify(AWKWARD[0], labels).shape == (3,)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("precision", ["bfloat16", "float16", "int16"])
 @pytest.mark.parametrize("name", ALL)
 def test_16_bit_error_is_near_the_references_own(zoo, name, precision, device):
     if precision == "float16" and device == "cpu":
@@ -66,7 +66,7 @@ def test_16_bit_error_is_near_the_references_own(zoo, name, precision, device):
             vitpack.load(zoo(name).path, device=device, precision=precision)
         return
     saved, images = zoo(name), images_for(name)[:5]
-    narrow = saved.cast(getattr(torch, precision))
+    narrow = saved.cast(torch.float16 if precision == "float16" else torch.bfloat16)
     model = vitpack.load(saved.path, device=device, precision=precision)
     pairs = [(model.image_features(images), lambda side: list(map(side.features, images)))]
     if name in POOLED:
@@ -76,7 +76,9 @@ def test_16_bit_error_is_near_the_references_own(zoo, name, precision, device):
         pairs.append(
             (model.embed_texts(TEXTS, normalize=False), lambda side: side.text_vectors(TEXTS))
         )
-    assert pairs[0][0][0].dtype == model.dtype == getattr(torch, precision)
+    assert (
+        pairs[0][0][0].dtype == model.dtype == getattr(torch, precision.replace("int16", "float32"))
+    )
     for ours, reference in pairs:
         exact = reference(saved)
         assert error(ours, exact) <= 1.5 * error(reference(narrow), exact)
@@ -108,7 +110,7 @@ def test_an_item_does_not_depend_on_its_neighbours(zoo, name, device):
         assert len(np.unique(vectors.round(3), axis=0)) == len(TEXTS)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int16", "int8"])
 @pytest.mark.parametrize("name", [*FAMILIES, "mistral3", "gemma3"])
 def test_the_core_repeats_every_bit(zoo, name, precision, core_device, threads):
     def results(images, texts, count):

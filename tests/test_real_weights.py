@@ -54,7 +54,8 @@ def test_float32(real, device):
 
 
 @pytest.mark.parametrize(
-    ("precision", "mean", "worst"), [("bfloat16", 0.9998, 0.999), ("int8", 0.999, 0.995)]
+    ("precision", "mean", "worst"),
+    [("bfloat16", 0.9998, 0.999), ("int16", 0.9998, 0.999), ("int8", 0.999, 0.995)],
 )
 def test_narrow_precisions(real, device, precision, mean, worst):
     model = vitpack.load(real.path, device=device, precision=precision)

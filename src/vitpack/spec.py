@@ -8,7 +8,7 @@ from vitpack.arguments import is_integer
 from vitpack.errors import InputError
 
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
-Precision = Literal["float32", "bfloat16", "float16", "int8", "fp8"]
+Precision = Literal["float32", "bfloat16", "float16", "int16", "int8", "fp8"]
 Selection = Literal["all", "patches", "class", "mean"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"

@@ -11,43 +11,36 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import cores
+from support.grouped_int8 import GroupedInt8Backend
 
 from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.backends.cpu import library, memory
 from vitpack.backends.cpu.backend import CpuBackend
+from vitpack.backends.int8 import rotate
 from vitpack.backends.portable import ACTIVATIONS, PortableBackend
 from vitpack.spec import Packing
 
-SOURCES = Path(library.__file__).parent / "core"
-EMULATION = Path(__file__).with_name("emulated_avx512.cpp")
 SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer
-BUILDS = [*library.usable_instruction_sets()[0], "emulated"]
-PRECISIONS = ["float32", "bfloat16", "int8"]
-BOUNDS = {"float32": 2e-6, "bfloat16": 6e-3, "int8": 4e-3}
+BUILDS = [*cores.REAL, *cores.EMULATED]
+PRECISIONS = ["float32", "bfloat16", "int16", "int8"]
+BOUNDS = {"float32": 2e-6, "bfloat16": 6e-3, "int16": 5e-5, "int8": 4e-3}
+ATTENTION_BOUNDS = {"float32": 1e-5, "bfloat16": 3e-2, "int16": 2e-3}
 CPU = torch.device("cpu")
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
-
-
-def compile_core(name, folder, *flags):
-    source = EMULATION if name == "emulated" else SOURCES / f"{name}.cpp"
-    common = (
-        "-std=c++17 -O1 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=off -Wno-psabi"
-    )
-    target = folder / f"{name}.so"
-    subprocess.run(
-        ["g++", *common.split(), *flags, "-I", SOURCES, source, "-o", target], check=True
-    )
-    return target
 
 
 @pytest.fixture(scope="module", params=[pytest.param(b, marks=needs_compiler) for b in BUILDS])
 def core(request, tmp_path_factory):
     name = request.param
     if SANITIZED:
-        return ExactScratchCore(Path(SANITIZED) / f"{name}.so")
-    if name == "emulated":
-        return library.Core(compile_core(name, tmp_path_factory.mktemp("core")))
-    return library.Core(library.library_path(name))
+        core = ExactScratchCore(Path(SANITIZED) / f"{name}.so")
+    elif name in cores.EMULATED:
+        core = library.Core(cores.compile_core(name, tmp_path_factory.mktemp("core")))
+    else:
+        core = library.Core(library.library_path(name))
+    core.build = name
+    return core
 
 
 class ExactScratchCore(library.Core):
@@ -73,14 +66,16 @@ def worst_row_error(ours, expected):
     return float(((ours - expected).norm(dim=1) / typical).max())
 
 
-def oracle(precision):
+def oracle(precision, core=None):
     """In bfloat16 the core rounds less often than PyTorch, so it is held to the exact result."""
-    return PortableBackend(CPU, "int8" if precision == "int8" else "float32")
+    if precision == "int8" and not cores.has_vnni(core.build):
+        return GroupedInt8Backend(CPU, precision)
+    return PortableBackend(CPU, precision if precision.startswith("int") else "float32")
 
 
 def check_linear(core, precision, rows, inputs, outputs, activation, gated, norm_kind, bias):
     torch.manual_seed(rows + inputs + outputs)
-    ours, exact = CpuBackend(core, "", precision), oracle(precision)
+    ours, exact = CpuBackend(core, "", precision), oracle(precision, core)
     x = torch.randn(rows, inputs) + 0.3
     weight = torch.randn(outputs * (1 + gated), inputs) * inputs**-0.5
     dense = Dense(weight, torch.randn(len(weight)) if bias else None, activation, gated, True)
@@ -143,7 +138,7 @@ def test_norm(core, width, rms):
     assert worst_row_error(ours, oracle("float32").norm(x, norm)) < 1e-5
 
 
-@pytest.mark.parametrize("precision", PRECISIONS[:2])
+@pytest.mark.parametrize("precision", PRECISIONS[:3])
 @settings(max_examples=40)
 @given(
     items=st.lists(
@@ -169,7 +164,7 @@ def test_attention(core, precision, items, heads, head_width, kind):
     )
     arguments = (q, k, v, packing, head_width, head_width**-0.5, rotary)
     expected = oracle("float32").attention(*arguments)
-    assert worst_row_error(ours.attention(*arguments), expected) < 5 * BOUNDS[precision]
+    assert worst_row_error(ours.attention(*arguments), expected) < ATTENTION_BOUNDS[precision]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -183,13 +178,79 @@ def test_a_bad_value_reaches_its_own_results_only(core, precision, bad):
     assert finite.sum() == 8 * 69
 
 
-def test_int8_does_not_saturate_at_full_range(core):
-    """One spike rotates into a block of equal values, so every level is at its limit."""
-    x = torch.zeros(1, 4352)
-    x[:, ::64] = 1
-    ops = CpuBackend(core, "", "int8")
-    result = ops.project(x, ops.pack(Dense(torch.cat([x, -x]), quantize=True)))
-    torch.testing.assert_close(result, torch.tensor([[68.0, -68.0]]))
+@pytest.mark.parametrize("inputs", [768, 4304])
+def test_int8_is_as_accurate_as_its_definition(core, inputs):
+    torch.manual_seed(inputs)
+    x, dense = torch.randn(50, inputs), Dense(torch.randn(70, inputs), quantize=True)
+    x[:, 3] *= 20
+    errors = [
+        (ops.project(x, ops.pack(dense)) - x @ dense.weight.T).norm()
+        for ops in (CpuBackend(core, "", "int8"), PortableBackend(CPU, "int8"))
+    ]
+    assert errors[0] < 1.35 * errors[1]
+
+
+def extreme_rows(inputs, rotated):
+    """Rows whose products with themselves, and with their negatives, fill each integer sum."""
+    index = torch.arange(inputs)
+    patterns = [
+        index >= 0,  # every group at its full length
+        index % 64 < 2,  # one pair, at the limit of a saturating sum
+        index % 8 < 2,  # one whole group
+        index % 16 == 0,  # single values at the top of their range
+        index == inputs - 1,
+        1 - 2 * (index % 2),  # pairs that cancel
+        1 - 2 * (index % 3 == 0).int(),
+        1 - (index == 0) * 1.01,  # nearly all at the top, above an offset
+    ]
+    rows = torch.stack([pattern.float() for pattern in patterns])
+    rows = torch.cat([rows, -rows])
+    return rotate(rows) / 64 if rotated else rows  # the rotation undoes itself
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+@pytest.mark.parametrize("inputs", [64, 768, 4352, 8256, 70400])
+@pytest.mark.parametrize("size", [1, 1e-9, 1e9])
+def test_no_integer_sum_of_a_product_overflows(core, precision, inputs, size):
+    rows, ops = extreme_rows(inputs, precision == "int8"), CpuBackend(core, "", precision)
+    result = ops.project(rows * size, ops.pack(Dense(rows / size, quantize=True)))
+    lengths = rows.norm(dim=1)
+    # An overflow is off by twice the largest product; rounding equal values, by half a level.
+    assert ((result - rows @ rows.T) / torch.outer(lengths, lengths)).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_rows_too_small_to_square_stay_small(core, precision):
+    ops, rows = CpuBackend(core, "", precision), extreme_rows(768, precision == "int8")
+    layer = ops.pack(Dense(rows, quantize=True))
+    for size in (0, 1e-44, 1e-30, 1e-21):
+        assert ops.project(rows * size, layer).abs().max() <= 800 * size
+
+
+@pytest.mark.parametrize("keys", [1, 101, 102, 103, 700])
+@pytest.mark.parametrize("head_width", [2, 64, 128, 1152])
+def test_no_integer_sum_of_attention_overflows(core, keys, head_width):
+    """Queries lie along the keys, and every key has the top weight and the same values."""
+    packing = Packing((keys,), (keys,), (2,))
+    for row in extreme_rows(head_width, False):
+        q, k = torch.stack([row, -row]), row.repeat(keys, 1)
+        for tilted in (k, torch.cat([k[:1], -k[1:]])):
+            arguments = (q, tilted, k * torch.linspace(1, 1.1, keys)[:, None], packing)
+            ours, expected = (
+                ops.attention(*arguments, head_width, 9 / float(row @ row))
+                for ops in (CpuBackend(core, "", "int16"), oracle("float32"))
+            )
+            torch.testing.assert_close(ours, expected, rtol=2e-3, atol=0)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("operand", range(3))
+def test_a_bad_value_in_attention_reaches_its_own_item_only(core, precision, operand):
+    operands = torch.randn(3, 260, 64)
+    operands[operand, 140, 5] = float("nan")
+    ops = CpuBackend(core, "", precision)
+    finite = ops.attention(*operands, Packing(*[(130, 130)] * 3), 64, 0.1).isfinite()
+    assert finite[:130].all() and not finite[140].all()
 
 
 def test_many_threads_give_the_same_bits(core, threads):
@@ -213,13 +274,10 @@ def test_address_sanitizer(tmp_path):
     if not Path(runtime).is_absolute():
         pytest.skip("the compiler has no AddressSanitizer")
 
-    def build(name):
-        compile_core(
-            name, tmp_path, "-fsanitize=address", *(["-march=native"] if name != "emulated" else [])
+    with ThreadPoolExecutor(2) as pool:
+        list(
+            pool.map(lambda name: cores.compile_core(name, tmp_path, "-fsanitize=address"), BUILDS)
         )
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(build, BUILDS))
     environment = {
         "LD_PRELOAD": f"{runtime} {standard}",
         "ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0",

@@ -129,7 +129,8 @@ def test_the_wheel_is_typed_and_holds_only_the_package(wheel):
 def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, tmp_path):
     signs = {
         "avx": r"\tv[a-z]|\t(?:shlx|shrx|sarx|andn|mulx|popcnt|lzcnt|movbe|pshufb|pmulld)",
-        "avx512": r"%zmm|%k[0-7]|%[xy]mm(?:1[6-9]|[23]\d)|\tvpdpbusd|\tvpternlog",
+        "avx512": r"%zmm|%k[0-7]|%[xy]mm(?:1[6-9]|[23]\d)|\tvpternlog",
+        "vnni": r"[\t ]vpdp(?:busd|wssd)",
         "bf16": r"\tv\w*bf16",
     }
     zipfile.ZipFile(wheel).extractall(tmp_path)
@@ -140,6 +141,8 @@ def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, t
     assert found == {
         "libprobe.abi3.so": [],
         "libavx2.abi3.so": ["avx"],
-        "libavx512_vnni.abi3.so": ["avx", "avx512"],
-        "libavx512_bf16.abi3.so": ["avx", "avx512", "bf16"],
+        "libavx_vnni.abi3.so": ["avx", "vnni"],
+        "libavx512.abi3.so": ["avx", "avx512"],
+        "libavx512_vnni.abi3.so": ["avx", "avx512", "vnni"],
+        "libavx512_bf16.abi3.so": ["avx", "avx512", "vnni", "bf16"],
     }

@@ -11,12 +11,8 @@ import torch
 
 from vitpack.backends.base import Backend
 from vitpack.backends.cpu.backend import CpuBackend
-from vitpack.backends.cpu.library import (
-    INSTRUCTION_SETS,
-    Core,
-    library_path,
-    usable_instruction_sets,
-)
+from vitpack.backends.cpu.builds import BUILDS
+from vitpack.backends.cpu.library import Core, library_path, usable_instruction_sets
 from vitpack.backends.hardware import processor_has
 from vitpack.backends.onednn import OneDnnBackend, onednn_runs
 from vitpack.backends.portable import PortableBackend
@@ -35,32 +31,40 @@ class Choice(NamedTuple):
 
 def choose_backend(device: str | torch.device, precision: str) -> Choice:
     where = resolve_device(device)
-    how = resolve_precision(precision, where)
     if _setting("VITPACK_BACKEND", ("torch",)):
-        return Choice(_portable(where, how), "VITPACK_BACKEND=torch is set")
-    if where.type == "cuda":
-        return _cuda(where, how)
-    if where.type != "cpu":
-        return Choice(_portable(where, how), f"there are no kernels of ours for {where.type}")
+        build, reason = None, "VITPACK_BACKEND=torch is set"
+    elif where.type == "cuda":
+        return _cuda(where, resolve_precision(precision, where, None))
+    elif where.type != "cpu":
+        build, reason = None, f"there are no kernels of ours for {where.type}"
+    else:
+        build, reason = _choose_build()
+    how = resolve_precision(precision, where, build)
+    if build is None:
+        return Choice(_portable(where, how), reason)
+    has_amx = processor_has("amx_bf16") and not os.environ.get("VITPACK_ISA")
+    if how == "bfloat16" and has_amx and onednn_runs(how):
+        return Choice(OneDnnBackend(where, how), "this processor has AMX, which oneDNN uses")
+    return Choice(_core(build, how), reason)
 
+
+def _choose_build() -> tuple[str | None, str]:
     usable, why_none = usable_instruction_sets()
-    if forced := _setting("VITPACK_ISA", INSTRUCTION_SETS):
+    if forced := _setting("VITPACK_ISA", tuple(BUILDS)):
         if forced not in usable:
             raise VitpackError(
                 f"VITPACK_ISA={forced} cannot run here; unset it. "
                 f"Available: {', '.join(usable) or f'none, as {why_none}'}"
             )
-        return Choice(_core(forced, how), f"VITPACK_ISA={forced} is set")
+        return forced, f"VITPACK_ISA={forced} is set"
     if not usable:
-        return Choice(_portable(where, how), why_none)
-    if how == "bfloat16" and processor_has("amx_bf16") and onednn_runs(how):
-        return Choice(OneDnnBackend(where, how), "this processor has AMX, which oneDNN uses")
-    return Choice(_core(usable[-1], how), "it is the best build that this processor runs")
+        return None, why_none
+    return usable[-1], "it is the best build that this processor runs"
 
 
 def _cuda(device: torch.device, precision: Precision) -> Choice:
     graphs = _setting("VITPACK_CUDA_GRAPHS", ("0", "1")) == "1"
-    if precision in ("float32", "int8"):
+    if precision in ("float32", "int16", "int8"):
         reason = f"the tuned CUDA path has no {precision}"
     elif torch.version.hip or torch.cuda.get_device_capability(device) < (9, 0):
         # The kernels build for older ones too, but into scalar loads that spill registers.

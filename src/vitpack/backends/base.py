@@ -15,6 +15,7 @@ DTYPES: dict[Precision, torch.dtype] = {
     "float32": torch.float32,
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
+    "int16": torch.float32,
     "int8": torch.bfloat16,
     "fp8": torch.bfloat16,
 }

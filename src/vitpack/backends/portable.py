@@ -13,6 +13,7 @@ from vitpack.backends.base import Backend, Dense, Norm, Rotary
 from vitpack.backends.fp8 import Fp8Rows
 from vitpack.backends.hardware import processor_has
 from vitpack.backends.int8 import Int8Weight
+from vitpack.backends.int16 import Int16Rows
 from vitpack.spec import Activation, Packing, Precision
 
 ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
@@ -26,7 +27,7 @@ ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class PortableLayer:
-    weight: Tensor | Int8Weight | Fp8Rows
+    weight: Tensor | Int16Rows | Int8Weight | Fp8Rows
     bias: Tensor | None
     activation: Activation | None
     gated: bool
@@ -41,13 +42,15 @@ class PortableBackend(Backend[PortableLayer]):
         self.token_budget = max(1024, 256 * torch.get_num_threads()) if on_cpu else 32768
         # Without bfloat16 instructions, PyTorch's products are many times faster in float32.
         widens = on_cpu and not (processor_has("avx512_bf16") or processor_has("bf16"))
-        self._product_dtype = torch.float32 if widens else self.dtype
+        self._product_dtype = torch.float32 if widens or precision == "int8" else self.dtype
 
     def pack(self, dense: Dense) -> PortableLayer:
-        weight: Tensor | Int8Weight | Fp8Rows
+        weight: Tensor | Int16Rows | Int8Weight | Fp8Rows
         if dense.quantize and self.precision in ("int8", "fp8"):
             narrow = Int8Weight.of if self.precision == "int8" else Fp8Rows.of
             weight, dtype = narrow(dense.weight.to(self.device)), torch.float32
+        elif self.precision in ("int16", "int8"):
+            weight, dtype = Int16Rows.of(dense.weight.to(self.device)), torch.float32
         else:
             dtype = self.dtype
             weight = dense.weight.to(self.device, dtype, copy=True).contiguous()

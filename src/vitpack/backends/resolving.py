@@ -1,12 +1,12 @@
 """From a user's `device` and `precision` to ones that this machine has."""
 
-import os
 from typing import cast, get_args
 
 import torch
 
+from vitpack.backends.cpu.builds import BUILDS
 from vitpack.backends.hardware import processor_has
-from vitpack.errors import VitpackError
+from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
 
 
@@ -17,7 +17,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
         probe = torch.zeros(1, device=device)
         probe.cpu()
     except Exception as error:  # each kind of device fails with an error of its own
-        cause = str(error).strip().split("\n")[0].split(". ")[0]
+        cause = first_line(error).split(". ")[0]
         raise VitpackError(f"the device '{device}' cannot be used ({cause}); try 'cpu'") from error
     return probe.device
 
@@ -25,13 +25,13 @@ def resolve_device(device: str | torch.device) -> torch.device:
 def _computes_in_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    if device.type != "cpu":
-        return False
-    ceiling = os.environ.get("VITPACK_ISA") or "avx512_bf16"
-    return (processor_has("avx512_bf16") and ceiling == "avx512_bf16") or processor_has("bf16")
+    return device.type == "cpu" and (processor_has("avx512_bf16") or processor_has("bf16"))
 
 
-def resolve_precision(precision: str, device: torch.device) -> Precision:
+def resolve_precision(precision: str, device: torch.device, build: str | None) -> Precision:
+    """`build` is that of the C++ core, if one is going to run."""
+    if precision == "auto" and build:
+        return BUILDS[build].auto
     if precision == "auto":
         return "bfloat16" if _computes_in_bfloat16(device) else "float32"
     if precision not in get_args(Precision):

@@ -49,7 +49,7 @@ def load(
     """Opens a checkpoint by its hub name or folder.
 
     device: "auto" (CUDA where there is one) or any PyTorch device.
-    precision: "auto", "float32", "bfloat16", "float16", "int8" or "fp8".
+    precision: "auto", "float32", "bfloat16", "float16", "int16", "int8" or "fp8".
     towers: read these ("image", "text") now and no others; by default, each on first use.
     num_layers: read only the first blocks of each tower.
     image_size: run a fixed-size tower at another size.

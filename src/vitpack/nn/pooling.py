@@ -24,7 +24,7 @@ class AttentionPool:
             build.dense(f"head.{part}", spec.width, spec.width) for part in (*"qkv", "output")
         )
         probe = build.parameters.take("head.probe", spec.width)
-        self.queries = _fold(probe, q, k, spec.heads).to(self.ops.device, self.ops.dtype)
+        self.queries = _fold(probe, q, k, spec.heads).to(self.ops.device, torch.float32)
         self.values = build.linear([v])
         self.output = build.linear([output])
         self.mlp = Mlp(build, "head", spec, quantize=False)

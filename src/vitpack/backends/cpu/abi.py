@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vitpack.spec import Activation, Precision
 
-PRECISIONS: dict[Precision, int] = {"float32": 0, "bfloat16": 1, "int8": 2}
+PRECISIONS: dict[Precision, int] = {"float32": 0, "bfloat16": 1, "int8": 2, "int16": 3}
 ACTIVATIONS: dict[Activation | None, int] = {
     None: 0,
     "gelu": 1,
@@ -70,6 +70,7 @@ class Attention(Structure):
         ("heads", c_int64),
         ("causal", c_int64),
         ("scale", c_double),
+        ("precision", c_int64),
     )
 
 

@@ -31,12 +31,12 @@ class CpuBackend(Backend[PackedLayer]):
         # Enough rows to keep every thread busy, and few enough to stay in the last-level cache.
         self.token_budget = max(800, 200 * compute_threads())
         self._core = core
+        # For attention, and the layers that an 8-bit precision leaves out.
+        self._unquantized = abi.PRECISIONS["int16" if precision == "int8" else precision]
         self._weights, self._results = memory.Arena(), memory.Recycler()
 
     def pack(self, dense: Dense) -> PackedLayer:
-        precision = self.precision
-        if precision == "int8" and not dense.quantize:
-            precision = "bfloat16"
+        precision = abi.PRECISIONS[self.precision] if dense.quantize else self._unquantized
         weight, bias = dense.weight, dense.bias
         outputs, inputs = weight.shape
         if dense.gated:
@@ -44,13 +44,13 @@ class CpuBackend(Backend[PackedLayer]):
             weight = _interleave_gates(weight)
             bias = None if bias is None else _interleave_gates(bias[:, None])[:, 0]
         columns = _padded(len(weight))
-        element_type = torch.int8 if precision == "int8" else self.dtype
-        panels = self._weights.matrix(columns, _padded(inputs), element_type)
+        column_bytes = self._core.column_bytes(precision, inputs)
+        panels = self._weights.matrix(columns, column_bytes, torch.uint8)
         per_column = self._empty(3, columns, torch.float32).zero_()  # bias, scales and sums
         if bias is not None:
             per_column[0, : len(bias)] = bias
         pointers = [tensor.data_ptr() for tensor in (panels, *per_column)]
-        weights = abi.Weights(*pointers, columns, dense.gated, abi.PRECISIONS[precision])
+        weights = abi.Weights(*pointers, columns, dense.gated, precision)
         self._core.call("pack", abi.Matrix.of(weight), weights)
         activation = abi.ACTIVATIONS[dense.activation]
         return PackedLayer(weights, (panels, per_column), inputs, outputs, activation)
@@ -83,9 +83,8 @@ class CpuBackend(Backend[PackedLayer]):
         spans = _spans(packing)
         tables = (None, None) if rotary is None else (rotary.cosines, rotary.sines)
         heads = queries.shape[1] // head_width
-        call = abi.Attention(
-            *matrices, *map(_address, (spans, *tables)), len(spans), heads, packing.causal, scale
-        )
+        settings = (len(spans), heads, packing.causal, scale, self._unquantized)
+        call = abi.Attention(*matrices, *map(_address, (spans, *tables)), *settings)
         self._core.call("attention", call)
         return result
 

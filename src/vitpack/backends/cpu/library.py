@@ -8,13 +8,21 @@ from pathlib import Path
 import torch  # before the core is loaded, so that both use one OpenMP pool
 
 from vitpack.backends.cpu import abi
+from vitpack.backends.cpu.builds import FEATURES, builds_for
 from vitpack.backends.hardware import compute_threads
-
-INSTRUCTION_SETS = ("avx2", "avx512_vnni", "avx512_bf16")  # in the probe's order
 
 
 def library_path(name: str) -> Path:
     return Path(__file__).with_name(f"lib{name}.abi3.so")
+
+
+def _features(probe: ctypes.CDLL) -> set[str]:
+    saved = probe.vitpack_saved_state()
+    return {
+        name
+        for name, (leaf, subleaf, register, bit, state) in FEATURES.items()
+        if probe.vitpack_cpuid(leaf, subleaf, register) >> bit & 1 and saved & state == state
+    }
 
 
 @cache
@@ -23,12 +31,12 @@ def usable_instruction_sets() -> tuple[tuple[str, ...], str]:
     if not library_path("probe").exists():
         return (), "the C++ core was not built: it needs x86-64 Linux and g++ when installing"
     try:
-        level = ctypes.CDLL(str(library_path("probe"))).vitpack_instruction_level()
+        supported = builds_for(_features(ctypes.CDLL(str(library_path("probe")))))
     except OSError as error:
         return (), f"the C++ core does not load: {error}"
-    if level == 0:
+    if not supported:
         return (), "the C++ core needs AVX2 and FMA, which this processor lacks"
-    built = tuple(name for name in INSTRUCTION_SETS[:level] if library_path(name).exists())
+    built = tuple(name for name in supported if library_path(name).exists())
     return built, "" if built else "the compiler could not build the C++ core when installing"
 
 
@@ -44,6 +52,12 @@ class Core:
 
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
+
+    def column_bytes(self, precision: int, inputs: int) -> int:
+        """What one output's weights take once they are packed."""
+        function = self._library.vitpack_column_bytes
+        function.restype = ctypes.c_int64
+        return function(ctypes.c_int64(precision), ctypes.c_int64(inputs))
 
     def call(self, name: str, *arguments: ctypes.Structure | int) -> None:
         function = getattr(self._library, f"vitpack_{name}")

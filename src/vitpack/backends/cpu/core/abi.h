@@ -2,7 +2,7 @@
 #pragma once
 #include <cstdint>
 
-enum Precision : int64_t { kFloat32, kBfloat16, kInt8 };
+enum Precision : int64_t { kFloat32, kBfloat16, kInt8, kInt16 };
 enum Activation : int64_t { kIdentity, kGelu, kGeluTanh, kQuickGelu, kSilu };
 
 struct Matrix {
@@ -22,8 +22,8 @@ struct Norm {
 struct Weights {
   void* panels;
   float* bias;
-  float* scales;  // int8 only
-  float* sums;    // int8 only: each column's sum, which multiplies a token's offset
+  float* scales;  // of the integer formats
+  float* sums;    // of each column's levels, where inputs have an offset
   int64_t columns;
   int64_t gated;  // each 64 columns are 32 gates, then the 32 values that they multiply
   Precision precision;
@@ -40,6 +40,7 @@ struct Attention {
   const float* sines;
   int64_t span_count, heads, causal;
   double scale;
+  Precision precision;
 };
 
 // Scratch memory, aligned to 64 bytes. The core never allocates: a call that needs more does

@@ -5,15 +5,29 @@
 #pragma once
 #include <limits>
 
-#include "formats.h"
+#include "attention_operands.h"
 #include "parallel.h"
 
 template <class Format>
 class HeadAttention {
+  using Sums = typename Format::Sums;
   static constexpr int kPerWord = Format::kPerWord;
-  static constexpr int kKeyBlock = 16 * kTileRows;
-  static constexpr int kRowsAhead = 12;  // rows lie too far apart for the processor to foresee
+  static constexpr bool kScaled = HeadOperands<Format>::kScaled;
+  // A task's panels of queries share each block of keys and values while it is in cache.
+  static constexpr int kTaskPanels = 128 / kTileColumns;
   static constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+  struct Panel {
+    int64_t first, count;
+    Word* queries;    // [word of channels][query]
+    Floats* results;  // [channel][query]
+    Floats steps[kTileVectors], peaks[kTileVectors], totals[kTileVectors];
+  };
+
+  // What the results so far and those of a new block of keys are each multiplied by.
+  struct Blend {
+    Floats old[kTileVectors], fresh[kTileVectors];
+  };
 
  public:
   static int64_t run(const Attention& call, const Workspace& workspace) {
@@ -22,152 +36,94 @@ class HeadAttention {
       most_keys = std::max(most_keys, call.spans[i].keys);
       most_queries = std::max(most_queries, call.spans[i].queries);
     }
-    const int64_t thread_bytes = HeadAttention(call, most_keys, nullptr).used;
+    const int64_t thread_bytes = HeadAttention(call, most_keys, nullptr).scratch.used;
     if (workspace.bytes < workspace.threads * thread_bytes) return workspace.threads * thread_bytes;
 
-    // A task is one panel of queries. A thread packs keys and values when it reaches a new head.
-    const int64_t panels = divide_up(most_queries, kTileColumns);
+    // A thread packs keys and values when it reaches a new head.
+    constexpr int task_queries = kTaskPanels * kTileColumns;
+    const int64_t per_head = divide_up(most_queries, task_queries);
     struct alignas(64) {
       int64_t head = -1;
     } packed[kMostThreads];
-    for_each_task(call.span_count * call.heads * panels, workspace.threads, [&](int64_t task, int thread) {
-      const int64_t head = task / panels, first = task % panels * kTileColumns;
+    for_each_task(call.span_count * call.heads * per_head, workspace.threads, [&](int64_t task, int thread) {
+      const int64_t head = task / per_head, first = task % per_head * task_queries;
       const Span& span = call.spans[head / call.heads];
       if (first >= span.queries) return;
       HeadAttention self(call, most_keys, workspace.data + thread * thread_bytes);
-      const int64_t column = head % call.heads * self.width;
-      if (std::exchange(packed[thread].head, head) != head) self.pack_keys_and_values(span, column);
-      self.attend(span, column, first, std::min<int64_t>(kTileColumns, span.queries - first));
+      const int64_t column = head % call.heads * self.head.width;
+      if (std::exchange(packed[thread].head, head) != head) self.head.pack_keys_and_values(span, column);
+      self.attend(span, column, first, std::min<int64_t>(first + task_queries, span.queries));
     });
     return 0;
   }
 
  private:
   HeadAttention(const Attention& call, int64_t most_keys, char* memory)
-      : call(call),
-        width(call.queries.columns / call.heads),
-        row_width(round_up(round_up(width, kTileRows), kLanes)),
-        key_words(round_up(width, kLanes) / kPerWord) {
-    const auto take = [&](int64_t words) {
-      const uintptr_t start = reinterpret_cast<uintptr_t>(memory) + used;
-      used += round_up(words * sizeof(Word), 64);
-      return reinterpret_cast<Word*>(start);
-    };
-    const int64_t key_rows = round_up(most_keys, kTileRows);
-    rows = reinterpret_cast<float*>(take((kLanes + 1) * row_width));
-    keys = take(key_rows * key_words);
-    values = take(key_rows / kPerWord * row_width);
-    queries = take(round_up(key_words, kLanes) * kTileColumns);
-    scores = reinterpret_cast<Floats*>(take(kKeyBlock * kTileColumns));
-    results = reinterpret_cast<Floats*>(take(row_width * kTileColumns));
-  }
-
-  // Reads one head of a query or key, applies its rotary position and encodes it as words.
-  void encode_rotated(const Matrix& from, int64_t row, int64_t column, Word* to) const {
-    if (!call.cosines && kPerWord == 1)
-      return read_row(from, row, column, width, reinterpret_cast<float*>(to), key_words);
-    float* __restrict x = rows;
-    read_row(from, row, column, width, x, key_words * kPerWord);
-    if (call.cosines) {
-      const int64_t half = width / 2;
-      const float *cosines = call.cosines + row * half, *sines = call.sines + row * half;
-      for (int64_t i = 0; i < half; ++i) {
-        const float a = x[i], b = x[i + half];
-        x[i] = a * cosines[i] - b * sines[i];
-        x[i + half] = b * cosines[i] + a * sines[i];
-      }
+      : call(call), scratch{memory}, head(call, most_keys, scratch) {
+    scores = scratch.take<Floats>(kKeyBlock * kTileVectors);
+    for (Panel& panel : panels) {
+      panel.queries = scratch.take<Word>(head.key_words * kTileColumns);
+      panel.results = scratch.take<Floats>(head.row_width * kTileVectors);
     }
-    for (int64_t i = 0, end = key_words * kPerWord; i < end; i += kLanes)
-      Format::put(to + i / kPerWord, load<Floats>(x + i));
   }
 
-  void fetch(const Matrix& from, int64_t row, int64_t column) const {
-    const int64_t element_bytes = from.is_bf16 ? 2 : 4;
-    const char* start = static_cast<const char*>(from.data) +
-                        (std::min(row, from.rows - 1) * from.stride + column) * element_bytes;
-    for (int64_t byte = 0; byte < width * element_bytes; byte += 64) __builtin_prefetch(start + byte);
-  }
-
-  void pack_keys_and_values(const Span& span, int64_t column) const {
-    for (int64_t key = 0; key < round_up(span.keys, kTileRows); key += kPerWord) {
-      for (int64_t k = key; k < key + kPerWord; ++k) {
-        fetch(call.keys, span.first_key + k + kRowsAhead, column);
-        fetch(call.values, span.first_key + k + kRowsAhead, column);
-        if (k < span.keys)
-          encode_rotated(call.keys, span.first_key + k, column, keys + k * key_words);
-        else
-          std::fill_n(keys + k * key_words, key_words, 0);
-      }
-      for (int k = 0; k < kPerWord; ++k) {
-        const int64_t row = std::min(key + k, span.keys - 1);  // a repeat gets no weight
-        read_row(call.values, span.first_key + row, column, width, rows + k * row_width, row_width);
-      }
-      for (int64_t i = 0; i < row_width; i += kLanes) {
-        Floats group[kPerWord];
-        for (int k = 0; k < kPerWord; ++k) group[k] = load<Floats>(rows + k * row_width + i);
-        store(values + key / kPerWord * row_width + i, Format::join(group));
-      }
+  void attend(const Span& span, int64_t column, int64_t first, int64_t end) {
+    Panel* const last = panels + divide_up(end - first, kTileColumns);
+    for (Panel* panel = panels; panel < last; ++panel, first += kTileColumns) {
+      panel->first = first;
+      panel->count = std::min<int64_t>(kTileColumns, end - first);
+      head.pack_queries(span.first_query + first, column, panel->count, panel->queries,
+                        reinterpret_cast<float*>(panel->steps));
+      std::fill_n(panel->peaks, kTileVectors, splat(kMasked));
+      std::fill_n(panel->totals, kTileVectors, Floats{});
     }
+    for (int64_t key = 0; key < span.keys; key += kKeyBlock)
+      for (Panel* panel = panels; panel < last; ++panel) {
+        const int64_t visible = call.causal ? std::min(span.keys, panel->first + panel->count) : span.keys;
+        if (key < visible) add_block(*panel, key, std::min<int64_t>(kKeyBlock, visible - key));
+      }
+    for (Panel* panel = panels; panel < last; ++panel)
+      head.write_results(span.first_query + panel->first, column, panel->count, panel->results, panel->totals);
   }
 
   template <int Vectors = kTileVectors>
-  void attend(const Span& span, int64_t column, int64_t first, int64_t count) const {
+  void add_block(Panel& panel, int64_t first_key, int64_t count) const {
     if constexpr (Vectors > 1)
-      if (count <= (Vectors - 1) * kLanes) return attend<Vectors - 1>(span, column, first, count);
-
-    pack_queries(span.first_query + first, column, count);
-    Floats peaks[Vectors], totals[Vectors] = {}, decays[Vectors];
-    std::fill_n(peaks, Vectors, splat(kMasked));
-    const int64_t visible = call.causal ? std::min(span.keys, first + count) : span.keys;
-    for (int64_t key = 0; key < visible; key += kKeyBlock) {
-      const int64_t real = std::min<int64_t>(kKeyBlock, visible - key), padded = round_up(real, kTileRows);
-      score<Vectors>(key, padded);
-      std::fill(scores + real * kTileVectors, scores + padded * kTileVectors, splat(kMasked));
-      if (call.causal) hide_later_keys<Vectors>(key, real, first);
-      soften<Vectors>(padded, peaks, totals, decays);
-      gather<Vectors>(key, padded, decays);
-    }
-    write_results(span.first_query + first, column, count, totals);
+      if (panel.count <= (Vectors - 1) * kLanes) return add_block<Vectors - 1>(panel, first_key, count);
+    const int64_t padded = round_up(count, kTileRows);
+    score<Vectors>(panel, first_key, padded);
+    std::fill(scores + count * kTileVectors, scores + padded * kTileVectors, splat(kMasked));
+    if (call.causal) hide_later_keys<Vectors>(first_key, count, panel.first);
+    Blend blend;
+    softmax<Vectors>(panel, padded, blend);
+    add_values<Vectors>(panel, first_key, padded, blend);
   }
 
-  void pack_queries(int64_t first_row, int64_t column, int64_t count) const {
-    Word* const encoded = reinterpret_cast<Word*>(rows + row_width);
-    const int64_t step = row_width;
-    for (int64_t first = 0; first < count; first += kLanes) {
-      for (int64_t lane = 0; lane < kLanes; ++lane) {
-        fetch(call.queries, first_row + first + lane + kRowsAhead, column);
-        fetch(call.output, first_row + first + lane, column);
-        const int64_t query = std::min(first + lane, count - 1);
-        encode_rotated(call.queries, first_row + query, column, encoded + lane * step);
-      }
-      for (int64_t word = 0; word < key_words; word += kLanes)
-        copy_transposed(encoded + word, step, queries + word * kTileColumns + first, kTileColumns);
-    }
-  }
-
-  static void copy_transposed(const void* from, int64_t from_step, void* to, int64_t to_step) {
-    Floats square[kLanes];
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) square[i] = load<Floats>(static_cast<const Word*>(from) + i * from_step);
-    transpose(square);
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) store(static_cast<Word*>(to) + i * to_step, square[i]);
+  static VITPACK_INLINE Floats scaled(Sums sums, const float& step) {
+    if constexpr (kScaled)
+      return to_floats(sums) * step;
+    else
+      return sums;
   }
 
   template <int Vectors>
-  __attribute__((noinline)) void score(int64_t first_key, int64_t count) const {
-    const int64_t step = key_words, words = divide_up(width, kPerWord);
+  __attribute__((noinline)) void score(const Panel& panel, int64_t first_key, int64_t count) const {
+    constexpr int unrolled = 4;  // the words past a head's width are zeros
+    const int64_t step = head.key_words, words = round_up(divide_up(head.width, kPerWord), unrolled);
     for (int64_t key = 0; key < count; key += kTileRows) {
       Tile<Format, Vectors> tile;
-      tile.for_each([](Floats& sum, int, int) { sum = Floats{}; });
-      const Word* a = keys + (first_key + key) * step;
-      const Ints* b = reinterpret_cast<const Ints*>(queries);
-      for (const Word* end = a + words;; b += kTileVectors) {
-        tile.add_products(a, step, b);
-        if (++a == end) break;
-      }
+      tile.clear();
+      const Word* a = head.keys + (first_key + key) * step;
+      const Ints* b = reinterpret_cast<const Ints*>(panel.queries);
+      const Word* const end = a + words;
+      do {
+#pragma GCC unroll 4
+        for (int word = 0; word < unrolled; ++word) tile.add_products(a + word, step, b + word * kTileVectors);
+        b += unrolled * kTileVectors;
+      } while ((a += unrolled) != end);
       Floats* to = scores + key * kTileVectors;
-      tile.for_each([=](Floats& sum, int at, int) { to[at] = sum; });
+      const float* steps = head.key_steps + first_key + key;
+      tile.for_each([=](Sums& sum, int row, int v) { to[row * kTileVectors + v] = scaled(sum, steps[row]); });
     }
   }
 
@@ -182,12 +138,15 @@ class HeadAttention {
   }
 
   // Replaces the scores by their exponentials, encoded as words, and updates the running sums.
+  // They are taken from the block's own peak, so that integers keep their digits in every block.
   template <int Vectors>
-  __attribute__((noinline)) void soften(int64_t count, Floats* peaks, Floats* totals, Floats* decays) const {
-    const float scale = float(call.scale) * kLog2E;
+  __attribute__((noinline)) void softmax(Panel& panel, int64_t count, Blend& blend) const {
     Floats* const block = scores;
-    Floats peak[Vectors], total[Vectors] = {};
-    for (int v = 0; v < Vectors; ++v) peak[v] = peaks[v];
+    Floats peak[Vectors], scale[Vectors], total[Vectors] = {};
+    for (int v = 0; v < Vectors; ++v) {
+      peak[v] = splat(std::numeric_limits<float>::lowest());  // finite, for a query that sees no key here
+      scale[v] = panel.steps[v] * (float(call.scale) * kLog2E);
+    }
     for (int64_t key = 0; key < count; key += 2)
       for (int v = 0; v < Vectors; ++v)
         peak[v] = larger(larger(block[key * kTileVectors + v], block[(key + 1) * kTileVectors + v]), peak[v]);
@@ -196,59 +155,51 @@ class HeadAttention {
       for (int v = 0; v < Vectors; ++v) {
         Floats weights[kPerWord];
         for (int k = 0; k < kPerWord; ++k) {
-          weights[k] = power_of_two((block[(key + k) * kTileVectors + v] - peak[v]) * scale);
+          const Floats below = block[(key + k) * kTileVectors + v] - peak[v];
+          weights[k] = kScaled ? rough_power_of_two(multiply_add(below, scale[v], splat(kLog2TopWeight)))
+                               : power_of_two(below * scale[v]);
           total[v] += weights[k];
         }
         block[key / kPerWord * kTileVectors + v] = Floats(Format::join(weights));
       }
     for (int v = 0; v < Vectors; ++v) {
-      decays[v] = peaks[v] == peak[v] ? splat(1.f) : power_of_two((peaks[v] - peak[v]) * scale);
-      totals[v] = multiply_add(totals[v], decays[v], total[v]);
-      peaks[v] = peak[v];
+      const Floats highest = larger(peak[v], panel.peaks[v]);
+      const auto share = [&](Floats own) { return own == highest ? splat(1.f) : power_of_two((own - highest) * scale[v]); };
+      blend.old[v] = share(panel.peaks[v]);
+      blend.fresh[v] = share(peak[v]);
+      panel.totals[v] = multiply_add(panel.totals[v], blend.old[v], total[v] * blend.fresh[v]);
+      panel.peaks[v] = highest;
     }
   }
 
   template <int Vectors>
-  __attribute__((noinline)) void gather(int64_t first_key, int64_t count, const Floats* decays) const {
-    const int64_t step = row_width, words = count / kPerWord;
-    for (int64_t channel = 0; channel < width; channel += kTileRows) {
-      Floats* sums = results + channel * kTileVectors;
+  __attribute__((noinline)) void add_values(const Panel& panel, int64_t first_key, int64_t count,
+                                            const Blend& blend) const {
+    constexpr int unrolled = kTileRows / kPerWord;
+    const int64_t step = head.row_width;
+    for (int64_t channel = 0; channel < head.width; channel += kTileRows) {
       Tile<Format, Vectors> tile;
-      if (first_key == 0)
-        tile.for_each([](Floats& sum, int, int) { sum = Floats{}; });
-      else
-        tile.for_each([=](Floats& sum, int at, int v) { sum = sums[at] * decays[v]; });
-      const Word* a = values + first_key / kPerWord * step + channel;
+      tile.clear();
+      const Word* a = head.values + first_key / kPerWord * step + channel;
       const Ints* b = reinterpret_cast<const Ints*>(scores);
-      for (const Ints* end = b + words * kTileVectors;; a += step) {
-        tile.add_products(a, 1, b);
-        if ((b += kTileVectors) == end) break;
-      }
-      tile.for_each([=](Floats& sum, int at, int) { sums[at] = sum; });
-    }
-  }
-
-  void write_results(int64_t first_row, int64_t column, int64_t count, const Floats* totals) const {
-    float* const block = rows;
-    const int64_t step = row_width;
-    for (int64_t first = 0; first < count; first += kLanes) {
-      const Floats inverse = 1.f / totals[first / kLanes];
-      Floats* const sums = results + first / kLanes;
-      for (int64_t channel = 0, end = width; channel < end; ++channel) sums[channel * kTileVectors] *= inverse;
-      for (int64_t channel = 0; channel < width; channel += kLanes)
-        copy_transposed(sums + channel * kTileVectors, kTileColumns, block + channel, step);
-      for (int64_t lane = 0; lane < std::min<int64_t>(kLanes, count - first); ++lane)
-        write_row(call.output, first_row + first + lane, column, width, block + lane * step);
+      const Ints* const end = b + count / kPerWord * kTileVectors;
+      do {
+#pragma GCC unroll 6
+        for (int word = 0; word < unrolled; ++word, a += step) tile.add_products(a, 1, b + word * kTileVectors);
+      } while ((b += unrolled * kTileVectors) != end);
+      Floats* results = panel.results + channel * kTileVectors;
+      const float* steps = head.value_steps + first_key / kKeyBlock * step + channel;
+      tile.for_each([&](Sums& sum, int row, int v) {
+        Floats& result = results[row * kTileVectors + v];
+        const Floats fresh = scaled(sum, steps[row]) * blend.fresh[v];
+        result = first_key ? multiply_add(result, blend.old[v], fresh) : fresh;
+      });
     }
   }
 
   const Attention& call;
-  const int64_t width, row_width, key_words;
-  int64_t used = 0;
-  float* rows;      // [lane][channel], for one row or one vector of rows in passing
-  Word* keys;       // [key][word of channels]
-  Word* values;     // [word of keys][channel]
-  Word* queries;    // [word of channels][query]
-  Floats* scores;   // [key][query], then [word of keys][query]
-  Floats* results;  // [channel][query]
+  Allotter scratch;
+  const HeadOperands<Format> head;
+  Floats* scores;  // [key][query], then [word of keys][query]
+  Panel panels[kTaskPanels];
 };

@@ -1,3 +1,3 @@
 // The core for AVX-512 with VNNI.
-#include "avx512.h"
+#include "x86.h"
 #include "exports.h"

@@ -1,14 +1,26 @@
 // The functions that Python calls. Each build includes this after its own primitives.
 #pragma once
 #include "attention.h"
+#include "floats.h"
+#include "int16.h"
 #include "linear.h"
+#ifdef VITPACK_HAS_DOT_INT8
+#include "int8.h"
+#else
+#include "int8_grouped.h"
+#endif
 
 #define VITPACK_EXPORT extern "C" __attribute__((visibility("default")))
 
 template <class Run>
 int64_t with_format(Precision precision, Run run) {
   if (precision == kInt8) return run(Int8{});
+  if (precision == kInt16) return run(Int16{});
   return precision == kBfloat16 ? run(Bfloat16{}) : run(Float32{});
+}
+
+VITPACK_EXPORT int64_t vitpack_column_bytes(Precision precision, int64_t inputs) {
+  return with_format(precision, [&](auto format) { return words_of_column<decltype(format)>(inputs); }) * sizeof(Word);
 }
 
 VITPACK_EXPORT int64_t vitpack_pack(const Matrix* source, const Weights* weights, const Workspace* workspace) {
@@ -40,8 +52,9 @@ VITPACK_EXPORT int64_t vitpack_norm(const Matrix* input, const Norm* norm, const
 }
 
 VITPACK_EXPORT int64_t vitpack_attention(const Attention* call, const Workspace* workspace) {
+  if (call->precision == kInt16) return HeadAttention<Int16>::run(*call, *workspace);
 #ifdef VITPACK_HAS_BF16
-  if (call->queries.is_bf16) return HeadAttention<Bfloat16>::run(*call, *workspace);
+  if (call->precision == kBfloat16) return HeadAttention<Bfloat16>::run(*call, *workspace);
 #endif
   return HeadAttention<Float32>::run(*call, *workspace);
 }

@@ -5,8 +5,6 @@
 constexpr float kLog2E = 1.44269504089f;
 constexpr float kRounder = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
 
-VITPACK_INLINE Ints round_to_ints(Floats x) { return Ints(Bits(x + kRounder) - Bits(splat(kRounder))); }
-
 // 2^x for x up to 127. Tiny results are exactly 0, so that no product becomes subnormal and slow.
 VITPACK_INLINE Floats power_of_two(Floats x) {
   const Floats shifted = x + kRounder;
@@ -18,6 +16,17 @@ VITPACK_INLINE Floats power_of_two(Floats x) {
   return x < -80.f ? Floats{} : series * power;
 }
 
+// 2^x to one part in ten thousand, for a result that is rounded to an integer.
+VITPACK_INLINE Floats rough_power_of_two(Floats x) {
+  x = larger(splat(-40.f), x);
+  const Floats shifted = x + kRounder;
+  const Floats fraction = x - (shifted - kRounder);
+  Floats series = splat(5.5171669e-2f);
+  for (float coefficient : {2.4261113e-1f, 6.9326099e-1f, 9.9992807e-1f})
+    series = multiply_add(series, fraction, splat(coefficient));
+  return series * Floats((Bits(shifted) + 127) << 23);
+}
+
 // x / (1 + 2^exponent)
 VITPACK_INLINE Floats times_logistic(Floats x, Floats exponent) {
   return x / (1.f + power_of_two(smaller(splat(60.f), exponent)));
@@ -25,7 +34,7 @@ VITPACK_INLINE Floats times_logistic(Floats x, Floats exponent) {
 
 // The normal distribution's tail, from Abramowitz and Stegun 7.1.26.
 VITPACK_INLINE Floats exact_gelu(Floats x) {
-  const Floats size = Floats(Bits(x) & 0x7fffffff);
+  const Floats size = magnitude(x);
   const Floats t = 1.f / multiply_add(size, splat(0.3275911f * 0.70710678f), splat(1.f));
   Floats series = splat(0.5f * 1.061405429f);
   for (float coefficient : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f})

@@ -3,6 +3,7 @@
 // Each output is summed in the order of the inner dimension by one thread, so its bits depend
 // neither on the other rows nor on the number of threads.
 #pragma once
+#include "functions.h"
 #include "packing.h"
 
 struct LinearCall {
@@ -13,46 +14,47 @@ struct LinearCall {
   bool accumulate;
 };
 
+// A task is a block of outputs. At 256 bits a panel of this many lines stays in the first-level
+// cache while the block's tiles pass; at 512 bits both operands stay in the second.
+constexpr int kBlockColumns = 64;
+constexpr int kBlockTiles = kLanes == 16 ? 16 : 22;
+constexpr int kDepthLines = 24;
+
 template <class Format>
 class Linear {
   using Sums = typename Format::Sums;
-  using Weight = typename Format::Weight;
   static constexpr int kPanels = kBlockColumns / kTileColumns;
   static constexpr int kTileSums = kTileRows * kTileVectors;
   static constexpr int kPanelSums = kBlockTiles * kTileSums;
-  static constexpr int kWeightsPerWord = kTileColumns * Format::kPerWord;  // across a panel
+  static constexpr int kPanelLineBytes = Format::kWeightLineWords * kTileColumns * sizeof(Word);
   // Enough that the tiles of half a block fetch a whole panel between them.
-  static constexpr int kFetchesPerLine =
-      divide_up(kLineWords * kWeightsPerWord * sizeof(Weight) / 64, kBlockTiles / 2);
+  static constexpr int kFetchesPerLine = divide_up(kPanelLineBytes / 64, kBlockTiles / 2);
 
   struct Scratch {
     Sums sums[kPanels * kPanelSums];
-    Ints widened[kWidensWeights<Format> ? kDepthWords * kTileVectors : 1];
+    Ints widened[Format::kWidensWeights ? kDepthLines * kLineWords * kTileVectors : 1];
   };
 
  public:
   static int64_t run(const LinearCall& call, const Workspace& workspace) {
     const int64_t threads = workspace.threads, depth = padded_depth(call.input.columns);
-    const int64_t words = depth / Format::kPerWord, tiles = divide_up(call.input.rows, kTileRows);
-    const int64_t thread_bytes = round_up(std::max(sizeof(Scratch), depth * sizeof(float)), 64);
-    const int64_t input_bytes = tiles * kTileRows * words * sizeof(Word);
-    const int64_t needed = threads * thread_bytes + input_bytes + tiles * kTileRows * sizeof(TokenScale);
+    const int64_t lines = depth / Format::kLineValues, tiles = divide_up(call.input.rows, kTileRows);
+    const int64_t thread_bytes = round_up(std::max(sizeof(Scratch), row_buffer_floats(depth) * sizeof(float)), 64);
+    const int64_t input_bytes = tiles * lines * Format::kInputLineWords * sizeof(Word);
+    const int64_t needed = threads * thread_bytes + input_bytes + tiles * kTileRows * sizeof(InputScale);
     if (workspace.bytes < needed) return needed;
     char* shared = workspace.data + threads * thread_bytes;
-    const Linear self{call, words, reinterpret_cast<Word*>(shared),
-                      reinterpret_cast<TokenScale*>(shared + input_bytes)};
+    const Linear self{call, lines, reinterpret_cast<Word*>(shared), reinterpret_cast<InputScale*>(shared + input_bytes)};
 
     for_each_task(tiles, threads, [&](int64_t tile, int thread) {
-      const int64_t row = tile * kTileRows;
-      pack_tile<Format>(call.input, call.norm, row,
-                        reinterpret_cast<float*>(workspace.data + thread * thread_bytes),
-                        self.inputs + row * words, self.scales + row);
+      pack_tile<Format>(call.input, call.norm, tile * kTileRows,
+                        reinterpret_cast<float*>(workspace.data + thread * thread_bytes), self.tile_at(tile, 0),
+                        self.scales + tile * kTileRows);
     });
 
     // Blocks are as tall as the caches allow, unless that leaves a thread without a few tasks.
     const int64_t across = call.weights.columns / kBlockColumns;
-    const int64_t down =
-        std::min(tiles, std::max(divide_up(tiles, kBlockTiles), divide_up(4 * threads, across)));
+    const int64_t down = std::min(tiles, std::max(divide_up(tiles, kBlockTiles), divide_up(4 * threads, across)));
     for_each_task(down * across, threads, [&](int64_t task, int thread) {
       const int64_t first = tiles * (task / across) / down, end = tiles * (task / across + 1) / down;
       Scratch& scratch = *reinterpret_cast<Scratch*>(workspace.data + thread * thread_bytes);
@@ -63,59 +65,44 @@ class Linear {
   }
 
   const LinearCall& call;
-  const int64_t words;
+  const int64_t lines;
   Word* const inputs;
-  TokenScale* const scales;
+  InputScale* const scales;
 
  private:
-  const Weight* panel_at(int64_t panel, int64_t word) const {
-    return static_cast<const Weight*>(call.weights.panels) + (panel * words + word) * kWeightsPerWord;
+  Word* tile_at(int64_t tile, int64_t line) const { return inputs + (tile * lines + line) * Format::kInputLineWords; }
+
+  const char* panel_at(int64_t panel, int64_t line) const {
+    return static_cast<const char*>(call.weights.panels) + (panel * lines + line) * kPanelLineBytes;
   }
 
-  __attribute__((noinline)) static void multiply_tile(const Word* a, const Ints* b, int64_t depth,
-                                                      Sums* sums, bool first, const char* upcoming) {
-    Tile<Format> tile;
-    if (first)
-      tile.for_each([](Sums& sum, int, int) { sum = Sums{}; });
-    else
-      tile.for_each([=](Sums& sum, int at, int) { sum = sums[at]; });
-    const Ints* const end = b + depth * kTileVectors;
-    do {
-#pragma GCC unroll 8
-      for (int line = 0; line < kFetchesPerLine; ++line) __builtin_prefetch(upcoming + 64 * line, 0, 2);
-      upcoming += 64 * kFetchesPerLine;
+  __attribute__((noinline)) static void multiply_tile(const Word* a, const Ints* b, int64_t lines, Sums* sums,
+                                                      bool first, const char* upcoming) {
+    Format::multiply(a, b, lines, sums, first, [&]() __attribute__((always_inline)) {
 #pragma GCC unroll 16
-      for (int word = 0; word < kLineWords; ++word)
-        tile.add_products(a + word, kLineWords, b + word * kTileVectors);
-      a += kTileRows * kLineWords;
-      b += kLineWords * kTileVectors;
-    } while (b < end);
-    tile.for_each([=](Sums& sum, int at, int) { sums[at] = sum; });
+      for (int fetch = 0; fetch < kFetchesPerLine; ++fetch) __builtin_prefetch(upcoming + 64 * fetch, 0, 2);
+      upcoming += 64 * kFetchesPerLine;
+    });
   }
 
-  void multiply_block(int64_t first_tile, int64_t tiles, int64_t block, int64_t next_block,
-                      Scratch& scratch) const {
-    for (int64_t word = 0; word < words; word += kDepthWords) {
-      const int64_t depth = std::min<int64_t>(kDepthWords, words - word);
+  void multiply_block(int64_t first_tile, int64_t tiles, int64_t block, int64_t next_block, Scratch& scratch) const {
+    const int64_t even_depth = divide_up(lines, divide_up(lines, kDepthLines));
+    for (int64_t line = 0; line < lines; line += even_depth) {
+      const int64_t depth = std::min(even_depth, lines - line);
       for (int panel = 0; panel < kPanels; ++panel) {
-        const Weight* weights = panel_at(block * kPanels + panel, word);
-        const Ints* b = reinterpret_cast<const Ints*>(weights);
-        if constexpr (kWidensWeights<Format>) {
-          for (int64_t i = 0; i < depth * kTileVectors; ++i)
-            scratch.widened[i] = Format::widen(weights + i * kLanes * Format::kPerWord);
+        const Ints* b = reinterpret_cast<const Ints*>(panel_at(block * kPanels + panel, line));
+        if constexpr (Format::kWidensWeights) {
+          Format::widen(b, depth, scratch.widened);
           b = scratch.widened;
         }
         // The weights come from main memory, so the next panel is fetched during this one.
-        const char* upcoming = reinterpret_cast<const char*>(
-            panel + 1 < kPanels    ? panel_at(block * kPanels + panel + 1, word)
-            : word + depth < words ? panel_at(block * kPanels, word + depth)
-                                   : panel_at(next_block * kPanels, 0));
-        const int64_t share = depth / kLineWords * kFetchesPerLine * 64;
-        const int64_t last_share = (depth * kWeightsPerWord * sizeof(Weight) - 1) / share;
+        const char* upcoming = panel + 1 < kPanels    ? panel_at(block * kPanels + panel + 1, line)
+                               : line + depth < lines ? panel_at(block * kPanels, line + depth)
+                                                      : panel_at(next_block * kPanels, 0);
+        const int64_t share = depth * kFetchesPerLine * 64, last_share = (depth * kPanelLineBytes - 1) / share;
         for (int64_t tile = 0; tile < tiles; ++tile)
-          multiply_tile(inputs + ((first_tile + tile) * words + word) * kTileRows, b, depth,
-                        scratch.sums + panel * kPanelSums + tile * kTileSums, word == 0,
-                        upcoming + std::min(tile, last_share) * share);
+          multiply_tile(tile_at(first_tile + tile, line), b, depth, scratch.sums + panel * kPanelSums + tile * kTileSums,
+                        line == 0, upcoming + std::min(tile, last_share) * share);
       }
     }
   }
@@ -145,19 +132,13 @@ class Linear {
       const int64_t ahead = (first + std::min(row + 8, rows - 1)) * output.stride + column;
       for (int64_t byte = 0; byte < count * element_bytes; byte += 64)
         __builtin_prefetch(static_cast<char*>(output.data) + ahead * element_bytes + byte, 1);
+      const InputScale scale = scales[first + row];
       Floats values[vectors];
 #pragma GCC unroll 8
       for (int v = 0; v < vectors; ++v) {
         const int64_t at = block * kBlockColumns + v * kLanes;
         const Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
-        if constexpr (kIsInt8<Format>) {
-          const TokenScale token = scales[first + row];
-          const Floats product = multiply_add(__builtin_convertvector(sum, Floats), splat(token.step),
-                                              load<Floats>(weights.sums + at) * token.offset);
-          values[v] = multiply_add(product, load<Floats>(weights.scales + at), load<Floats>(weights.bias + at));
-        } else {
-          values[v] = sum + load<Floats>(weights.bias + at);
-        }
+        values[v] = Format::decode(sum, scale, weights, at);
       }
       if (weights.gated) {
 #pragma GCC unroll 4

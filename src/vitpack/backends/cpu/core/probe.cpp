@@ -1,12 +1,20 @@
-// Built for plain x86-64, so that any processor can ask which of the other builds it may load.
-// The compiler's checks include the operating system's support for the wider registers.
+// Built for plain x86-64, so that any processor can be asked what it has. builds.py reads the bits.
+#include <cpuid.h>
 
-extern "C" __attribute__((visibility("default"))) int vitpack_instruction_level() {
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl") ||
-      !__builtin_cpu_supports("avx512vnni"))
-    return 1;
-  return __builtin_cpu_supports("avx512bf16") ? 3 : 2;
+#include <cstdint>
+
+#define VITPACK_EXPORT extern "C" __attribute__((visibility("default")))
+
+// One of the four registers that CPUID fills, or 0 if the processor has no such leaf.
+VITPACK_EXPORT uint32_t vitpack_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t index) {
+  uint32_t r[4] = {};
+  return __get_cpuid_count(leaf, subleaf, r, r + 1, r + 2, r + 3) ? r[index] : 0;
+}
+
+// XCR0: the registers that the operating system saves.
+VITPACK_EXPORT uint32_t vitpack_saved_state() {
+  if (!(vitpack_cpuid(1, 0, 2) & bit_OSXSAVE)) return 0;
+  uint32_t low, high;
+  asm("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
 }

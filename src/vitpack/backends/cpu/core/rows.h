@@ -31,6 +31,13 @@ VITPACK_INLINE void read_row(const Matrix& from, int64_t row, int64_t column, in
   for (; i < padded; ++i) to[i] = 0;
 }
 
+VITPACK_INLINE void read_row_or_zeros(const Matrix& from, int64_t row, float* to, int64_t padded) {
+  if (row < from.rows)
+    read_row(from, row, 0, from.columns, to, padded);
+  else
+    std::fill_n(to, padded, 0.f);
+}
+
 // `from` must be readable up to the next multiple of the lanes.
 VITPACK_INLINE void write_row(const Matrix& to, int64_t row, int64_t column, int64_t count,
                               const float* from) {

@@ -55,9 +55,24 @@ VITPACK_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
+// A square of kLanes 32-bit words a side. Steps are in words.
+inline void copy_transposed(const void* from, int64_t from_step, void* to, int64_t to_step) {
+  Floats square[kLanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) square[i] = load<Floats>(static_cast<const float*>(from) + i * from_step);
+  transpose(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) store(static_cast<float*>(to) + i * to_step, square[i]);
+}
+
+VITPACK_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+
+// Objects, so that they can be passed to a fold and still be inlined.
+constexpr auto magnitude = [](Floats x) { return Floats(Bits(x) & 0x7fffffff); };
+constexpr auto add = [](Floats a, Floats b) { return a + b; };
 // Both give `b` when either is not a number.
-VITPACK_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
-VITPACK_INLINE Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
+constexpr auto larger = [](Floats a, Floats b) { return a > b ? a : b; };
+constexpr auto smaller = [](Floats a, Floats b) { return a < b ? a : b; };
 
 template <int Distance = kLanes / 2, class Combine>
 VITPACK_INLINE float reduce(Floats values, Combine combine) {
@@ -67,9 +82,7 @@ VITPACK_INLINE float reduce(Floats values, Combine combine) {
     return reduce<Distance / 2>(combine(values, exchange<Distance>(values)), combine);
 }
 
-VITPACK_INLINE float sum_lanes(Floats values) {
-  return reduce(values, [](Floats a, Floats b) { return a + b; });
-}
+VITPACK_INLINE float sum_lanes(Floats values) { return reduce(values, add); }
 
 constexpr int64_t divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }

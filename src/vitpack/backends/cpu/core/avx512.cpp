@@ -1,0 +1,3 @@
+// The core for AVX-512 without VNNI.
+#include "x86.h"
+#include "exports.h"

@@ -1,0 +1,104 @@
+// The register tile that all products share, and the layout of its operands.
+//
+// Whatever the format, an operand is a run of 32-bit words along the inner dimension, and a word
+// holds kPerWord values. The inner dimension is padded to 64 values, and cut into lines of 16 words.
+//
+// Weights:  [panel of kTileColumns columns][line][word][column]
+// Inputs:   [tile of kTileRows rows][line][row][word]
+// So the inner loop reads both from start to end, and a row is written a cache line at a time.
+#pragma once
+#include "abi.h"
+
+using Word = int32_t;
+
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kLanes / 4;  // the sums fill three quarters of the registers
+constexpr int kTileColumns = kTileVectors * kLanes;
+constexpr int kLineWords = 16;
+constexpr int kDepthUnit = 64;
+
+inline int64_t padded_depth(int64_t depth) { return round_up(depth, kDepthUnit); }
+
+// A quantized row stands for step * level + offset.
+struct InputScale {
+  float step = 1, offset = 0;
+};
+
+struct WeightScale {
+  float step = 1, sum = 0;  // the levels' sum, which multiplies an input's offset
+};
+
+inline float inverse_or_zero(float step) { return step > 1e-30f ? 1.f / step : 0.f; }
+
+// Squares below this have lost digits, and a length from them could not rule out an overflow.
+constexpr float kLeastSquare = 1e-30f;
+
+// kTileRows by Vectors sums that stay in registers. In memory their rows are kTileColumns apart.
+template <class Format, int Vectors = kTileVectors>
+struct Tile {
+  typename Format::Sums sums[kTileRows][Vectors];
+
+  template <class Visit>
+  VITPACK_INLINE void for_each(Visit visit) {
+#pragma GCC unroll 6
+    for (int row = 0; row < kTileRows; ++row)
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) visit(sums[row][v], row, v);
+  }
+
+  VITPACK_INLINE void clear() {
+    for_each([](auto& sum, int, int) { sum = typename Format::Sums{}; });
+  }
+
+  // One word of each row of `a`, against one word of each column of `b`.
+  VITPACK_INLINE void add_products(const Word* a, int64_t row_step, const Ints* b) {
+    Ints columns[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) columns[v] = b[v];
+#pragma GCC unroll 6
+    for (int row = 0; row < kTileRows; ++row) Format::dot(sums[row], Ints{} + a[row * row_step], columns);
+  }
+};
+
+// What a format has unless it says otherwise: lines of nothing but values, summed in registers.
+template <class Format, int PerWord>
+struct WordFormat {
+  static constexpr int kPerWord = PerWord;
+  static constexpr int kLineValues = kLineWords * kPerWord;
+  static constexpr int kInputLineWords = kTileRows * kLineWords;  // of a whole tile
+  static constexpr int kWeightLineWords = kLineWords;             // of one column
+  static constexpr bool kWidensWeights = false;
+
+  // Calls `each_line` between lines, where there is time to fetch other data.
+  template <class Sums, class EachLine>
+  static VITPACK_INLINE void multiply(const Word* a, const Ints* b, int64_t lines, Sums* sums, bool first,
+                                      EachLine each_line) {
+    Tile<Format> tile;
+    if (first)
+      tile.clear();
+    else
+      tile.for_each([=](Sums& sum, int row, int v) { sum = sums[row * kTileVectors + v]; });
+    do {
+      each_line();
+#pragma GCC unroll 16
+      for (int word = 0; word < kLineWords; ++word) tile.add_products(a + word, kLineWords, b + word * kTileVectors);
+      a += kInputLineWords;
+      b += kLineWords * kTileVectors;
+    } while (--lines);
+    tile.for_each([=](Sums& sum, int row, int v) { sums[row * kTileVectors + v] = sum; });
+  }
+
+  // Writes convert(row) as lines that start `line_step` words apart. It may overwrite the row.
+  template <class Convert>
+  static VITPACK_INLINE void write_lines(const float* row, int64_t depth, Word* to, int64_t line_step,
+                                         Convert convert) {
+    for (const float* end = row + depth; row < end; to += line_step)
+#pragma GCC unroll 4
+      for (int word = 0; word < kLineWords; word += kLanes, row += kLanes * kPerWord) {
+        Floats values[kPerWord];
+#pragma GCC unroll 4
+        for (int v = 0; v < kPerWord; ++v) values[v] = load<Floats>(row + v * kLanes);
+        store(to + word, convert(values));
+      }
+  }
+};

@@ -1,0 +1,97 @@
+// Any build of the core, on any processor: plain arithmetic stands in for the instructions of
+// x86.h, with their saturation and wrapping. The build's shape comes from -D flags.
+#include <cmath>
+
+#include "vectors.h"
+
+#define EACH_LANE for (int i = 0; i < kLanes; ++i)
+#define EACH_VECTOR for (int v = 0; v < Count; ++v)
+#define OUTLINED __attribute__((noinline)) inline
+
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+OUTLINED Floats multiply_add(Floats a, Floats b, Floats c) {
+  EACH_LANE c[i] = std::fma(a[i], b[i], c[i]);
+  return c;
+}
+
+OUTLINED Floats square_root(Floats x) {
+  EACH_LANE x[i] = std::sqrt(x[i]);
+  return x;
+}
+
+OUTLINED Ints round_to_ints(Floats x) {
+  Ints result;
+  EACH_LANE result[i] = std::fabs(x[i]) < 0x1p31f ? int32_t(std::nearbyint(x[i])) : INT32_MIN;
+  return result;
+}
+
+inline Ints load_halves(const uint16_t* from) { return __builtin_convertvector(load<Halves>(from), Ints); }
+inline void store_halves(uint16_t* to, Ints values) { store(to, __builtin_convertvector(values, Halves)); }
+
+template <class Narrow>
+OUTLINED Ints pack_saturated(const Ints* values) {
+  constexpr int count = 4 / sizeof(Narrow), limit = 1 << (8 * sizeof(Narrow) - 1);
+  Narrow packed[count * kLanes];
+  for (int v = 0; v < count; ++v) EACH_LANE packed[v * kLanes + i] = std::clamp<int>(values[v][i], -limit, limit - 1);
+  return load<Ints>(packed);
+}
+inline Ints pack_int16(const Ints* values) { return pack_saturated<int16_t>(values); }
+inline Ints pack_int8(const Ints* values) { return pack_saturated<int8_t>(values); }
+
+inline Ints wrapping_add(Ints a, Ints b) { return Ints(Bits(a) + Bits(b)); }
+inline Ints signed_field(Ints x, int shift, int bits) { return Ints(Bits(x) << (32 - bits - shift)) >> (32 - bits); }
+inline Ints byte_product(Ints a, Ints b, int shift) { return (a >> shift & 255) * signed_field(b, shift, 8); }
+
+OUTLINED Ints add_int16_products(Ints sums, Ints a, Ints b) {
+  for (int shift : {0, 16}) sums = wrapping_add(sums, signed_field(a, shift, 16) * signed_field(b, shift, 16));
+  return sums;
+}
+
+template <int Count>
+void dot_int16(Ints (&sums)[Count], Ints a, const Ints* b) {
+  EACH_VECTOR sums[v] = add_int16_products(sums[v], a, b[v]);
+}
+
+#ifdef VITPACK_HAS_DOT_INT8
+template <int Count>
+OUTLINED void dot_int8(Ints (&sums)[Count], Ints a, const Ints* b) {
+  EACH_VECTOR for (int shift : {0, 8, 16, 24}) sums[v] = wrapping_add(sums[v], byte_product(a, b[v], shift));
+}
+#else
+template <int Count>
+OUTLINED void dot_int8_narrow(Ints (&sums)[Count], Ints a, const Ints* b) {
+  EACH_VECTOR {
+    Bits result = {};
+    for (int shift : {0, 16}) {
+      Ints pair = byte_product(a, b[v], shift) + byte_product(a, b[v], shift + 8);
+      pair = pair > 32767 ? 32767 : pair < -32768 ? -32768 : pair;
+      result |= Bits((signed_field(sums[v], shift, 16) + pair) & 0xffff) << shift;
+    }
+    sums[v] = Ints(result);
+  }
+}
+
+inline void widen_onto(Ints& total, Ints halves, Ints multipliers) {
+  total = add_int16_products(total, halves, multipliers);
+}
+#endif
+
+#ifdef VITPACK_HAS_BF16
+inline Bits rounded(Floats values) {
+  const Bits bits = Bits(values);
+  return values == values ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : Bits{} + 0x7fc0;
+}
+inline void store_bf16(uint16_t* to, Floats values) { store_halves(to, Ints(rounded(values))); }
+inline Ints pair_bf16(Floats low, Floats high) { return Ints(rounded(low) | rounded(high) << 16); }
+
+template <int Count>
+OUTLINED void dot_bf16(Floats (&sums)[Count], Ints a, const Ints* b) {
+  EACH_VECTOR {
+    sums[v] += Floats(Bits(a) & 0xffff0000) * Floats(Bits(b[v]) & 0xffff0000);
+    sums[v] += Floats(Bits(a) << 16) * Floats(Bits(b[v]) << 16);
+  }
+}
+#endif
+
+#include "exports.h"

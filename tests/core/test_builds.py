@@ -1,0 +1,75 @@
+"""The table of processor features, against the kernel's own report and known processors."""
+
+import ctypes
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from support import cores
+
+from vitpack import backends
+from vitpack.backends.cpu import library
+from vitpack.backends.cpu.builds import BUILDS, FEATURES, builds_for
+
+AVX2 = {"avx", "avx2", "fma"}
+SKYLAKE = AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+needs_core = pytest.mark.skipif(not cores.REAL, reason="no C++ core")
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ({"avx"}, ""),  # Sandy Bridge
+        (AVX2, "avx2"),  # Zen 3
+        (AVX2 | {"avx512f"}, "avx2"),  # Knights Landing
+        (AVX2 | {"avxvnni"}, "avx2 avx_vnni"),  # Alder Lake
+        (SKYLAKE, "avx2 avx512"),
+        (SKYLAKE | {"avx512vnni"}, "avx2 avx512 avx512_vnni"),  # Ice Lake
+        (set(FEATURES), "avx2 avx_vnni avx512 avx512_vnni avx512_bf16"),  # Zen 5
+    ],
+)
+def test_the_builds_of_known_processors(features, expected):
+    assert builds_for(features) == expected.split()
+
+
+@needs_core
+def test_the_probe_agrees_with_linux():
+    flags = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[1]
+    found = library._features(ctypes.CDLL(str(library.library_path("probe"))))
+    assert found == set(flags.replace("_", "").split()) & set(FEATURES)
+
+
+def test_registers_that_the_system_does_not_save_are_not_used():
+    class Probe:
+        vitpack_cpuid = staticmethod(lambda *_: -1)
+        vitpack_saved_state = staticmethod(lambda: 0b111)
+
+    assert builds_for(library._features(Probe)) == ["avx2", "avx_vnni"]
+
+
+@needs_core
+@pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+def test_every_build_was_compiled():
+    """Installing passes over one that fails."""
+    assert [name for name in BUILDS if not library.library_path(name).exists()] == []
+
+
+@needs_core
+@pytest.mark.parametrize(
+    ("build", "precision"),
+    [
+        ("avx2", "int16"),
+        ("avx_vnni", "int16"),
+        ("avx512", "float32"),
+        ("avx512_vnni", "int16"),
+        ("avx512_bf16", "bfloat16"),
+    ],
+)
+def test_what_auto_picks(monkeypatch, build, precision):
+    monkeypatch.setattr(backends, "usable_instruction_sets", lambda: (tuple(BUILDS), ""))
+    monkeypatch.setattr(backends, "library_path", lambda name: library.library_path("avx2"))
+    monkeypatch.setenv("VITPACK_ISA", build)
+    assert backends.choose_backend("cpu", "auto").backend.precision == precision
+    monkeypatch.setenv("VITPACK_BACKEND", "torch")  # where int16 is only simulated
+    assert backends.choose_backend("cpu", "auto").backend.precision in ("float32", "bfloat16")
