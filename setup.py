@@ -12,7 +12,7 @@ FLAGS = [
     "-std=c++17",
     "-O3",
     "-g0",
-    "-fopenmp",
+    "-pthread",
     "-fvisibility=hidden",
     "-fno-math-errno",
     "-fno-strict-aliasing",
@@ -32,7 +32,7 @@ def core_libraries() -> list[Extension]:
             sources=[str(CORE / f"{name}.cpp")],
             depends=sorted(str(header) for header in CORE.glob("*.h")),
             extra_compile_args=FLAGS + instructions,
-            extra_link_args=["-fopenmp"],
+            extra_link_args=["-pthread"],
             py_limited_api=True,
             optional=True,  # with no compiler, the portable back end runs
         )

@@ -11,7 +11,7 @@ import torch
 import vitpack
 from benchmarks import material
 from benchmarks.harness import SIGLIP, cosines, mean_and_worst, table
-from vitpack.backends.portable import PortableBackend
+from vitpack.backends.pytorch.portable import PortableBackend
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 CLASSES = "t-shirt,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot"
@@ -23,7 +23,7 @@ def load(name: str, precision: str) -> vitpack.Model:
     if not precision.endswith("simulated"):
         return vitpack.load(name, device="cpu", precision=precision)
     simulated = PortableBackend(torch.device("cpu"), precision.split(",")[0])
-    with mock.patch("vitpack.model.loading.choose_backend", return_value=(simulated, "")):
+    with mock.patch("vitpack.engine.loading.choose_backend", return_value=(simulated, "")):
         return vitpack.load(name)
 
 

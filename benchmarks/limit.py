@@ -16,7 +16,7 @@ from vitpack.backends.hardware import compute_threads
 def _compiled() -> Any:
     RESULTS.mkdir(parents=True, exist_ok=True)
     built, name = RESULTS.resolve() / "limit.so", core_build()
-    flags = ["-std=c++17", "-O3", "-fopenmp", "-shared", "-fPIC", *BUILDS[name].flags]
+    flags = ["-std=c++17", "-O3", "-pthread", "-shared", "-fPIC", *BUILDS[name].flags]
     flags += [f"-I{Path(library.__file__).parent / 'core'}", f'-DCORE_SOURCE="{name}.cpp"']
     subprocess.run(["g++", *flags, Path(__file__).with_suffix(".cpp"), "-o", built], check=True)
     measure = ctypes.CDLL(str(built)).vitpack_limit

@@ -11,7 +11,7 @@ import transformers as hf
 import vitpack
 from benchmarks import material
 from benchmarks.harness import cosines, interleave, scratch, table, whole_process
-from vitpack.backends.hardware import processor_has
+from vitpack.backends.pytorch.base import processor_has
 
 # Depth adds time but no memory to a call, so the memory job runs one block.
 _MEMORY_JOB = """

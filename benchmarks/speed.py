@@ -26,7 +26,7 @@ from benchmarks.harness import (
 )
 from benchmarks.limit import limit
 from vitpack.backends.cpu.builds import BUILDS
-from vitpack.backends.hardware import processor_has
+from vitpack.backends.pytorch.base import processor_has
 
 EXACT = ("float32", "bfloat16", "int16")
 

@@ -10,7 +10,7 @@ import transformers
 from hypothesis import HealthCheck, settings
 from support import zoo as zoo_module
 
-from vitpack.backends.cpu.library import usable_instruction_sets
+from vitpack.backends.cpu.library import usable_builds
 
 settings.register_profile(
     "seeded",
@@ -27,7 +27,7 @@ for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
 
 collect_ignore = ["install"]  # slow, with gigabytes to download: `make test-install` runs it
 
-CORES = list(usable_instruction_sets()[0])
+CORES = list(usable_builds()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []
 
 

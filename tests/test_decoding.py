@@ -109,7 +109,7 @@ def assert_twins(model, content, twin):
     ours, expected = model.embed_images([content, twin.convert("RGB")])
     assert cosines(ours, expected) > 0.9999
     pixels = [
-        model._images.prepare(source).values.int() for source in (content, twin.convert("RGB"))
+        model._info.images.prepare(source).values.int() for source in (content, twin.convert("RGB"))
     ]
     assert (pixels[0] - pixels[1]).abs().max() <= 4
 
@@ -139,7 +139,7 @@ def test_orientations(model, kind, orientation):
         else encode(PLAIN, kind, orientation, **options.get(kind, {}))
     )
     assert_twins(model, content, upright)
-    assert model._images.prepare.measure(content) == model._images.prepare(upright).grid
+    assert model._info.images.prepare.measure(content) == model._info.images.prepare(upright).grid
     if kind != "HEIC":
         assert_twins(model, Image.open(io.BytesIO(content)), upright)
 
@@ -216,7 +216,8 @@ def test_broken_exif_prints_no_warning(entry):
     exif = b"Exif\0\0II*\0" + struct.pack("<IHHHIII", 8, 2, *entry, 0x5011A) + bytes(12)
     program = """
 import sys
-from vitpack.inputs.decoding import DecodeSettings, open_image
+from vitpack.inputs.decoding import open_image
+from vitpack.spec import DecodeSettings
 with open_image(sys.stdin.buffer, DecodeSettings()) as opened:
     opened.decode()
 """  # a process of its own, as pytest replaces the warning filters
@@ -338,7 +339,7 @@ def test_large_images_wait_for_memory(model, monkeypatch):
 
     monkeypatch.setattr(decoding, "to_rgb", watched)
     sources = [encode(PLAIN)] * 8 + [encode(picture(300, 200))]
-    workers = [threading.Thread(target=model._images.prepare, args=(s,)) for s in sources]
+    workers = [threading.Thread(target=model._info.images.prepare, args=(s,)) for s in sources]
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, workers))
     assert len(most) == 9 and max(most) <= 2

@@ -137,7 +137,8 @@ def test_the_cache_of_positions_is_bounded(zoo):
     tensors = [torch.zeros(3, 14, 14 * n) for n in range(1, patches.CACHED_GRIDS + 9)]
     model.image_features(pixel_values=tensors)
     assert (
-        model._images.tower.embedding._constant_rows.cache_info().currsize == patches.CACHED_GRIDS
+        model._engine.image_tower().embedding._constant_rows.cache_info().currsize
+        == patches.CACHED_GRIDS
     )
 
 

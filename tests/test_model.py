@@ -18,7 +18,6 @@ import vitpack
 from vitpack import backends
 from vitpack.backends.cpu import library
 from vitpack.inputs.batching import batches
-from vitpack.model.loading import recipe_of
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +39,7 @@ def test_every_form_of_an_image(model, tmp_path):
 
 def test_towers_can_be_any_iterable(zoo):
     model = vitpack.load(zoo("clip").path, towers=iter(["text"]))
-    copy = vitpack.load(**pickle.loads(pickle.dumps(recipe_of(model))))
+    copy = pickle.loads(pickle.dumps(model))
     assert np.array_equal(copy.embed_texts("a cat"), model.embed_texts("a cat"))
     assert vitpack.load(zoo("clip").path, towers=np.array(["image", "text"])).dim == 40
     for towers in (5, [["image"]], []):
@@ -150,9 +149,7 @@ def test_bad_labels(model, labels, template):
 
 def test_without_the_core_the_portable_back_end_runs(monkeypatch, tmp_path):
     monkeypatch.setattr(library, "library_path", lambda name: tmp_path / name)
-    monkeypatch.setattr(
-        backends, "usable_instruction_sets", library.usable_instruction_sets.__wrapped__
-    )
+    monkeypatch.setattr(backends, "usable_builds", library.usable_builds.__wrapped__)
     backend, reason = backends.choose_backend("cpu", "auto")
     assert backend.name.startswith("torch") and "was not built" in reason
     monkeypatch.setenv("VITPACK_ISA", "avx2")

@@ -12,7 +12,7 @@ import typer
 import vitpack
 import vitpack.ray
 from vitpack.cli import app
-from vitpack.model.loading import Options
+from vitpack.engine.loading import Options
 from vitpack.server import app as routes
 from vitpack.server import wire
 from vitpack.server.metrics import Metrics

@@ -13,7 +13,7 @@ from support.measures import assert_close, cosines
 from support.pictures import PHOTOGRAPHS
 
 import vitpack
-from vitpack.backends.portable import PortableBackend
+from vitpack.backends.pytorch.portable import PortableBackend
 
 pytestmark = pytest.mark.real_weights
 NAMES = ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"]
@@ -68,7 +68,7 @@ def test_narrow_precisions(real, device, precision, mean, worst):
 
 def test_fp8_simulated_on_the_cpu(real, monkeypatch):
     simulated = PortableBackend(torch.device("cpu"), "fp8")
-    monkeypatch.setattr("vitpack.model.loading.choose_backend", lambda *_: (simulated, ""))
+    monkeypatch.setattr("vitpack.engine.loading.choose_backend", lambda *_: (simulated, ""))
     model = vitpack.load(real.path)
     for ours, exact in [
         (model.embed_images(PHOTOGRAPHS), real.images),
@@ -80,7 +80,7 @@ def test_fp8_simulated_on_the_cpu(real, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:a text was cut")
 def test_tokenizer(real):
-    encoder = vitpack.load(real.path)._texts
+    encoder = vitpack.load(real.path)._info.texts
 
     @given(st.text(max_size=90) | st.text("aB c_/!-'▁\n\t<>s", max_size=40))
     @example("t-shirt/top hot_dog")
@@ -89,7 +89,7 @@ def test_tokenizer(real):
     @example("word " * 100)
     def check(text):
         lowered = "".join(letter.lower() for letter in text) if "siglip2" in real.path else text
-        assert encoder.pad(encoder.tokenize(text, 0)) == real.ids([lowered])[0].tolist()
+        assert encoder.pad(encoder.tokenize(text)) == real.ids([lowered])[0].tolist()
 
     check()
 

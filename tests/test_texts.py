@@ -24,14 +24,14 @@ def load(path, **options):
 
 @pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
 def test_tokenizers_agree_with_the_reference(zoo, name):
-    saved, encoder = zoo(name), load(zoo(name).path)._texts
+    saved, encoder = zoo(name), load(zoo(name).path)._info.texts
     pieces = st.sampled_from(
         ["<|endoftext|>", "</s>", "'ll", "  ", "!", "É", "cat", "\n", "12", "_"]
     )
 
     @given(st.text(max_size=100) | st.lists(pieces | st.text(max_size=3)).map("".join))
     def check(text):
-        assert encoder.pad(encoder.tokenize(text, 0)) == saved.ids([text])[0].tolist()
+        assert encoder.pad(encoder.tokenize(text)) == saved.ids([text])[0].tolist()
 
     check()
 

@@ -6,9 +6,10 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow
 
+from vitpack.engine import Vectors
 from vitpack.errors import InputError
 from vitpack.model.loading import load
-from vitpack.model.results import Vectors
+from vitpack.model.model import skips_errors
 from vitpack.spec import DEFAULT_MODEL
 
 __all__ = ["Embedder"]
@@ -31,8 +32,7 @@ class Embedder:
         on_error: Literal["raise", "skip"] = "raise",
         **options: Any,
     ) -> None:
-        if on_error not in ("raise", "skip"):
-            raise InputError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+        self._skips = skips_errors(on_error)
         self._model = load(model, **{"towers": ["text" if texts else "image"], **options})
         self._column, self._output_column = column, output_column
         self._texts, self._on_error = texts, on_error
@@ -50,8 +50,7 @@ class Embedder:
         return rest | {self._output_column: vectors}
 
     def _embed_texts(self, values: list[Any]) -> tuple[list[int], Vectors]:
-        strict = self._on_error == "raise"
-        kept = [index for index, value in enumerate(values) if strict or isinstance(value, str)]
+        kept = [at for at, value in enumerate(values) if not self._skips or isinstance(value, str)]
         return kept, self._model.embed_texts([values[index] for index in kept])
 
     def _embed_images(self, values: list[Any]) -> tuple[list[int], Vectors]:

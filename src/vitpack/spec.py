@@ -1,6 +1,7 @@
-"""Frozen descriptions of a model, and of a packed batch. Data only: nothing here computes."""
+"""Frozen descriptions of a model, and of a packed batch."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal
 
@@ -14,6 +15,22 @@ Selection = Literal["all", "patches", "class", "mean"]
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 512_000_000
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    max_pixels: int = MAX_PIXELS
+    max_bytes: int = MAX_FILE_BYTES
+    fast: bool = False  # decode large JPEGs at a reduced scale
+
+    def check_file_size(self, name: str, size: int) -> None:
+        if size == 0:
+            raise InputError(f"{name} is empty")
+        if size > self.max_bytes:
+            raise InputError(
+                f"{name} has {size / 1e6:g} MB, over the limit of {self.max_bytes / 1e6:g} MB; "
+                "shrink it or raise the limit"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +69,11 @@ class Packing:
     queries: tuple[int, ...]  # an item's rows of queries
     causal: bool = False
 
+    @classmethod
+    def of(cls, layouts: "Sequence[Layout]") -> "Packing":
+        lengths = tuple(layout.rows for layout in layouts)
+        return cls(lengths, tuple(layout.rows - layout.padding for layout in layouts), lengths)
+
     @property
     def starts(self) -> list[int]:
         return list(accumulate(self.lengths, initial=0))[:-1]
@@ -77,9 +99,34 @@ class TransformerSpec:
 
 @dataclass(frozen=True)
 class Projection:
-    """A linear layer after pooling. Its width comes from the weights: configs are often stale."""
+    """A linear layer after pooling."""
 
     bias: bool
+    optional: bool = False  # the config does not say whether the checkpoint has it
+    width: int = 0  # resolved from the weights, since configs are often stale
+
+
+@dataclass(frozen=True)
+class LearnedPositions:
+    """A square table, which is resized for any other grid."""
+
+    side: int
+    resize: Literal["bicubic", "antialiased bilinear"] = "bicubic"
+    any_grid: bool = False  # whether the tower was trained on other grids than the table's
+
+
+@dataclass(frozen=True)
+class RotaryPositions:
+    theta: float
+
+
+@dataclass(frozen=True)
+class ClassTokenPooling:
+    norms: int = 1  # how often the final norm is applied
+
+
+@dataclass(frozen=True)
+class AttentionPooling:
     optional: bool = False  # the config does not say whether the checkpoint has it
 
 
@@ -87,32 +134,101 @@ class Projection:
 class ImageTowerSpec:
     transformer: TransformerSpec
     patch_size: int
-    positions: Literal["fixed", "resized", "rotary"]
-    table_side: int = 0  # of the square table of learned positions
-    rotary_theta: float = 0.0
+    positions: LearnedPositions | RotaryPositions
     patch_bias: bool = True
     class_token: bool = False
     first_norm: bool = False
     final_norm: Literal["tokens", "pooled"] | None = "tokens"  # what the reference applies it to
-    pooling: Literal["class", "class_normed_twice", "attention"] | None = None
-    optional_head: bool = False  # the config does not say whether the checkpoint has it
+    pooling: ClassTokenPooling | AttentionPooling | None = None
     projection: Projection | None = None
 
 
 @dataclass(frozen=True)
+class Layout:
+    """One image's rows: prefix tokens, then its patches row by row, then padding."""
+
+    grid: Grid
+    prefix: int = 0
+    padding: int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.prefix + self.grid.area + self.padding
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a projector."""
+
+    def output(self, layout: Layout) -> Layout:
+        return layout
+
+
+@dataclass(frozen=True)
+class DropFirstRow(Step):
+    def output(self, layout: Layout) -> Layout:
+        if layout.prefix:
+            return replace(layout, prefix=layout.prefix - 1)
+        return replace(layout, grid=Grid(1, layout.grid.area - 1))
+
+
+@dataclass(frozen=True)
+class JoinSquares(Step):
+    side: int
+
+    def output(self, layout: Layout) -> Layout:
+        return Layout(Grid(layout.grid.rows // self.side, layout.grid.columns // self.side))
+
+
+@dataclass(frozen=True)
+class AveragePool(JoinSquares):
+    """Patches beyond the last whole square fall off."""
+
+
+@dataclass(frozen=True)
+class MergePatches(JoinSquares):
+    """A square's patches side by side, channel by channel. The grid must be whole squares."""
+
+
+@dataclass(frozen=True)
+class RmsNorm(Step):
+    name: str
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Linear(Step):
+    name: str
+    bias: bool = True
+    activation: Activation | None = None
+
+
+@dataclass(frozen=True)
+class PadToBudget(Step):
+    """Repeats a padding token, which has gone through the tower, up to the budget of patches."""
+
+    patches: int = 0  # resolved from the preprocessing
+
+    def output(self, layout: Layout) -> Layout:
+        return replace(layout, padding=self.patches - layout.grid.area if layout.padding else 0)
+
+
+@dataclass(frozen=True)
 class ProjectorSpec:
-    """How a VLM turns a tower's hidden states into rows for its language model, in this order."""
+    """How a VLM turns a tower's hidden states into rows for its language model."""
 
     layers: tuple[int, ...]
+    steps: tuple[Step, ...]
     final_norm: bool = False
-    drop_first: bool = False
-    average: int = 1  # the side of the squares of patches that are averaged
-    norm_epsilon: float | None = None  # of an RMSNorm, where there is one
-    merge: int = 0  # the side of the squares of patches that a linear layer merges, if one does
-    linears: int = 1
-    activation: Activation = "gelu"
-    bias: bool = True
-    padded: bool = False  # each image fills the patch budget, with rows from its padding token
+
+    @property
+    def last_linear(self) -> Linear:
+        return [step for step in self.steps if isinstance(step, Linear)][-1]
+
+    def output(self, layout: Layout) -> Layout:
+        for step in self.steps:
+            layout = step.output(layout)
+        return layout
 
 
 @dataclass(frozen=True)

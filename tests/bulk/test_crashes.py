@@ -23,7 +23,7 @@ def slow_job(checkpoint, inputs, store, started):
         vitpack.load(checkpoint, device="cpu", precision="float32", towers=["image"]),
         os.fsync,
     )
-    model._context.ops.token_budget = 60
+    model._engine.ops.token_budget = 60
     os.fsync = lambda descriptor: time.sleep(0.01) or sync(descriptor)
     started.set()
     embed_to_store(model, inputs, store, commit_seconds=0.01, prune=True)

@@ -1,6 +1,5 @@
 """The table of processor features, against the kernel's own report and known processors."""
 
-import ctypes
 import re
 import shutil
 from pathlib import Path
@@ -36,8 +35,8 @@ def test_the_builds_of_known_processors(features, expected):
 @needs_core
 def test_the_probe_agrees_with_linux():
     flags = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[1]
-    found = library._features(ctypes.CDLL(str(library.library_path("probe"))))
-    assert found == set(flags.replace("_", "").split()) & set(FEATURES)
+    listed = flags.replace("_", "").split()
+    assert library.processor_features() == {f for f in FEATURES if f.replace("-", "") in listed}
 
 
 def test_registers_that_the_system_does_not_save_are_not_used():
@@ -67,7 +66,7 @@ def test_every_build_was_compiled():
     ],
 )
 def test_what_auto_picks(monkeypatch, build, precision):
-    monkeypatch.setattr(backends, "usable_instruction_sets", lambda: (tuple(BUILDS), ""))
+    monkeypatch.setattr(backends, "usable_builds", lambda: (tuple(BUILDS), ""))
     monkeypatch.setattr(backends, "library_path", lambda name: library.library_path("avx2"))
     monkeypatch.setenv("VITPACK_ISA", build)
     assert backends.choose_backend("cpu", "auto").backend.precision == precision

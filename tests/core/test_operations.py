@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -14,11 +16,12 @@ from hypothesis import strategies as st
 from support import cores
 from support.grouped_int8 import GroupedInt8Backend
 
-from vitpack.backends.base import Dense, Norm, Rotary
+from vitpack.backends.base import FEATURE_DTYPES, Dense, Norm, Rotary
 from vitpack.backends.cpu import library, memory
 from vitpack.backends.cpu.backend import CpuBackend
-from vitpack.backends.int8 import rotate
-from vitpack.backends.portable import ACTIVATIONS, PortableBackend
+from vitpack.backends.pytorch.int8 import rotate
+from vitpack.backends.pytorch.portable import ACTIVATIONS, PortableBackend
+from vitpack.interop import to_numpy, to_torch
 from vitpack.spec import Packing
 
 SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer
@@ -47,8 +50,37 @@ class ExactScratchCore(library.Core):
     """Gives each call just the memory that it asks for, so that an overrun is caught."""
 
     def call(self, name, *arguments):
-        library._scratch.memory = torch.empty(0, dtype=torch.uint8)
+        library._scratch.use(np.empty(0, np.uint8))
         super().call(name, *arguments)
+
+    def _allocate(self, size):
+        return torch.empty(size, dtype=torch.uint8).numpy()
+
+
+class OnTensors:
+    """The C++ back end for tensors, so that a test calls it as it calls the portable one."""
+
+    def __init__(self, core, precision):
+        self._ops = CpuBackend(core, "", precision)
+        self.dtype = getattr(torch, FEATURE_DTYPES[precision])
+
+    def __getattr__(self, name):
+        def call(*arguments, **keywords):
+            keywords = {key: on_host(value) for key, value in keywords.items()}
+            result = getattr(self._ops, name)(*map(on_host, arguments), **keywords)
+            return to_torch(result) if isinstance(result, np.ndarray) else result
+
+        return call
+
+
+def on_host(value):
+    if isinstance(value, Dense | Norm | Rotary):
+        return replace(value, **{name: on_host(part) for name, part in vars(value).items()})
+    return to_numpy(value) if torch.is_tensor(value) else value
+
+
+def exact_matrix(_, rows, columns, dtype):
+    return torch.empty(rows, columns * dtype.itemsize, dtype=torch.uint8).numpy().view(dtype)
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +88,7 @@ def guarded_memory(monkeypatch):
     """The sanitizer cannot see the end of a matrix inside one of the core's large mappings."""
     if SANITIZED:
         for kind in (memory.Arena, memory.Recycler):
-            monkeypatch.setattr(kind, "matrix", lambda _, *a: torch.empty(a[:2], dtype=a[2]))
+            monkeypatch.setattr(kind, "matrix", exact_matrix)
 
 
 def worst_row_error(ours, expected):
@@ -75,7 +107,7 @@ def oracle(precision, core=None):
 
 def check_linear(core, precision, rows, inputs, outputs, activation, gated, norm_kind, bias):
     torch.manual_seed(rows + inputs + outputs)
-    ours, exact = CpuBackend(core, "", precision), oracle(precision, core)
+    ours, exact = OnTensors(core, precision), oracle(precision, core)
     x = torch.randn(rows, inputs) + 0.3
     weight = torch.randn(outputs * (1 + gated), inputs) * inputs**-0.5
     dense = Dense(weight, torch.randn(len(weight)) if bias else None, activation, gated, True)
@@ -89,9 +121,9 @@ def check_linear(core, precision, rows, inputs, outputs, activation, gated, norm
 
     plain, narrow = Dense(weight, dense.bias, quantize=True), x.to(ours.dtype)
     residual = torch.randn(rows, len(weight))
-    expected = exact.project(narrow, exact.pack(plain))
-    assert worst_row_error(ours.project(narrow, ours.pack(plain)), expected) < bound
-    added = ours.project(narrow, ours.pack(plain), onto=residual.clone())
+    expected = exact.output_linear(narrow, exact.pack(plain))
+    assert worst_row_error(ours.output_linear(narrow, ours.pack(plain)), expected) < bound
+    added = ours.output_linear(narrow, ours.pack(plain), residual=residual.clone())
     assert worst_row_error(added - residual, expected) < bound
 
 
@@ -119,7 +151,7 @@ def test_linear_on_random_shapes(core, precision, sizes, activation, gated, norm
 
 @pytest.mark.parametrize("activation", list(ACTIVATIONS))
 def test_activations_over_their_range(core, activation):
-    ops = CpuBackend(core, "", "float32")
+    ops = OnTensors(core, "float32")
     x = torch.cat([torch.linspace(-30, 30, 2001), torch.tensor([-1e6, 1e6, -1e15, 1e15])])[:, None]
     result = ops.linear(x, ops.pack(Dense(torch.ones(1, 1), activation=activation)))
     torch.testing.assert_close(
@@ -134,7 +166,7 @@ def test_norm(core, width, rms):
     torch.manual_seed(width)
     x = torch.randn(5, width) * 3 + 2
     norm = Norm(torch.randn(width), None if rms else torch.randn(width), 1e-2)
-    ours = CpuBackend(core, "", "float32").norm(x, norm)
+    ours = OnTensors(core, "float32").norm(x, norm)
     assert worst_row_error(ours, oracle("float32").norm(x, norm)) < 1e-5
 
 
@@ -152,7 +184,7 @@ def test_norm(core, width, rms):
 )
 def test_attention(core, precision, items, heads, head_width, kind):
     torch.manual_seed(len(items))
-    ours = CpuBackend(core, "", precision)
+    ours = OnTensors(core, precision)
     lengths = tuple(visible + hidden for visible, hidden, _ in items)
     queries = tuple(item[2] for item in items) if kind == "few queries" else lengths
     packing = Packing(lengths, tuple(item[0] for item in items), queries, kind == "causal")
@@ -170,10 +202,10 @@ def test_attention(core, precision, items, heads, head_width, kind):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("bad", [float("nan"), float("inf")])
 def test_a_bad_value_reaches_its_own_results_only(core, precision, bad):
-    ops = CpuBackend(core, "", precision)
+    ops = OnTensors(core, precision)
     x, weight = torch.randn(9, 100), torch.randn(70, 100)
     x[4, 77] = weight[3, 5] = bad
-    finite = ops.project(x, ops.pack(Dense(weight, quantize=True))).isfinite()
+    finite = ops.output_linear(x, ops.pack(Dense(weight, quantize=True))).isfinite()
     assert not finite[4].any() and not finite[:, 3].any()
     assert finite.sum() == 8 * 69
 
@@ -184,8 +216,8 @@ def test_int8_is_as_accurate_as_its_definition(core, inputs):
     x, dense = torch.randn(50, inputs), Dense(torch.randn(70, inputs), quantize=True)
     x[:, 3] *= 20
     errors = [
-        (ops.project(x, ops.pack(dense)) - x @ dense.weight.T).norm()
-        for ops in (CpuBackend(core, "", "int8"), PortableBackend(CPU, "int8"))
+        (ops.output_linear(x, ops.pack(dense)) - x @ dense.weight.T).norm()
+        for ops in (OnTensors(core, "int8"), PortableBackend(CPU, "int8"))
     ]
     assert errors[0] < 1.35 * errors[1]
 
@@ -212,8 +244,8 @@ def extreme_rows(inputs, rotated):
 @pytest.mark.parametrize("inputs", [64, 768, 4352, 8256, 70400])
 @pytest.mark.parametrize("size", [1, 1e-9, 1e9])
 def test_no_integer_sum_of_a_product_overflows(core, precision, inputs, size):
-    rows, ops = extreme_rows(inputs, precision == "int8"), CpuBackend(core, "", precision)
-    result = ops.project(rows * size, ops.pack(Dense(rows / size, quantize=True)))
+    rows, ops = extreme_rows(inputs, precision == "int8"), OnTensors(core, precision)
+    result = ops.output_linear(rows * size, ops.pack(Dense(rows / size, quantize=True)))
     lengths = rows.norm(dim=1)
     # An overflow is off by twice the largest product; rounding equal values, by half a level.
     assert ((result - rows @ rows.T) / torch.outer(lengths, lengths)).abs().max() < 0.03
@@ -221,10 +253,10 @@ def test_no_integer_sum_of_a_product_overflows(core, precision, inputs, size):
 
 @pytest.mark.parametrize("precision", ["int16", "int8"])
 def test_rows_too_small_to_square_stay_small(core, precision):
-    ops, rows = CpuBackend(core, "", precision), extreme_rows(768, precision == "int8")
+    ops, rows = OnTensors(core, precision), extreme_rows(768, precision == "int8")
     layer = ops.pack(Dense(rows, quantize=True))
     for size in (0, 1e-44, 1e-30, 1e-21):
-        assert ops.project(rows * size, layer).abs().max() <= 800 * size
+        assert ops.output_linear(rows * size, layer).abs().max() <= 800 * size
 
 
 @pytest.mark.parametrize("keys", [1, 101, 102, 103, 700])
@@ -238,7 +270,7 @@ def test_no_integer_sum_of_attention_overflows(core, keys, head_width):
             arguments = (q, tilted, k * torch.linspace(1, 1.1, keys)[:, None], packing)
             ours, expected = (
                 ops.attention(*arguments, head_width, 9 / float(row @ row))
-                for ops in (CpuBackend(core, "", "int16"), oracle("float32"))
+                for ops in (OnTensors(core, "int16"), oracle("float32"))
             )
             torch.testing.assert_close(ours, expected, rtol=2e-3, atol=0)
 
@@ -248,13 +280,13 @@ def test_no_integer_sum_of_attention_overflows(core, keys, head_width):
 def test_a_bad_value_in_attention_reaches_its_own_item_only(core, precision, operand):
     operands = torch.randn(3, 260, 64)
     operands[operand, 140, 5] = float("nan")
-    ops = CpuBackend(core, "", precision)
+    ops = OnTensors(core, precision)
     finite = ops.attention(*operands, Packing(*[(130, 130)] * 3), 64, 0.1).isfinite()
     assert finite[:130].all() and not finite[140].all()
 
 
 def test_many_threads_give_the_same_bits(core, threads):
-    ops = CpuBackend(core, "", "int8")
+    ops = OnTensors(core, "int8")
     x, dense = torch.randn(130, 144), Dense(torch.randn(432, 144), quantize=True)
     results = []
     for count in (1, 64):

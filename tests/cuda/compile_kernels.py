@@ -46,5 +46,5 @@ for kind in ["bf16", "fp8e4nv"][: 1 + (ARCHITECTURE >= 89)]:
         kernels.prepare_rows,
         ["*fp32", "*fp32", "*fp32", f"*{kind}", scales, "i32", "i32", "fp32", 1152, 2048],
     )
-build(kernels.turn, ["*bf16", "*bf16", "*fp32", "*fp32", "i32", "i32", 1024, 32, 512])
+build(kernels.rope, ["*bf16", "*bf16", "*fp32", "*fp32", "i32", "i32", 1024, 32, 512])
 print("built")

@@ -81,7 +81,7 @@ def load_on(monkeypatch):
 
     def load(backend, path):
         with monkeypatch.context() as patch:
-            patch.setattr("vitpack.model.loading.choose_backend", lambda *_: (backend, ""))
+            patch.setattr("vitpack.engine.loading.choose_backend", lambda *_: (backend, ""))
             return vitpack.load(path)
 
     return load

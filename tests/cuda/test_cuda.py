@@ -15,7 +15,9 @@ from support.zoo import FAMILIES, POOLED, WITH_TEXT
 import vitpack
 from vitpack import backends
 from vitpack.backends.base import Dense, Norm, Rotary
-from vitpack.backends.portable import ACTIVATIONS, PortableBackend
+from vitpack.backends.pytorch import choosing
+from vitpack.backends.pytorch.portable import ACTIVATIONS, PortableBackend
+from vitpack.engine import EmbedImages, EmbedTexts
 from vitpack.spec import Packing
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -57,10 +59,12 @@ def test_products(tuned, precision, rows, inputs, outputs, activation, gated, no
         Dense(weight, dense.bias, quantize=True),
         torch.randn(rows, len(weight), device=ops.device),
     )
-    expected = exact.project(x, exact.pack(plain))
-    assert_close(ops.project(x, ops.pack(plain)), expected, BOUNDS[precision])
+    expected = exact.output_linear(x, exact.pack(plain))
+    assert_close(ops.output_linear(x, ops.pack(plain)), expected, BOUNDS[precision])
     assert_close(
-        ops.project(x, ops.pack(plain), residual.clone()) - residual, expected, BOUNDS[precision]
+        ops.output_linear(x, ops.pack(plain), residual.clone()) - residual,
+        expected,
+        BOUNDS[precision],
     )
 
 
@@ -140,27 +144,28 @@ def test_a_batch_gets_the_smallest_graph_that_holds_it(tuned, lengths):
 
 @pytest.mark.parametrize("fault", [None, "wrong", "raises"])
 def test_the_self_check(tuned, monkeypatch, recwarn, fault):
-    monkeypatch.setattr(backends, "_CHECKED", {})
+    monkeypatch.setattr(choosing, "_CHECKED", {})
     ops = tuned(graphs=True)
     if ops.device.type == "cpu":  # the interpreter would take minutes
-        monkeypatch.setattr("vitpack.backends.self_check._LARGE_BATCH", (9, 20))
+        monkeypatch.setattr("vitpack.backends.pytorch.self_check._LARGE_BATCH", (9, 20))
     if fault:
         monkeypatch.setattr(
-            "vitpack.backends.cuda.launches.turn", (lambda *_: None) if fault == "wrong" else None
+            "vitpack.backends.cuda.launches.rope", (lambda *_: None) if fault == "wrong" else None
         )
-    chosen, reason = backends.checked(lambda: ops, ops.device, "float16", True)
+    chosen, reason = choosing.checked(lambda: ops, ops.device, "float16", True)
     warned = any("portable back end runs" in str(warning.message) for warning in recwarn)
     assert (chosen is ops, warned) == (not fault, bool(fault))
     assert {None: "passed", "wrong": "relative error", "raises": "TypeError"}[fault] in reason
 
 
 def test_running_out_of_memory_halves_the_budget(zoo, monkeypatch):
+    monkeypatch.setenv("VITPACK_BACKEND", "torch")
     model, images = (
         vitpack.load(zoo("siglip").path, precision="float32"),
         [picture(seed=n) for n in range(20)],
     )
-    expected, tower, room = model.embed_images(images), model._images.tower, [5]
-    pooled, budget = tower.pooled, model._context.ops.token_budget
+    expected, tower, room = model.embed_images(images), model._engine.image_tower(), [5]
+    pooled, budget = tower.pooled, model._engine.ops.token_budget
 
     def cramped(batch):
         if len(batch) > room[0]:
@@ -169,7 +174,7 @@ def test_running_out_of_memory_halves_the_budget(zoo, monkeypatch):
 
     monkeypatch.setattr(tower, "pooled", cramped)
     assert_close(model.embed_images(images), expected, 1e-5)
-    assert model._context.ops.token_budget == budget // 2
+    assert model._engine.ops.token_budget == budget // 2
     room[0] = 0
     with pytest.raises(vitpack.VitpackError, match="no memory for one input"):
         model.embed_images(images)
@@ -187,13 +192,12 @@ def test_the_tuned_path_is_chosen(precision):
 def test_a_forward_pass_never_waits_for_the_gpu(tuned, load_on, zoo, name):
     model = load_on(tuned("bfloat16"), zoo(name).path)
     model.classify(AWKWARD[0], ["warm"])
-    images, texts = (
-        list(map(model._images.prepare, AWKWARD)),
-        list(model._texts.from_texts(TEXTS, True)),
-    )
+    engine = model._engine
+    images = [engine.prepare(EmbedImages(), image) for image in AWKWARD]
+    texts = [engine.prepare(EmbedTexts(), text) for text in TEXTS]
     torch.cuda.set_sync_debug_mode("error")
     try:
-        pending = model._images.embed(images), model._texts.embed(texts)
+        pending = engine.run(EmbedImages(), images), engine.run(EmbedTexts(), texts)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert [len(list(rows)) for rows in pending] == [len(images), len(texts)]

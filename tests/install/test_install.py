@@ -18,11 +18,11 @@ from support.measures import cosines
 from support.pictures import PHOTOGRAPHS
 from support.serving import data_uri, serving
 
-from vitpack.backends.cpu.library import usable_instruction_sets
+from vitpack.backends.cpu.library import usable_builds
 from vitpack.spec import DEFAULT_MODEL
 
 PHOTOS = PHOTOGRAPHS[:3]
-CORES = usable_instruction_sets()[0]
+CORES = usable_builds()[0]
 BEST_BACKEND = f"C++ core, {CORES[-1]}" if CORES else "torch"
 
 

@@ -17,7 +17,7 @@ from support.measures import assert_close, cosines, error
 from support.pictures import AWKWARD, fill_folder
 
 import vitpack
-from vitpack.model.parallel import share_out
+from vitpack.parallel.engines import share_out
 
 MODES = ["tensor", "data"]
 

@@ -8,10 +8,10 @@ from vitpack.backends.cpu.builds import BUILDS
 
 SOURCES = Path(library.__file__).parent / "core"
 EMULATION = Path(__file__).parents[1] / "core" / "emulated.cpp"
-REAL = list(library.usable_instruction_sets()[0])
+REAL = list(library.usable_builds()[0])
 # avx512_vnni has no format or tile shape that the two around it lack.
 EMULATED = [f"emulated {name}" for name in BUILDS if name not in (*REAL, "avx512_vnni")]
-_COMMON = "-std=c++17 -O1 -shared -fPIC -fopenmp -fno-strict-aliasing -ffp-contract=off -Wno-psabi"
+_COMMON = "-std=c++17 -O1 -shared -fPIC -pthread -fno-strict-aliasing -ffp-contract=off -Wno-psabi"
 
 
 def features(name):

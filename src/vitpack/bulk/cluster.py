@@ -13,13 +13,12 @@ from typing import Any
 
 import pyarrow
 
-from vitpack.bulk.attempts import Attempts
 from vitpack.bulk.embedding import Outcome, embed_entries, work_units
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
+from vitpack.engine import Engine, open_engine
 from vitpack.errors import VitpackError
-from vitpack.model.loading import load, recipe_of
-from vitpack.model.model import Model
+from vitpack.parallel.attempts import Attempts
 
 try:
     import ray
@@ -31,7 +30,7 @@ except ImportError as error:
 _UNIT_ITEMS = 256
 _ROUND_UNITS, _ROUND_BYTES = 20_000, 4 << 30  # sent at once; each round starts its actors anew
 _MOST_ACTOR_CORES = 8
-_MOST_ATTEMPTS = 5
+_MOST_ATTEMPTS = 5  # Ray replaces an actor, and a cluster also loses machines for other reasons
 
 
 @contextmanager
@@ -66,7 +65,7 @@ def connected(address: str) -> Iterator[None]:
 class _Actor:
     def __init__(self, recipe: dict[str, Any], texts: bool, attempts: Any) -> None:
         self._recipe, self._texts, self._attempts = recipe, texts, attempts
-        self._model: Model | None = None
+        self._engine: Engine | None = None
 
     def __call__(self, batch: Any) -> Iterator[Any]:
         try:
@@ -76,9 +75,9 @@ class _Actor:
                     f"Ray's actors keep dying on the inputs from {entries[0].id} to "
                     f"{entries[-1].id}; give them more memory, or find the image at fault"
                 )
-            self._model = self._model or load(**self._recipe)
+            self._engine = self._engine or open_engine(**self._recipe)
             # One answer for a unit: a retry may cut batches otherwise, and Ray skips by count.
-            yield _table(list(embed_entries(self._model, entries, self._texts)))
+            yield _table(list(embed_entries(self._engine, entries, self._texts)))
         except VitpackError as error:  # raised here, it would arrive wrapped in tracebacks
             yield _table(error)
 
@@ -88,9 +87,9 @@ def _table(value: object) -> Any:
 
 
 def embed_on_cluster(
-    address: str, model: Model, entries: Iterable[Item | Shard], texts: bool
+    address: str, engine: Engine, entries: Iterable[Item | Shard], texts: bool
 ) -> Iterator[Outcome]:
-    recipe, units = recipe_of(model), work_units(entries, _UNIT_ITEMS)
+    recipe, units = engine.info.recipe(), work_units(entries, _UNIT_ITEMS)
     with connected(address):
         try:
             count, resources = _plan_actors(str(recipe.get("device", "auto")))

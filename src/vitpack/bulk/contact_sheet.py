@@ -9,8 +9,8 @@ from vitpack.bulk.embedding import image_source
 from vitpack.bulk.search import Match, Store
 from vitpack.bulk.sources.tracing import read_again
 from vitpack.errors import VitpackError
-from vitpack.inputs.decoding import DecodeSettings, open_image
-from vitpack.spec import Size
+from vitpack.inputs.decoding import open_image
+from vitpack.spec import DecodeSettings, Size
 
 _THUMBNAIL = Size(width=400, height=400)
 _PAGE = """<!doctype html>

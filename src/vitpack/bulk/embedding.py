@@ -1,4 +1,4 @@
-"""Embeds a stream of items with one model, in this process."""
+"""Embeds a stream of items with one engine, in this process."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,11 +9,9 @@ import numpy as np
 from vitpack.bulk.locations import Location
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
+from vitpack.engine import EmbedImages, EmbedTexts, Engine, Vectors, batches
 from vitpack.errors import InputError
-from vitpack.inputs.batching import batches
-from vitpack.inputs.decoding import DecodeSettings, check_file_size
-from vitpack.model.model import Model
-from vitpack.model.results import Vectors
+from vitpack.spec import DecodeSettings
 
 _TEXTS_AT_ONCE = 256
 _UNIT_BYTES = 128 << 20
@@ -30,20 +28,23 @@ class Outcome:
     shard_sizes: dict[str, int] = field(default_factory=dict)  # of shards read to their end
 
 
-def embed_entries(model: Model, entries: Iterable[Item | Shard], texts: bool) -> Iterator[Outcome]:
+def embed_entries(
+    engine: Engine, entries: Iterable[Item | Shard], texts: bool
+) -> Iterator[Outcome]:
     if texts:
-        return _embed_texts(model, (entry for entry in entries if isinstance(entry, Item)))
-    return _embed_images(model, entries)
+        return _embed_texts(engine, (entry for entry in entries if isinstance(entry, Item)))
+    return _embed_images(engine, entries)
 
 
-def _embed_texts(model: Model, items: Iterator[Item]) -> Iterator[Outcome]:
+def _embed_texts(engine: Engine, items: Iterator[Item]) -> Iterator[Outcome]:
     while chunk := list(islice(items, _TEXTS_AT_ONCE)):
-        vectors = model.embed_texts([str(item.content) for item in chunk])
-        yield Outcome(model.precision, [_emptied(item) for item in chunk], vectors)
+        stream = engine.stream(EmbedTexts(), [str(item.content) for item in chunk])
+        vectors = np.concatenate([done.results for done in stream])
+        yield Outcome(engine.info.precision, [_emptied(item) for item in chunk], vectors)
 
 
-def _embed_images(model: Model, entries: Iterable[Item | Shard]) -> Iterator[Outcome]:
-    settings = model._images.prepare.settings
+def _embed_images(engine: Engine, entries: Iterable[Item | Shard]) -> Iterator[Outcome]:
+    settings = engine.info.images.decoding
     in_flight: dict[int, Item] = {}
     shard_sizes: dict[str, int] = {}
 
@@ -56,12 +57,12 @@ def _embed_images(model: Model, entries: Iterable[Item | Shard]) -> Iterator[Out
             in_flight[index] = _emptied(item)
             yield image_source(item.content, settings)
 
-    for batch in model.iter_image_embeddings(contents(), on_error="skip"):  # type: ignore[arg-type]
+    for batch in engine.stream(EmbedImages(), contents(), skip=True):
         done = [in_flight.pop(index) for index in batch.indices]
         failures = [(in_flight.pop(error.index or 0), error.reason) for error in batch.errors]
-        yield Outcome(model.precision, done, batch.embeddings, failures, dict(shard_sizes))
+        yield Outcome(engine.info.precision, done, batch.results, failures, dict(shard_sizes))
         shard_sizes.clear()
-    yield Outcome(model.precision, shard_sizes=shard_sizes)
+    yield Outcome(engine.info.precision, shard_sizes=shard_sizes)
 
 
 def members(shard: Shard, settings: DecodeSettings, sizes: dict[str, int]) -> Iterator[Item]:
@@ -90,7 +91,7 @@ class _Deferred:
         if isinstance(self.content, InputError):
             raise self.content
         if status := self.content.status():
-            check_file_size(str(self.content), status.size, self.settings)
+            self.settings.check_file_size(str(self.content), status.size)
         return self.content.read()
 
 

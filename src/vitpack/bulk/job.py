@@ -8,7 +8,6 @@ from vitpack.arguments import as_list
 from vitpack.bulk.embedding import Outcome, embed_entries, members
 from vitpack.bulk.locations import Location, cause_of, escape, unescape
 from vitpack.bulk.pruning import Pruning
-from vitpack.bulk.replicated import embed_on_replicas
 from vitpack.bulk.roots import follow_root
 from vitpack.bulk.sources import PathLike, Sources, is_input
 from vitpack.bulk.sources.item import Item
@@ -20,11 +19,12 @@ from vitpack.bulk.store.lock import write_lock
 from vitpack.bulk.store.manifest import Manifest, existing_manifest
 from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, list_parts
 from vitpack.bulk.store.writer import Writer
+from vitpack.engine import Engine
 from vitpack.errors import InputError, VitpackError
-from vitpack.inputs.decoding import DecodeSettings
-from vitpack.model.model import Model, require_model
+from vitpack.model.model import Model, engine_of
+from vitpack.spec import DecodeSettings
 
-Engine = Callable[[Iterable[Item | Shard]], Iterator[Outcome]]
+Embed = Callable[[Iterable[Item | Shard]], Iterator[Outcome]]
 
 
 @dataclass
@@ -55,7 +55,7 @@ def embed_to_store(
     on_progress: Callable[[JobReport], None] | None = None,
 ) -> JobReport:
     """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
-    require_model(model)
+    engine = engine_of(model)
     kept = list(dict.fromkeys(_strings(keep_columns, "keep_columns")))
     if taken := [name for name in kept if name.lower() in OWN_COLUMNS]:
         raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
@@ -72,8 +72,8 @@ def embed_to_store(
     if stored is not None and set(kept) == set(stored.columns):
         kept = list(stored.columns)  # fingerprints and parts depend on the order
     sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
-    manifest = Manifest.of(model, texts, sources.kept_fields(), sources.root)
-    engine = _choose_engine(model, texts, ray, _strings(devices, "devices"))
+    manifest = Manifest.of(engine.info, texts, sources.kept_fields(), sources.root)
+    embed = _choose_workers(engine, texts, ray, _strings(devices, "devices"))
     if stored is not None:
         stored.require_match(manifest, place)
     try:
@@ -86,9 +86,9 @@ def embed_to_store(
             else:
                 existing.require_match(manifest, place)
                 follow_root(place, existing, sources.root)
-            settings = DecodeSettings() if texts else model._images.prepare.settings
+            settings = DecodeSettings() if texts else engine.info.images.decoding
             job = _Job(sources, place, manifest.dim, settings, prune, on_progress)
-            return job.run(engine, commit_seconds)
+            return job.run(embed, commit_seconds)
     except OSError as error:
         raise VitpackError(
             f"the job stopped, as {place} or an input could not be written or read: "
@@ -103,18 +103,20 @@ def _strings(values: object, name: str) -> list[str]:
     return listed
 
 
-def _choose_engine(model: Model, texts: bool, ray: str | None, devices: Sequence[str]) -> Engine:
-    if model._options.get("parallel"):
+def _choose_workers(engine: Engine, texts: bool, ray: str | None, devices: Sequence[str]) -> Embed:
+    if engine.info.options.get("parallel"):
         raise VitpackError("a store has one writer; load without parallel=, and pass devices=")
     if devices and ray is not None:
         raise VitpackError("Ray chooses the devices itself; give one of the two")
     if devices:
-        return partial(embed_on_replicas, devices, model, texts=texts)
+        from vitpack.bulk.replicated import embed_on_replicas
+
+        return partial(embed_on_replicas, devices, engine, texts=texts)
     if ray is None:
-        return partial(embed_entries, model, texts=texts)
+        return partial(embed_entries, engine, texts=texts)
     from vitpack.bulk.cluster import embed_on_cluster
 
-    return partial(embed_on_cluster, ray, model, texts=texts)
+    return partial(embed_on_cluster, ray, engine, texts=texts)
 
 
 class _Job:
@@ -138,9 +140,9 @@ class _Job:
         self._pruning = Pruning(sources, self._seen)
         self._report = JobReport()
 
-    def run(self, engine: Engine, commit_seconds: float) -> JobReport:
+    def run(self, embed: Embed, commit_seconds: float) -> JobReport:
         with self._writer.committing_every(commit_seconds):
-            for outcome in engine(self._pending()):
+            for outcome in embed(self._pending()):
                 self._record(outcome)
         self._tidy()
         return self._report

@@ -11,13 +11,12 @@ from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.sources import PathLike
 from vitpack.bulk.sources.arrow_values import python_values
 from vitpack.bulk.store.index import Index
-from vitpack.bulk.store.manifest import Manifest, existing_manifest
+from vitpack.bulk.store.manifest import Manifest, required_manifest
 from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, vectors_of
+from vitpack.engine import ImageLike, Vectors
 from vitpack.errors import InputError, VitpackError
-from vitpack.inputs.decoding import ImageLike
 from vitpack.model.loading import load
-from vitpack.model.model import Model, require_model
-from vitpack.model.results import Vectors
+from vitpack.model.model import Model, engine_of
 
 _ATTEMPTS = 5
 
@@ -96,8 +95,8 @@ class Store:
         return (self._location / UNFINISHED).status() is not None
 
     def _check(self, model: Model) -> Model:
-        require_model(model)
-        given = Manifest.of(model, model._image_encoder is None, [], None)
+        info = engine_of(model).info
+        given = Manifest.of(info, not info.has_images, [], None)
         self._manifest.require_same_model(given, self._location)
         return model
 
@@ -111,7 +110,4 @@ def _matches(table: Any, scores: Vectors) -> Iterator[Match]:
 
 def open_store(store: PathLike, *, model: Model | None = None) -> Store:
     """`model` saves loading the store's own again. It must be the same checkpoint."""
-    location = Location.parse(store)
-    if (manifest := existing_manifest(store)) is None:
-        raise VitpackError(f"there is no store at {location}; make one with `vitpack embed`")
-    return Store(location, manifest, model)
+    return Store(Location.parse(store), required_manifest(store), model)

@@ -8,9 +8,6 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-import torch
-from torch import Tensor
-
 from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.hub import HubRepository
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
@@ -19,6 +16,7 @@ from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
 from vitpack.errors import CheckpointError
 from vitpack.families import foreign_layout, read_architecture
 from vitpack.families.base import Config
+from vitpack.interop import Array
 
 _OTHER_LAYOUTS = {
     "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
@@ -34,7 +32,7 @@ class Checkpoint:
         self.architecture = read_architecture(config)
         self.files = files
         self.folder = folder  # within `files`: empty, or ending in a slash
-        self._given: Tensors | None = None
+        self._given: MemoryTensors | None = None
 
     @classmethod
     def open(
@@ -49,7 +47,7 @@ class Checkpoint:
 
     @classmethod
     def from_weights(
-        cls, config: Config, weights: Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
+        cls, config: Config, weights: Iterable[tuple[str, Array]] | Mapping[str, Array]
     ) -> "Checkpoint":
         if not isinstance(config, Mapping):
             raise CheckpointError("the config must be a dictionary, as from config.to_dict()")
@@ -87,13 +85,11 @@ class Checkpoint:
         parts = self.architecture.names.values()
         for name in sorted(self._stored.names):
             if any(belongs_to(names, name) for names in parts):
-                values = self._stored.read(name).reshape(-1)
-                ends = torch.cat([values[:64], values[-64:]])
-                digest.update(ends.view(torch.uint8).numpy().tobytes())
+                digest.update(self._stored.sample(name))
         return f"sample-{digest.hexdigest()[:32]}"
 
     @cached_property
-    def _stored(self) -> Tensors:
+    def _stored(self) -> FileTensors | MemoryTensors:
         if self._given is not None:
             return self._given
         assert self.files is not None

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from torch import Tensor
-
 from vitpack.checkpoint.tensors import Tensors
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Names, Stored
+from vitpack.interop import HostArray, is_floating
 
 _BLOCK = re.compile(r"blocks\.(\d+)\.(.+)")
-_STORED_BLOCK = re.compile(r"\w+\.layers\.(\d+)\.")
 
 
 class RenamedParameters:
@@ -22,7 +20,7 @@ class RenamedParameters:
     def has(self, name: str) -> bool:
         return self._locate(name).name in self._tensors.names
 
-    def take(self, name: str, *shape: int | None) -> Tensor:
+    def take(self, name: str, *shape: int | None) -> HostArray:
         stored = self._locate(name)
         if stored.name not in self._tensors.names:
             raise CheckpointError(
@@ -31,14 +29,14 @@ class RenamedParameters:
             )
         self._taken[stored.name] = name
         raw = self._tensors.read(stored.name)
-        if not raw.is_floating_point() or raw.element_size() == 1:
+        if not is_floating(raw) or raw.itemsize == 1:
             raise CheckpointError(
                 f"the weight {stored.name} is {raw.dtype}, in a quantizing scheme that the config "
                 "does not name or vitpack does not implement; use the unquantized checkpoint"
             )
         try:
             tensor = stored.convert(raw)
-        except (RuntimeError, IndexError):
+        except (ValueError, IndexError, TypeError):
             raise _wrong_shape(stored.name, raw, shape) from None
         while tensor.ndim > len(shape) and tensor.shape[0] == 1:
             tensor = tensor[0]
@@ -51,14 +49,18 @@ class RenamedParameters:
 
     def finish(self, unread_blocks: range = range(0)) -> None:
         """Refuses leftovers, other than `unread_blocks` and the head that follows them."""
-        unused = (*self._names.unused, "head.") if unread_blocks else self._names.unused
-        left = []
-        for name in self._tensors.names:
-            if name.startswith(self._prefix) and name not in self._taken:
-                inner = name.removeprefix(self._prefix)
-                block = _STORED_BLOCK.match(inner)
-                if not (inner.startswith(unused) or (block and int(block[1]) in unread_blocks)):
-                    left.append(name)
+        unused = self._names.unused
+        if unread_blocks:
+            stored = [_as_stored(entry).name for entry in self._names.table.values()]
+            stacks = {name.partition("{}")[0] for name in stored if "{}" in name}
+            unused += ("head.", *(f"{s}{index}." for s in stacks for index in unread_blocks))
+        left = [
+            name
+            for name in self._tensors.names
+            if name.startswith(self._prefix)
+            and name not in self._taken
+            and not name.removeprefix(self._prefix).startswith(unused)
+        ]
         if left:
             more = f" and {len(left) - 3} more" if len(left) > 3 else ""
             raise CheckpointError(
@@ -115,7 +117,7 @@ def _as_stored(entry: str | Stored) -> Stored:
     return Stored(entry) if isinstance(entry, str) else entry
 
 
-def _wrong_shape(name: str, tensor: Tensor, shape: Sequence[int | None]) -> CheckpointError:
+def _wrong_shape(name: str, tensor: HostArray, shape: Sequence[int | None]) -> CheckpointError:
     wanted = ", ".join("any" if size is None else str(size) for size in shape)
     return CheckpointError(
         f"the weight {name} has the shape {list(tensor.shape)}, which does not give the "

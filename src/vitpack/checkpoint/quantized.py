@@ -6,14 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from vitpack.checkpoint.tensors import Tensors
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Config
+from vitpack.interop import HostArray
 
-Parts = dict[str, Tensor]
+Parts = dict[str, HostArray]
 
 # What quantizing libraries store under a layer's name, beside or in place of its weight.
 _PART = re.compile(
@@ -41,11 +41,11 @@ class ExpandedTensors:
             self._parts[name]["weight"] = name
         self.names = plain | self._parts.keys()
 
-    def read(self, name: str) -> Tensor:
+    def read(self, name: str) -> HostArray:
         if name not in self._parts:
             return self._stored.read(name)
         method = self._config.get("quant_method") or self._config.get("quant_algo")
-        expand: Callable[[Parts, Config], Tensor]
+        expand: Callable[[Parts, Config], HostArray]
         if method == "compressed-tensors":
             expand = _expand_compressed
         elif method == "bitsandbytes" or self._config.get("load_in_8bit"):
@@ -54,8 +54,9 @@ class ExpandedTensors:
             raise _refusal(str(method))
         parts = {part: self._stored.read(stored) for part, stored in self._parts[name].items()}
         try:
-            return expand(parts, self._config)
-        except (KeyError, RuntimeError, ValueError) as error:
+            with np.errstate(all="ignore"):  # a result that is not finite is refused later
+                return expand(parts, self._config)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
             raise CheckpointError(
                 f"the {method} layer {name} is incomplete or malformed ({error!r})"
             ) from error
@@ -73,7 +74,7 @@ def _refusal(scheme: str) -> CheckpointError:
     )
 
 
-def _expand_compressed(parts: Parts, config: Config) -> Tensor:
+def _expand_compressed(parts: Parts, config: Config) -> HostArray:
     groups = [group for group in config["config_groups"].values() if isinstance(group, dict)]
     formats = {group.get("format") or config.get("format") for group in groups}
     if config.get("transform_config"):
@@ -81,10 +82,13 @@ def _expand_compressed(parts: Parts, config: Config) -> Tensor:
     packed = parts.get("weight_packed")
     levels = parts["weight"] if packed is None else packed
     # Groups may differ in format, so a layer is judged by what it stores.
-    if torch.uint8 in (levels.dtype, parts["weight_scale"].dtype) or "weight_global_scale" in parts:
+    if (
+        np.dtype(np.uint8) in (levels.dtype, parts["weight_scale"].dtype)
+        or "weight_global_scale" in parts
+    ):
         others = sorted(str(name) for name in formats if name not in _COMPRESSED_FORMATS)
         raise _refusal(f"the compressed-tensors format {', '.join(others)}")
-    if packed is None and levels.element_size() > 1:
+    if packed is None and levels.itemsize > 1:
         return levels  # calibrated, but stored in full
     zeros = parts.get("weight_zero_point")
     if packed is not None:
@@ -94,54 +98,57 @@ def _expand_compressed(parts: Parts, config: Config) -> Tensor:
         if fitting not in ([4], [8]):
             raise _refusal(f"compressed-tensors in {sorted(widths)} bits")
         levels = _unpack(packed, fitting[0], columns)
-        if zeros is not None and zeros.dtype == torch.int32:
+        if zeros is not None and zeros.dtype == np.int32:
             zeros = _unpack(zeros.T, fitting[0], rows).T
 
     blocks = [group["weights"].get("block_structure") for group in groups if group.get("weights")]
     order = parts.get("weight_g_idx")
-    expanded = levels.float()
+    expanded = levels.astype(np.float32)
     if zeros is not None:
         expanded = expanded - _spread(zeros, levels.shape, blocks, order)
     return expanded * _spread(parts["weight_scale"], levels.shape, blocks, order)
 
 
-def _unpack(words: Tensor, bits: int, count: int) -> Tensor:
+def _unpack(words: HostArray, bits: int, count: int) -> HostArray:
     """Each 32-bit word holds offset integers, the first in its lowest bits."""
-    fields = words[:, :, None] >> torch.arange(0, 32, bits, dtype=torch.int32) & (1 << bits) - 1
-    return fields.flatten(1)[:, :count] - (1 << bits - 1)
+    fields = words[:, :, None] >> np.arange(0, 32, bits, dtype=np.int32) & (1 << bits) - 1
+    return fields.reshape(len(words), -1)[:, :count] - (1 << bits - 1)
 
 
 def _spread(
-    values: Tensor, shape: torch.Size, blocks: list[list[int] | None], order: Tensor | None
-) -> Tensor:
+    values: HostArray,
+    shape: tuple[int, ...],
+    blocks: list[list[int] | None],
+    order: HostArray | None,
+) -> HostArray:
     """One value for each weight, from one for the tensor, or for each row, group or block."""
-    values = values.float().reshape(max(1, values.shape[0] if values.ndim else 1), -1)
+    values = values.astype(np.float32).reshape(max(1, values.shape[0] if values.ndim else 1), -1)
     even = [math.ceil(size / count) for size, count in zip(shape, values.shape, strict=True)]
     declared = (
         b for b in blocks if b and [*values.shape] == [-(-shape[i] // b[i]) for i in (0, 1)]
     )
     height, width = next(declared, even)
-    columns = torch.arange(shape[1]) // width
+    columns = np.arange(shape[1]) // width
     if order is not None and order.min() >= 0:
-        columns = order.long()
-    return values[torch.arange(shape[0]) // height][:, columns]
+        columns = order.astype(np.int64)
+    return values[np.arange(shape[0]) // height][:, columns]
 
 
-def _expand_bitsandbytes(parts: Parts, config: Config) -> Tensor:
+def _expand_bitsandbytes(parts: Parts, config: Config) -> HostArray:
     if "SCB" in parts:
         if "weight_format" in parts and parts["weight_format"].item() != 0:
             raise _refusal("bitsandbytes in a tiled 8-bit layout")
-        return parts["weight"].float() * (parts["SCB"].float()[:, None] / 127)
+        return parts["weight"].astype(np.float32) * (parts["SCB"].astype(np.float32)[:, None] / 127)
     if "weight.quant_state.bitsandbytes__nf4" not in parts:
         raise _refusal(f"bitsandbytes {config.get('bnb_4bit_quant_type')}")
-    state = json.loads(parts["weight.quant_state.bitsandbytes__nf4"].numpy().tobytes())
+    state = json.loads(parts["weight.quant_state.bitsandbytes__nf4"].tobytes())
     peaks = parts["weight.absmax"]
     if "weight.nested_absmax" in parts:  # the blocks' scales are themselves quantized
-        scales = parts["weight.nested_absmax"].repeat_interleave(state["nested_blocksize"])
-        peaks = parts["weight.nested_quant_map"][peaks.long()] * scales[: len(peaks)]
+        scales = parts["weight.nested_absmax"].repeat(state["nested_blocksize"])
+        peaks = parts["weight.nested_quant_map"][peaks.astype(np.int64)] * scales[: len(peaks)]
         peaks = peaks + state["nested_offset"]
-    pairs = parts["weight"].flatten().view(torch.uint8)
+    pairs = parts["weight"].reshape(-1).view(np.uint8)
     count = math.prod(state["shape"])
-    codes = torch.stack([pairs >> 4, pairs & 15], dim=1).flatten()[:count]
-    values = parts["weight.quant_map"][codes.long()]
-    return (values * peaks.repeat_interleave(state["blocksize"])[:count]).view(state["shape"])
+    codes = np.stack([pairs >> 4, pairs & 15], axis=1).reshape(-1)[:count]
+    values = parts["weight.quant_map"][codes.astype(np.int64)]
+    return (values * peaks.repeat(state["blocksize"])[:count]).reshape(state["shape"])

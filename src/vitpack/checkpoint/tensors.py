@@ -1,17 +1,16 @@
 """A checkpoint's tensors under their stored names, read one at a time."""
 
 import warnings
-import zipfile
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Protocol
 
-import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
+import numpy as np
 
 from vitpack.checkpoint.files import Files, damaged, is_inner_path, read_json
+from vitpack.checkpoint.mapping import SafetensorsFile
 from vitpack.errors import CheckpointError
+from vitpack.interop import Array, HostArray, is_tensor, require_torch, to_numpy
 
 _WEIGHT_FILES = (
     "model.safetensors",
@@ -28,12 +27,14 @@ _FP16_FILES = (
 )
 
 
-class Tensors(Protocol):
+class Readable(Protocol):
     @property
     def names(self) -> Collection[str]: ...
 
-    def read(self, name: str) -> Tensor: ...
+    def read(self, name: str) -> HostArray: ...
 
+
+class Tensors(Readable, Protocol):
     def release(self, names: Iterable[str]) -> None:
         """Frees what can be freed. These names are not read again."""
 
@@ -43,7 +44,7 @@ class FileTensors:
 
     def __init__(self, files: Files, folder: str) -> None:
         self._files, self._folder = files, folder
-        self._pickles: dict[Path, dict[str, Tensor]] = {}
+        self._opened: dict[str, Readable] = {}
         name, path = _find_weights(files, folder)
         if name.endswith(".json"):
             shards = read_json(path).get("weight_map")
@@ -51,59 +52,41 @@ class FileTensors:
                 raise damaged(path, "it needs a weight_map that names files beside it")
             self._shards: dict[str, str] = shards
         else:
-            self._shards = dict.fromkeys(self._list(path), name.removeprefix(folder))
+            shard = name.removeprefix(folder)
+            self._shards = dict.fromkeys(self._open(shard).names, shard)
 
     @property
     def names(self) -> Collection[str]:
         return self._shards.keys()
 
-    def read(self, name: str) -> Tensor:
-        path = self._files.require(self._folder + self._shards[name])
-        try:
-            if path.suffix != ".safetensors":
-                return self._unpickle(path)[name].detach()
-            # Mapped anew each time, so that a tensor's pages are given back along with it.
-            with safe_open(path, "pt") as file:
-                tensor: Tensor = file.get_tensor(name)
-                return tensor
-        except (SafetensorError, OSError, KeyError) as error:
-            raise damaged(path, f"reading {name}: {error}") from error
+    def read(self, name: str) -> HostArray:
+        return self._open(self._shards[name]).read(name)
+
+    def sample(self, name: str) -> bytes:
+        return _ends(self.read(name))
 
     def release(self, names: Iterable[str]) -> None:
-        self._pickles.clear()
+        self._opened.clear()
 
-    def _list(self, path: Path) -> list[str]:
-        if path.suffix != ".safetensors":
-            return list(self._unpickle(path))
-        try:
-            with safe_open(path, "pt") as file:
-                return list(file.keys())
-        except (SafetensorError, OSError) as error:
-            raise damaged(path, str(error)) from error
-
-    def _unpickle(self, path: Path) -> dict[str, Tensor]:
-        if (content := self._pickles.get(path)) is not None:
-            return content
-        try:
-            content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-        except Exception as error:  # unpickling can fail in any way
-            if "zipfile format" in str(error) and _is_old_pickle(path):
-                raise CheckpointError(
-                    f"{path} is in the format from before PyTorch 1.6, which this PyTorch cannot "
-                    "read safely; convert it to safetensors, or load it with PyTorch 2.13"
-                ) from error
-            raise damaged(path, "it does not load as plain tensors, with weights_only") from error
-        if not isinstance(content, dict) or not all(
-            isinstance(name, str) and torch.is_tensor(value) for name, value in content.items()
-        ):
-            raise damaged(path, "it is not a flat dictionary of tensors")
-        self._pickles[path] = content
-        return content
+    def _open(self, shard: str) -> Readable:
+        if (file := self._opened.get(shard)) is None:
+            file = self._opened[shard] = _open_file(self._files.require(self._folder + shard))
+        return file
 
 
-def _is_old_pickle(path: Path) -> bool:
-    with path.open("rb") as file:
-        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
+def _open_file(path: Path) -> Readable:
+    if path.suffix == ".safetensors":
+        return SafetensorsFile(path)
+    require_torch(f"reading {path}")
+    from vitpack.checkpoint.pickles import PickleFile
+
+    return PickleFile(path)
+
+
+def _ends(array: HostArray) -> bytes:
+    """Stores know a folder's weights by these bytes, so they must never change."""
+    values = array.reshape(-1)
+    return values[:64].tobytes() + values[-64:].tobytes()
 
 
 def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
@@ -130,23 +113,27 @@ def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
 class MemoryTensors:
     """Copies of the wanted tensors of a stream, whose producer may reuse its buffers."""
 
-    def __init__(
-        self, weights: Iterable[tuple[str, Tensor]], wanted: Callable[[str], bool]
-    ) -> None:
-        self._tensors: dict[str, Tensor] = {}
+    def __init__(self, weights: Iterable[tuple[str, Array]], wanted: Callable[[str], bool]) -> None:
+        self._tensors: dict[str, HostArray] = {}
         for entry in weights:
             match entry:
-                case (str(name), Tensor() as tensor):
+                case (str(name), array) if is_tensor(array) or isinstance(array, np.ndarray):
                     if name in self._tensors:
                         raise CheckpointError(f"the weight {name} was given twice")
                     if wanted(name):
-                        self._tensors[name] = tensor.detach().to("cpu", copy=True)
+                        self._tensors[name] = to_numpy(array).copy()
                 case _:
-                    raise CheckpointError("weights must be pairs of a name and a PyTorch tensor")
+                    raise CheckpointError(
+                        "weights must be pairs of a name and a PyTorch tensor or NumPy array"
+                    )
         self.names = frozenset(self._tensors)
+        self._samples = {name: _ends(array) for name, array in self._tensors.items()}
 
-    def read(self, name: str) -> Tensor:
+    def read(self, name: str) -> HostArray:
         return self._tensors[name]
+
+    def sample(self, name: str) -> bytes:
+        return self._samples[name]
 
     def release(self, names: Iterable[str]) -> None:
         for name in names:

@@ -50,11 +50,11 @@ def _top(
 
 
 def main() -> None:
-    gc.disable()  # until a model is loaded: collecting among PyTorch's imports takes a second
+    gc.disable()  # until a model is loaded: collecting among the imports is slow
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     status = run()
-    # Taking those imports apart again would take another, and everything of ours is closed.
+    # Taking those imports apart again is slow too, and everything of ours is closed.
     atexit._run_exitfuncs()
     sys.stderr.flush()
     os._exit(status)

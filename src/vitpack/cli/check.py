@@ -25,19 +25,23 @@ def check(
     as_json: options.AsJson = False,
 ) -> None:
     """Show a precision's drift from float32, and its speed, on your own images."""
-    import torch
+    import numpy as np
 
     from vitpack.cli.images import find_images
-    from vitpack.inputs.batching import batches
+    from vitpack.engine import EmbedImages, batches
+    from vitpack.interop import to_numpy
 
     found = find_images(inputs)
     place = {"revision": revision, "subfolder": subfolder, "device": device, "towers": ["image"]}
-    models = [options.load_model(model, precision=p, **place) for p in (precision, "float32")]
-    encoders = [each._images for each in models]
+    engines = [options.load_engine(model, precision=p, **place) for p in (precision, "float32")]
+    info = engines[0].info
+    # A VLM's users consume its features, so those are compared, row by row.
+    pooled = info.spec.projector is None and info.dim() is not None
+    task = EmbedImages() if pooled else info.images.features()
     names, images, skipped = [], [], 0
     for name, source in islice(found, limit):
         try:
-            images.append(encoders[0].prepare(source))
+            images.append(engines[0].prepare(task, source))
             names.append(name)
         except InputError as error:
             say(f"skipped: {error.reason}")
@@ -45,28 +49,22 @@ def check(
     if not images:
         raise InputError("none of the inputs is a readable image")
 
-    # A VLM's users consume its features, so those are compared, row by row.
-    pooled = encoders[0].projector_spec is None and encoders[0].dim is not None
-    request = encoders[0].request(None, "all", None)
     seconds, cosines = [0.0, 0.0], []
-    groups = list(batches(images, encoders[0].cost, encoders[0].context.ops.token_budget))
+    groups = list(batches(images, lambda item: item.cost, engines[0].token_budget))
     for number, batch in enumerate([groups[0], *groups]):  # the first round only warms up
         results = []
-        for side, encoder in enumerate(encoders):
+        for side, engine in enumerate(engines):
             start = time.perf_counter()
-            if pooled:
-                results.append(list(map(torch.tensor, encoder.embed(batch))))
-            else:
-                results.append([rows.cpu() for rows in encoder.features(batch, request)])
+            results.append(list(map(to_numpy, engine.run(task, batch))))
             seconds[side] += (time.perf_counter() - start) * bool(number)
-        for ours, reference in zip(*results, strict=True) if number else ():
-            cosines.append(
-                torch.cosine_similarity(ours.double(), reference.double(), -1).mean().item()
-            )
+        for pair in zip(*results, strict=True) if number else ():
+            a, b = (rows.astype(np.float64) for rows in pair)
+            lengths = np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1)
+            cosines.append(float(((a * b).sum(-1) / np.maximum(lengths, 1e-30)).mean()))
 
     worst = min(range(len(cosines)), key=cosines.__getitem__)
     report = {
-        "precision": models[0].precision,
+        "precision": info.precision,
         "compared": "embeddings" if pooled else "token features",
         "images": len(images),
         "mean_cosine": statistics.fmean(cosines),

@@ -26,14 +26,16 @@ def classify(
     if template is not None and "{}" not in template:
         raise typer.BadParameter("--template needs {} where the label goes")
     label = list(dict.fromkeys(label))  # a repeat would take a share of CLIP's softmax
+    import numpy as np
+
     from vitpack.cli.images import find_images
-    from vitpack.model.scoring import label_texts
+    from vitpack.engine import EmbedImages, EmbedTexts, label_texts
 
     found, texts = find_images(images), label_texts(label, template)
-    loaded = options.load_model(
+    engine = options.load_engine(
         model, revision=revision, subfolder=subfolder, precision=precision, device=device
     )
-    label_vectors = loaded.embed_texts(texts)
+    label_vectors = np.concatenate([done.results for done in engine.stream(EmbedTexts(), texts)])
     names: list[str] = []
 
     def sources() -> Iterator[Any]:
@@ -42,11 +44,11 @@ def classify(
             yield source
 
     results, skipped = [], 0
-    for batch in loaded.iter_image_embeddings(sources(), on_error="skip"):
+    for batch in engine.stream(EmbedImages(), sources(), skip=True):
         for error in batch.errors:
             say(f"skipped: {error.reason}")
             skipped += 1
-        scores = loaded._scorer(label_vectors, batch.embeddings).tolist()
+        scores = engine.info.scorer()(label_vectors, batch.results).tolist()
         for index, row in zip(batch.indices, scores, strict=True):
             ranked = dict(sorted(zip(label, row, strict=True), key=lambda pair: -pair[1]))
             if as_json:

@@ -49,23 +49,23 @@ def features(
     wanted = _parse_layers(layers)
     if select not in get_args(Selection):
         raise typer.BadParameter(f"--select takes one of {', '.join(get_args(Selection))}")
-    from safetensors.torch import save
+    from safetensors.numpy import save
 
     from vitpack.bulk.locations import Location
     from vitpack.cli.images import find_images
+    from vitpack.interop import to_numpy
 
     found = find_images(images)
     settings = {"subfolder": subfolder, "image_size": image_size, "max_patches": max_patches}
-    loaded = options.load_model(
+    engine = options.load_engine(
         model, revision=revision, precision=precision, device=device, **settings
     )
-    files = loaded._context.checkpoint.files
-    request = loaded._images.request(wanted, select, final_norm)
+    request = engine.info.images.features(wanted, select, final_norm)
     chosen = {"layers": wanted, "final_norm": request.final_norm, "projector": request.project}
     metadata = {
-        "model": files.name if files else model,
-        "revision": (files and files.revision) or "",
-        "precision": loaded.precision,
+        "model": engine.info.name,
+        "revision": engine.info.commit or "",
+        "precision": engine.info.precision,
         "select": select,
         **{name: json.dumps(value) for name, value in (settings | chosen).items()},
     }
@@ -74,13 +74,15 @@ def features(
     folder, skipped = Location.parse(output), 0
     try:
         folder.make_folder()
-        for indices, results, errors in loaded._feature_batches(sources, {}, request, skip=True):
+        for indices, results, errors in engine.stream(request, sources, skip=True):
             for error in errors:
                 say(f"skipped: {error.reason}")
                 skipped += 1
             for index, rows in zip(indices, results, strict=True):
                 target = folder / _file_name(names[index])
-                target.write(save({"features": rows.cpu()}, {**metadata, "image": names[index]}))
+                target.write(
+                    save({"features": to_numpy(rows)}, {**metadata, "image": names[index]})
+                )
                 print(f"{printable(names[index])}\t{printable(str(target))}")
     except OSError as error:
         raise VitpackError(f"{output} cannot be written: {error.strerror}") from error

@@ -6,7 +6,7 @@ from vitpack.bulk.embedding import image_source
 from vitpack.bulk.sources import Sources, is_input
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
-from vitpack.inputs.decoding import DecodeSettings
+from vitpack.spec import DecodeSettings
 
 
 def find_images(inputs: list[str]) -> Iterator[tuple[str, object]]:

@@ -1,5 +1,6 @@
 """`vitpack info`."""
 
+from importlib import metadata
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,21 +20,18 @@ def info(
     device: options.Device = "auto",
 ) -> None:
     """Show the hardware, the back end that runs and why, and a model's towers and sizes."""
-    import torch
-
     from vitpack.backends import choose_backend, hardware
+    from vitpack.interop import has_torch
 
     backend, reason = choose_backend(device, precision)
     lines = {
-        "PyTorch": torch.__version__,
+        "PyTorch": metadata.version("torch") if has_torch() else "not installed",
         "processor": f"{hardware.processor_name()}, {hardware.compute_threads()} threads",
-        "device": str(backend.device),
+        "device": backend.describe_device(),
         "precision": backend.precision,
         "back end": backend.name,
         "because": reason,
     }
-    if backend.device.type == "cuda":
-        lines["device"] += f", {torch.cuda.get_device_name(backend.device)}"
     if model is not None:
         place = {"revision": revision, "subfolder": subfolder}
         lines |= _describe(options.load_model(model, precision=precision, device=device, **place))
@@ -46,7 +44,9 @@ def _shape(spec: TransformerSpec) -> str:
 
 
 def _describe(model: "Model") -> dict[str, str]:
-    spec = model._spec
+    from vitpack.model.model import engine_of
+
+    spec = engine_of(model).info.spec
     lines = {"model": spec.family}
     if spec.image:
         lines["image tower"] = _shape(spec.image.transformer)

@@ -8,6 +8,7 @@ import typer
 from vitpack.spec import Precision
 
 if TYPE_CHECKING:
+    from vitpack.engine import Engine
     from vitpack.model.model import Model
 
 PRECISIONS = ("auto", *get_args(Precision))
@@ -41,12 +42,18 @@ def split_devices(text: str) -> list[str]:
 
 
 def load_model(name: str, **options: Any) -> "Model":
+    from vitpack.model.model import Model
+
+    return Model(load_engine(name, **options))
+
+
+def load_engine(name: str, **options: Any) -> "Engine":
     from PIL import Image
 
-    from vitpack.model.loading import load
+    from vitpack.engine import open_engine
 
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
     Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit, and this process is ours
-    return load(name, **options)
+    return open_engine(name, **options)

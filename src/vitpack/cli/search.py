@@ -29,8 +29,9 @@ def search(
         raise typer.BadParameter("give either a text or --image")
     from vitpack.bulk.contact_sheet import contact_sheet
     from vitpack.bulk.search import open_store
+    from vitpack.bulk.store.manifest import required_manifest
 
-    keywords = open_store(store)._manifest.keywords()
+    keywords = required_manifest(store).keywords()
     own = keywords.pop("model")
     loaded = options.load_model(model or own, precision=precision, device=device, **keywords)
     opened = open_store(store, model=loaded)

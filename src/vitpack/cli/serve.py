@@ -56,7 +56,7 @@ def serve(
 
     devices = options.split_devices(device)
     models = {
-        name: options.load_model(
+        name: options.load_engine(
             path,
             revision=revision,
             subfolder=subfolder,

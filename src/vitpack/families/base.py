@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from torch import Tensor
-
+from vitpack.interop import HostArray
 from vitpack.spec import ModelSpec
 
 Config = Mapping[str, Any]
@@ -16,7 +15,7 @@ class Stored:
     """Where a parameter is on disk, and how it differs from the form that `nn` takes."""
 
     name: str
-    convert: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    convert: Callable[[HostArray], HostArray] = lambda array: array
     outside: bool = False  # the name is complete, and takes no prefix
 
 

@@ -8,7 +8,9 @@ from vitpack.families.base import Architecture, Config, Names, Stored
 from vitpack.families.configs import count, token_id
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import (
+    ClassTokenPooling,
     ImageTowerSpec,
+    LearnedPositions,
     ModelSpec,
     PlaceholderSpec,
     Preprocessing,
@@ -21,7 +23,7 @@ _DEFAULTS = {
     "image_size": 384,
     "patch_size": 16,
 }
-_SECOND_DEFAULTS = {
+_BLIP2_DEFAULTS = {
     **configs.shape_defaults(1408, 39, 16, 6144, "gelu", 1e-6),
     "image_size": 224,
     "patch_size": 14,
@@ -34,6 +36,7 @@ _NAMES: dict[str, str | Stored] = {
     "class_token": "embeddings.class_embedding",
     "positions": "embeddings.position_embedding",
 }
+_NORMED_TWICE = ClassTokenPooling(norms=2)
 _POOLED_BY_Q_FORMER = ("Blip2ForImageTextRetrieval", "Blip2VisionModelWithProjection")
 
 
@@ -44,13 +47,12 @@ def _tower(
     tower = ImageTowerSpec(
         configs.read_transformer(config, qkv_bias=bool(config.get("qkv_bias", True))),
         patch,
-        positions="fixed",
-        table_side=side // patch,
+        LearnedPositions(side // patch),
         class_token=True,
-        pooling="class_normed_twice",
+        pooling=_NORMED_TWICE,
     )
-    pixels = Preprocessing(Stretch(square(side)), BICUBIC, CLIP_MEAN, CLIP_STD)
-    spec = ModelSpec(family, image=replace(tower, **differences), preprocessing=pixels)
+    preprocessing = Preprocessing(Stretch(square(side)), BICUBIC, CLIP_MEAN, CLIP_STD)
+    spec = ModelSpec(family, image=replace(tower, **differences), preprocessing=preprocessing)
     table = {**_NAMES, "projection": Stored(projection_name, outside=True)}
     return Architecture(spec, {"image": Names(("vision_model.",), table)})
 
@@ -73,17 +75,19 @@ def whole_model(config: Config) -> Architecture:
             return _tower("BLIP", vision, "visual_projection", projection=Projection(bias=False))
         case "BlipForImageTextRetrieval":
             projection = Projection(bias=True)
-            return _tower("BLIP", vision, "vision_proj", pooling="class", projection=projection)
+            return _tower(
+                "BLIP", vision, "vision_proj", pooling=ClassTokenPooling(), projection=projection
+            )
     return _tower("BLIP", vision)
 
 
-def second_image_tower(config: Config) -> Architecture:
-    return _alone(_tower("BLIP-2", {**_SECOND_DEFAULTS, **config}))
+def blip2_image_tower(config: Config) -> Architecture:
+    return _alone(_tower("BLIP-2", {**_BLIP2_DEFAULTS, **config}))
 
 
-def second_whole_model(config: Config) -> Architecture:
-    vision = {**_SECOND_DEFAULTS, **configs.sub_config(config, "vision_config")}
-    pooling = None if configs.class_name(config) in _POOLED_BY_Q_FORMER else "class_normed_twice"
+def blip2_whole_model(config: Config) -> Architecture:
+    vision = {**_BLIP2_DEFAULTS, **configs.sub_config(config, "vision_config")}
+    pooling = None if configs.class_name(config) in _POOLED_BY_Q_FORMER else _NORMED_TWICE
     tower = _tower("BLIP-2", vision, pooling=pooling)
     queries = count({"num_query_tokens": 32, **config}, "num_query_tokens")
     placeholders = PlaceholderSpec(token_id(config, "image_token", None), queries)

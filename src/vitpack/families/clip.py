@@ -4,7 +4,16 @@ from vitpack.families import configs, layouts
 from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
-from vitpack.spec import Cover, ImageTowerSpec, ModelSpec, Preprocessing, Projection, TextTowerSpec
+from vitpack.spec import (
+    ClassTokenPooling,
+    Cover,
+    ImageTowerSpec,
+    LearnedPositions,
+    ModelSpec,
+    Preprocessing,
+    Projection,
+    TextTowerSpec,
+)
 
 _IMAGE_DEFAULTS = {
     **configs.shape_defaults(768, 12, 12, 3072, "quick_gelu", 1e-5),
@@ -38,19 +47,20 @@ def image_tower(config: Config, whole: bool = False) -> Architecture:
     tower = ImageTowerSpec(
         configs.read_transformer(config),
         patch,
-        positions="fixed",
-        table_side=side // patch,
+        LearnedPositions(side // patch),
         patch_bias=False,
         class_token=True,
         first_norm=True,
         final_norm="pooled",
-        pooling="class",
+        pooling=ClassTokenPooling(),
         projection=_projection(config, whole),
     )
     size = square(side)
-    pixels = Preprocessing(Cover(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
+    preprocessing = Preprocessing(Cover(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
     names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, layouts.OLD_BUFFERS)
-    return Architecture(ModelSpec("CLIP", image=tower, preprocessing=pixels), {"image": names})
+    return Architecture(
+        ModelSpec("CLIP", image=tower, preprocessing=preprocessing), {"image": names}
+    )
 
 
 def text_tower(config: Config, whole: bool = False) -> Architecture:

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 
-from torch import Tensor
+import numpy as np
 
 from vitpack.families.base import Stored
+from vitpack.interop import HostArray
 
 
-def flatten_kernel(weight: Tensor) -> Tensor:
+def flatten_kernel(weight: HostArray) -> HostArray:
     """A patch convolution as a linear layer over (row, column, channel)."""
-    return weight.permute(0, 2, 3, 1).flatten(1)
+    return weight.transpose(0, 2, 3, 1).reshape(len(weight), -1)
 
 
 def fused_qkv(layer: str, weight: str, bias: str) -> dict[str, Stored]:
-    def third(index: int) -> Callable[[Tensor], Tensor]:
-        return lambda tensor: tensor.chunk(3)[index]
+    def third(index: int) -> Callable[[HostArray], HostArray]:
+        return lambda array: np.split(array, 3)[index]
 
     return {
         f"{layer}.{part}.{kind}": Stored(name, third(index))

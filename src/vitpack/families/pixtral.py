@@ -5,7 +5,7 @@ from vitpack.families import configs, layouts
 from vitpack.families.base import Architecture, Config, Names, Stored
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD
-from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing
+from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing, RotaryPositions
 
 _DEFAULTS = {
     **configs.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-5),
@@ -43,13 +43,12 @@ def image_tower(config: Config, merge: int = 1) -> Architecture:
     tower = ImageTowerSpec(
         shape,
         patch,
-        positions="rotary",
-        rotary_theta=_rotary_theta(config),
+        RotaryPositions(_rotary_theta(config)),
         patch_bias=False,
         first_norm=True,
         final_norm=None,
     )
     resize = LongSideCap(count(config, "image_size"), patch * merge)
-    pixels = Preprocessing(resize, BICUBIC, CLIP_MEAN, CLIP_STD)
-    spec = ModelSpec("Pixtral", image=tower, preprocessing=pixels)
+    preprocessing = Preprocessing(resize, BICUBIC, CLIP_MEAN, CLIP_STD)
+    spec = ModelSpec("Pixtral", image=tower, preprocessing=preprocessing)
     return Architecture(spec, {"image": Names(("vision_encoder.", ""), _NAMES)})

@@ -94,13 +94,13 @@ def _channels(value: Any, default: tuple[float, ...]) -> tuple[float, ...]:
     return float(red), float(green), float(blue)
 
 
-def at_size(pixels: Preprocessing, size: Size) -> Preprocessing:
-    if isinstance(pixels.resize, Cover):
-        return replace(pixels, resize=Cover(size), crop=size)
-    return replace(pixels, resize=Stretch(size), crop=None)
+def at_size(preprocessing: Preprocessing, size: Size) -> Preprocessing:
+    if isinstance(preprocessing.resize, Cover):
+        return replace(preprocessing, resize=Cover(size), crop=size)
+    return replace(preprocessing, resize=Stretch(size), crop=None)
 
 
-def with_patch_budget(pixels: Preprocessing, patches: int) -> Preprocessing:
-    if not isinstance(pixels.resize, PatchBudget):
+def with_patch_budget(preprocessing: Preprocessing, patches: int) -> Preprocessing:
+    if not isinstance(preprocessing.resize, PatchBudget):
         raise VitpackError("max_patches applies to NaFlex towers only; leave it out for this model")
-    return replace(pixels, resize=replace(pixels.resize, patches=patches))
+    return replace(preprocessing, resize=replace(preprocessing.resize, patches=patches))

@@ -8,7 +8,9 @@ from vitpack.families.base import Architecture, Config, Names, Stored, dual_enco
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, square
 from vitpack.spec import (
+    AttentionPooling,
     ImageTowerSpec,
+    LearnedPositions,
     ModelSpec,
     PatchBudget,
     Preprocessing,
@@ -41,24 +43,26 @@ def image_tower(config: Config, resample: int = BICUBIC) -> Architecture:
     tower = ImageTowerSpec(
         configs.read_transformer(config),
         patch,
-        positions="fixed",
-        table_side=side // patch,
-        pooling="attention" if pooled else None,
+        LearnedPositions(side // patch),
+        pooling=AttentionPooling() if pooled else None,
     )
-    pixels = Preprocessing(Stretch(square(side)), resample, HALVES, HALVES)
+    preprocessing = Preprocessing(Stretch(square(side)), resample, HALVES, HALVES)
     unused = layouts.OLD_BUFFERS if pooled else (*layouts.OLD_BUFFERS, "head.")
     names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, unused)
-    return Architecture(ModelSpec("SigLIP", image=tower, preprocessing=pixels), {"image": names})
+    return Architecture(
+        ModelSpec("SigLIP", image=tower, preprocessing=preprocessing), {"image": names}
+    )
 
 
 def naflex_tower(config: Config) -> Architecture:
     fixed = image_tower(config)
     assert fixed.spec.image is not None
     side = math.isqrt(count({**_IMAGE_DEFAULTS, **config}, "num_patches"))
-    tower = replace(fixed.spec.image, positions="resized", table_side=side)
+    positions = LearnedPositions(side, "antialiased bilinear", any_grid=True)
+    tower = replace(fixed.spec.image, positions=positions)
     budget = PatchBudget(256, tower.patch_size)
-    pixels = Preprocessing(budget, BILINEAR, HALVES, HALVES)
-    spec = ModelSpec("SigLIP 2 NaFlex", image=tower, preprocessing=pixels)
+    preprocessing = Preprocessing(budget, BILINEAR, HALVES, HALVES)
+    spec = ModelSpec("SigLIP 2 NaFlex", image=tower, preprocessing=preprocessing)
     return Architecture(spec, {"image": replace(fixed.names["image"], table=_NAFLEX_NAMES)})
 
 

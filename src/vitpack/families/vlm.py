@@ -9,7 +9,18 @@ from vitpack.families import clip, configs, pixtral, siglip
 from vitpack.families.base import Architecture, Config, Names, Stored
 from vitpack.families.configs import count, token_id
 from vitpack.families.preprocessing import BILINEAR
-from vitpack.spec import PlaceholderSpec, ProjectorSpec
+from vitpack.spec import (
+    AttentionPooling,
+    AveragePool,
+    DropFirstRow,
+    LearnedPositions,
+    Linear,
+    MergePatches,
+    PadToBudget,
+    PlaceholderSpec,
+    ProjectorSpec,
+    RmsNorm,
+)
 
 _TOWERS: dict[str, Callable[[Config], Architecture]] = {
     "clip_vision_model": clip.image_tower,
@@ -46,6 +57,12 @@ def _feature_layers(config: Config, default: int) -> tuple[int, ...]:
     return tuple(layers) if isinstance(layers, list) else (layers,)
 
 
+def _two_linears(config: Config, bias: bool) -> tuple[Linear, Linear]:
+    bias = config.get("multimodal_projector_bias", bias)
+    activation = configs.activation(config.get("projector_hidden_act", "gelu"))
+    return Linear("linears.0", bias, activation), Linear("linears.1", bias)
+
+
 def _combine(
     family: str,
     tower: Architecture,
@@ -57,8 +74,8 @@ def _combine(
     assert tower.spec.image is not None
     # A VLM never runs its tower's pooling head, and checkpoints keep or drop it as they like.
     image = replace(tower.spec.image, projection=None)
-    if image.pooling == "attention":
-        image = replace(image, optional_head=True)
+    if isinstance(image.pooling, AttentionPooling):
+        image = replace(image, pooling=AttentionPooling(optional=True))
     spec = replace(
         tower.spec,
         family=f"{family} ({tower.spec.family} tower)",
@@ -91,13 +108,8 @@ def llava(config: Config) -> Architecture:
             f"vision_feature_select_strategy {strategy!r} is not implemented for a {kind} tower; "
             "use 'full'"
         )
-    projector = ProjectorSpec(
-        _feature_layers(config, -2),
-        drop_first=strategy == "default",
-        linears=2,
-        activation=configs.activation(config.get("projector_hidden_act", "gelu")),
-        bias=config.get("multimodal_projector_bias", True),
-    )
+    dropping = [DropFirstRow()] if strategy == "default" else []
+    projector = ProjectorSpec(_feature_layers(config, -2), (*dropping, *_two_linears(config, True)))
     image_token = token_id(config, "image_token", 32000)
     placeholders = PlaceholderSpec(image_token, row_breaks=kind == "pixtral")
     return _combine("LLaVA", _TOWERS[kind](vision), projector, _TWO_LINEARS, placeholders)
@@ -106,14 +118,9 @@ def llava(config: Config) -> Architecture:
 def mistral3(config: Config) -> Architecture:
     merge = count({"spatial_merge_size": 2, **config}, "spatial_merge_size")
     text = config.get("text_config")
-    projector = ProjectorSpec(
-        _feature_layers(config, -1),
-        norm_epsilon=1e-5 if text is None else text.get("rms_norm_eps", _text_epsilon(text)),
-        merge=merge,
-        linears=2,
-        activation=configs.activation(config.get("projector_hidden_act", "gelu")),
-        bias=config.get("multimodal_projector_bias", False),
-    )
+    epsilon = 1e-5 if text is None else text.get("rms_norm_eps", _text_epsilon(text))
+    merging = RmsNorm("norm", epsilon), MergePatches(merge), Linear("merger", bias=False)
+    projector = ProjectorSpec(_feature_layers(config, -1), (*merging, *_two_linears(config, False)))
     tower = pixtral.image_tower(_vision_config(config, _MISTRAL_TOWER), merge)
     table = {**_TWO_LINEARS, "norm": "norm", "merger": "patch_merger.merging_layer"}
     placeholders = PlaceholderSpec(token_id(config, "image_token", 10), row_breaks=True)
@@ -126,26 +133,28 @@ def _text_epsilon(text: Config) -> float:
 
 def paligemma(config: Config) -> Architecture:
     tower = siglip.image_tower(_vision_config(config, _PALIGEMMA_TOWER))
-    projector = ProjectorSpec((-1,), final_norm=True)
+    projector = ProjectorSpec((-1,), (Linear("linears.0"),), final_norm=True)
     placeholders = PlaceholderSpec(token_id(config, "image_token", 256000))
     return _combine("PaliGemma", tower, projector, {"linears.0": "linear"}, placeholders)
 
 
 def gemma3(config: Config) -> Architecture:
     tower = siglip.image_tower(_vision_config(config, {}), BILINEAR)
-    assert tower.spec.image is not None
+    image = tower.spec.image
+    assert image is not None and isinstance(image.positions, LearnedPositions)
     tokens = count({"mm_tokens_per_image": 256, **config}, "mm_tokens_per_image")
-    if tokens > tower.spec.image.table_side**2:
+    if tokens > image.positions.side**2:
         raise CheckpointError(f"mm_tokens_per_image is {tokens}, more than the tower has patches")
-    projector = ProjectorSpec(
-        (-1,),
-        final_norm=True,
-        average=tower.spec.image.table_side // math.isqrt(tokens),
-        norm_epsilon=tower.spec.image.transformer.epsilon,
-        bias=False,
+    steps = (
+        AveragePool(image.positions.side // math.isqrt(tokens)),
+        RmsNorm("norm", image.transformer.epsilon),
+        Linear("linears.0", bias=False),
     )
+    projector = ProjectorSpec((-1,), steps, final_norm=True)
     table = {
-        "norm.weight": Stored("mm_soft_emb_norm.weight", lambda weight: 1 + weight.float()),
+        "norm.weight": Stored(
+            "mm_soft_emb_norm.weight", lambda weight: 1 + weight.astype("float32")
+        ),
         "linears.0.weight": Stored("mm_input_projection_weight", lambda weight: weight.T),
     }
     begin, end = token_id(config, "boi_token", 255999), token_id(config, "eoi_token", 256000)
@@ -166,7 +175,9 @@ def hunyuan_image3(config: Config) -> Architecture:
             raise CheckpointError(
                 f"the aligner {other!r} is not implemented; 'linear' and 'mlp_gelu' are"
             )
-    projector = ProjectorSpec((-1,), final_norm=True, linears=len(table), padded=True)
+    *hidden, last = table
+    steps = (*(Linear(name, activation="gelu") for name in hidden), Linear(last), PadToBudget())
+    projector = ProjectorSpec((-1,), steps, final_norm=True)
     placeholders = PlaceholderSpec(token_id(config, "image_token", 128006))
     prefixes = ("vision_model.vision_model.", "vision_model."), ("vision_aligner.",)
     tower = siglip.naflex_tower(config["vit"])

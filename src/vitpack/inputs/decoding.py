@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -21,20 +20,13 @@ from vitpack.inputs.budget import Budget
 from vitpack.inputs.colour import rescale_png_key, to_rgb
 from vitpack.inputs.formats import identify
 from vitpack.inputs.orientation import SIDEWAYS, UPRIGHT, read_orientation
-from vitpack.spec import MAX_FILE_BYTES, MAX_PIXELS, Size
+from vitpack.spec import MAX_PIXELS, DecodeSettings, Size
 
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
 
 PIXEL_BUDGET = Budget(MAX_PIXELS)  # for all images that this process is decoding at one time
 # Pillow loads lazily and not thread-safely, and a user may pass one object twice.
 _LOAD_LOCKS = [threading.Lock() for _ in range(61)]
-
-
-@dataclass(frozen=True)
-class DecodeSettings:
-    max_pixels: int = MAX_PIXELS
-    max_bytes: int = MAX_FILE_BYTES
-    fast: bool = False  # decode large JPEGs at a reduced scale
 
 
 _UNLIMITED = DecodeSettings(max_pixels=sys.maxsize)
@@ -115,16 +107,6 @@ def snapshot(source: object) -> object:
     return source
 
 
-def content_digest(source: object) -> int:
-    """Of an image that `open_image` has accepted."""
-    if isinstance(source, str | os.PathLike):
-        source = Path(source).read_bytes()
-    elif isinstance(source, Image.Image):
-        with open_image(source, _UNLIMITED) as opened:
-            source = opened.image.tobytes()
-    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(source).data)
-
-
 def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack) -> Image.Image:
     if isinstance(source, Image.Image):
         stack.enter_context(_LOAD_LOCKS[id(source) % len(_LOAD_LOCKS)])
@@ -150,20 +132,10 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
             "an image is a path, bytes, a Pillow image or a uint8 NumPy array, not "
             f"{type(source).__name__}; normalised tensors go in pixel_values="
         )
-    check_file_size(name, size, settings)
+    settings.check_file_size(name, size)
     image = identify(file, name)
     rescale_png_key(image)
     return image
-
-
-def check_file_size(name: str, size: int, settings: DecodeSettings) -> None:
-    if size == 0:
-        raise InputError(f"{name} is empty")
-    if size > settings.max_bytes:
-        raise InputError(
-            f"{name} has {size / 1e6:g} MB, over the limit of {settings.max_bytes / 1e6:g} MB; "
-            "shrink it or raise the limit"
-        )
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:

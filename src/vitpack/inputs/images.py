@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 
-import torch
 from PIL import Image
-from torch import Tensor
 
 from vitpack.errors import InputError
 from vitpack.inputs import sizing
-from vitpack.inputs.decoding import DecodeSettings, open_image
+from vitpack.inputs.decoding import open_image
 from vitpack.inputs.resizing import fit
+from vitpack.interop import Array
 from vitpack.nn.patches import Patches
-from vitpack.spec import Grid, Preprocessing, Size
+from vitpack.spec import DecodeSettings, Grid, Preprocessing, Size
 
 
 @dataclass(frozen=True)
 class ImagePreparer:
-    pixels: Preprocessing
+    preprocessing: Preprocessing
     patch_size: int
     fixed_grid: Grid | None  # what a tower with fixed positions takes, unless told to interpolate
     merge: int  # both sides of a grid are multiples of this
@@ -27,8 +26,10 @@ class ImagePreparer:
             size = opened.size
             self.grid(size)
             may_reduce = self.settings.fast and not isinstance(source, Image.Image)
-            image = opened.decode(sizing.resized_size(size, self.pixels) if may_reduce else None)
-            return self.patchify(torch.from_numpy(fit(image, size, self.pixels)[None]))[0]
+            image = opened.decode(
+                sizing.resized_size(size, self.preprocessing) if may_reduce else None
+            )
+            return self.patchify(fit(image, size, self.preprocessing)[None])[0]
 
     def measure(self, source: object) -> Grid:
         """The grid of an image or a `Size`, from its header alone where the format allows."""
@@ -38,7 +39,7 @@ class ImagePreparer:
             return self.grid(opened.size)
 
     def grid(self, size: Size) -> Grid:
-        size = sizing.final_size(size, self.pixels)
+        size = sizing.final_size(size, self.preprocessing)
         grid = sizing.grid_of(size, self.patch_size)
         self.check(grid, f"after the checkpoint's preprocessing the image is {size}, which")
         return grid
@@ -54,15 +55,10 @@ class ImagePreparer:
                 "load with image_size=, or pass pixel_values= with interpolate=True"
             )
 
-    def patchify(self, pixels: Tensor) -> list[Patches]:
+    def patchify(self, pixels: Array) -> list[Patches]:
         """From `[n, height, width, 3]`."""
         side = self.patch_size
         grid = Grid(pixels.shape[1] // side, pixels.shape[2] // side)
         whole = pixels[:, : grid.rows * side, : grid.columns * side]
-        squares = whole.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3)
-        shape = (len(pixels), grid.area, 3 * side * side)
-        if pixels.dtype == torch.uint8:  # PyTorch would start a thread pool in each decoder thread
-            return [
-                Patches(torch.from_numpy(rows), grid) for rows in squares.numpy().reshape(shape)
-            ]
-        return [Patches(rows, grid) for rows in squares.reshape(shape)]
+        squares = whole.reshape(len(pixels), grid.rows, side, grid.columns, side, 3).swapaxes(2, 3)
+        return [Patches(rows, grid) for rows in squares.reshape(len(pixels), grid.area, -1)]

@@ -7,14 +7,14 @@ from vitpack.spec import Cover, Grid, LongSideCap, PatchBudget, Preprocessing, S
 _MOST_UPSCALING = 100.0
 
 
-def padded_size(size: Size, pixels: Preprocessing) -> Size:
+def padded_size(size: Size, preprocessing: Preprocessing) -> Size:
     side = max(size.width, size.height)
-    return Size(width=side, height=side) if pixels.pad_to_square else size
+    return Size(width=side, height=side) if preprocessing.pad_to_square else size
 
 
-def resized_size(size: Size, pixels: Preprocessing) -> Size:
-    size = padded_size(size, pixels)
-    match pixels.resize:
+def resized_size(size: Size, preprocessing: Preprocessing) -> Size:
+    size = padded_size(size, preprocessing)
+    match preprocessing.resize:
         case Stretch(target):
             return target
         case Cover(target):
@@ -30,13 +30,15 @@ def resized_size(size: Size, pixels: Preprocessing) -> Size:
             return size
 
 
-def final_size(size: Size, pixels: Preprocessing) -> Size:
-    return pixels.crop or resized_size(size, pixels)
+def final_size(size: Size, preprocessing: Preprocessing) -> Size:
+    return preprocessing.crop or resized_size(size, preprocessing)
 
 
-def fixed_size(pixels: Preprocessing) -> Size | None:
+def fixed_size(preprocessing: Preprocessing) -> Size | None:
     """The size that every image ends at, if there is one."""
-    return pixels.crop or (pixels.resize.size if isinstance(pixels.resize, Stretch) else None)
+    return preprocessing.crop or (
+        preprocessing.resize.size if isinstance(preprocessing.resize, Stretch) else None
+    )
 
 
 def grid_of(size: Size, patch_size: int) -> Grid:
@@ -44,15 +46,15 @@ def grid_of(size: Size, patch_size: int) -> Grid:
     return Grid(size.height // patch_size, size.width // patch_size)
 
 
-def largest_size(pixels: Preprocessing) -> Size | None:
+def largest_size(preprocessing: Preprocessing) -> Size | None:
     """A size that yields the most patches; None if nothing bounds them."""
-    match pixels.resize:
+    match preprocessing.resize:
         case PatchBudget(patches, patch_size):
             rows = next(n for n in range(math.isqrt(patches), 0, -1) if patches % n == 0)
             return Size(width=patches // rows * patch_size, height=rows * patch_size)
         case LongSideCap(cap, _):
             return Size(width=cap, height=cap)
-    return fixed_size(pixels)
+    return fixed_size(preprocessing)
 
 
 def _round_up(width: float, height: float, unit: int) -> Size:

@@ -1,38 +1,48 @@
 """Checks the tensors that stand in for images and texts, and splits them into items."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from vitpack.errors import InputError
 from vitpack.inputs.images import ImagePreparer
+from vitpack.interop import Array, is_floating, is_tensor, to_numpy
 from vitpack.nn.patches import Patches
 from vitpack.spec import Grid
 
 _PIECE_VALUES = 1 << 24
 
 
-def as_tensor(value: Any, name: str) -> Tensor:
+def as_array(value: Any, name: str) -> Array:
+    """A NumPy array; but a tensor on a device stays there."""
+    if is_tensor(value) and value.device.type != "cpu":
+        return value.detach()
     try:
-        return torch.as_tensor(value).detach()
+        if isinstance(value, list | tuple):
+            value = [to_numpy(part) if is_tensor(part) else part for part in value]
+        array = to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not a tensor or a regular array: {error}") from error
+    if array.dtype.kind not in "biu" and not is_floating(array):
+        raise InputError(f"{name} is not a tensor or a regular array: it holds {array.dtype}")
+    return array
 
 
 def integer_rows(value: Any, name: str, limit: int | None = None) -> list[list[int]]:
     """A `[n, length]` tensor, a list of lists of any lengths, or one bare row."""
-    if isinstance(value, list | tuple) and value and as_tensor(value[0], name).ndim == 1:
-        tensors = [as_tensor(row, name) for row in value]
+    if isinstance(value, list | tuple) and value and as_array(value[0], name).ndim == 1:
+        tensors = [as_array(row, name) for row in value]
     else:
-        whole = as_tensor(value, name)
+        whole = to_numpy(as_array(value, name))
         tensors = [] if whole.shape == (0,) else list(whole) if whole.ndim > 1 else [whole]
     rows = []
     for index, tensor in enumerate(tensors):
-        if tensor.ndim != 1 or not len(tensor) or not torch.equal(tensor, tensor.long()):
+        values = tensor.tolist() if tensor.ndim == 1 else []
+        if not values or not all(value % 1 == 0 for value in values):
             raise InputError(f"{name} must be whole numbers shaped [n, length]", index)
-        row = tensor.long().tolist()
+        row = list(map(int, values))
         if min(row) < 0 or (limit is not None and max(row) >= limit):
             bound = "0 or more" if limit is None else f"from 0 to {limit - 1}"
             raise InputError(f"{name} must be {bound}, but span {min(row)} to {max(row)}", index)
@@ -63,9 +73,9 @@ def split_pixel_values(
     interpolate: bool = False,
 ) -> Iterator[Patches]:
     if isinstance(pixel_values, list | tuple):
-        items = [as_tensor(item, "pixel_values") for item in pixel_values]
+        items = [as_array(item, "pixel_values") for item in pixel_values]
     else:
-        whole = as_tensor(pixel_values, "pixel_values")
+        whole = as_array(pixel_values, "pixel_values")
         if whole.ndim != (4 if spatial_shapes is None else 3):
             raise InputError(
                 "pixel_values must be [n, 3, height, width], a list of [3, height, width], or "
@@ -73,8 +83,9 @@ def split_pixel_values(
             )
         if len(whole) and image_sizes is spatial_shapes is pixel_attention_mask is None:
             # In large pieces: on a GPU, each step for each image would outlast the model.
-            for piece in whole.split(max(1, _PIECE_VALUES // max(1, whole[0].numel()))):
-                yield from _from_planes(preparer, piece, None, interpolate)
+            step = max(1, _PIECE_VALUES // max(1, math.prod(whole.shape[1:])))
+            for start in range(0, len(whole), step):
+                yield from _from_planes(preparer, whole[start : start + step], None, interpolate)
             return
         items = list(whole)
     if pixel_attention_mask is not None and spatial_shapes is None:
@@ -99,16 +110,16 @@ def split_pixel_values(
         yield patches
 
 
-def _check_values(pixels: Tensor) -> None:
-    if not pixels.is_floating_point():
+def _check_values(pixels: Array) -> None:
+    if not is_floating(pixels) or pixels.dtype.itemsize == 1:
         raise InputError(f"pixel_values must be normalised floats, not {pixels.dtype}")
     # Looking at a GPU's tensor would wait for the GPU. There a bad value shows in the result.
-    if pixels.device.type == "cpu" and not pixels.isfinite().all():
+    if not is_tensor(pixels) and not np.isfinite(pixels).all():
         raise InputError("pixel_values holds a value that is not finite")
 
 
 def _from_planes(
-    preparer: ImagePreparer, images: Tensor, size: list[int] | None, interpolate: bool
+    preparer: ImagePreparer, images: Array, size: list[int] | None, interpolate: bool
 ) -> list[Patches]:
     shape = list(images.shape[1:])
     if len(shape) != 3 or shape[0] != 3:
@@ -119,11 +130,11 @@ def _from_planes(
     grid = Grid(height // preparer.patch_size, width // preparer.patch_size)
     preparer.check(grid, f"pixel_values of height {height} and width {width}", interpolate)
     _check_values(images := images[:, :, :height, :width])
-    return preparer.patchify(images.permute(0, 2, 3, 1))
+    return preparer.patchify(images.swapaxes(1, 2).swapaxes(2, 3))
 
 
 def _from_rows(
-    preparer: ImagePreparer, rows: Tensor, grid: Grid, mask: list[int] | None, interpolate: bool
+    preparer: ImagePreparer, rows: Array, grid: Grid, mask: list[int] | None, interpolate: bool
 ) -> Patches:
     values = 3 * preparer.patch_size**2
     if rows.ndim != 2 or rows.shape[1] != values or len(rows) < grid.area:

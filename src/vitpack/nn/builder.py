@@ -2,22 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from vitpack.backends.base import Backend, Dense, Norm, Split
+from vitpack.backends.base import Backend, Dense, Norm
+from vitpack.interop import Array, HostArray
 from vitpack.spec import Activation, Projection
 
 
 class Parameters(Protocol):
-    """A tower's tensors, under the names that this package uses for all families."""
+    """A tower's arrays, under the names that this package uses for all families."""
 
-    def has(self, name: str) -> bool: ...
+    def take(self, name: str, *shape: int | None) -> HostArray:
+        """The array, which may be mapped from a file. `None` accepts any size."""
 
-    def take(self, name: str, *shape: int | None) -> Tensor:
-        """The tensor, which may be mapped from a file. `None` accepts any size."""
+
+@dataclass(frozen=True)
+class Split:
+    """How a layer could be divided: along which side, and in pieces of what size."""
+
+    side: Literal["outputs", "inputs"]
+    unit: int = 1
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,13 @@ class Builder:
     parameters: Parameters
     ops: Backend[Any]
 
-    def table(self, name: str, *shape: int) -> Tensor:
-        stored = self.parameters.take(name, *shape)
-        return stored.to(self.ops.device, torch.float32, copy=True).contiguous()
+    def floats(self, name: str, *shape: int) -> HostArray:
+        return self.parameters.take(name, *shape).astype(np.float32, order="C")
 
-    def lookup(self, name: str, rows: int, width: int) -> Callable[[Tensor], Tensor]:
+    def table(self, name: str, *shape: int) -> Array:
+        return self.ops.upload([self.floats(name, *shape)])
+
+    def lookup(self, name: str, rows: int, width: int) -> Callable[[Array], Array]:
         return self.ops.lookup(self.parameters.take(name, rows, width))
 
     def norm(self, name: str, width: int, epsilon: float, rms: bool) -> Norm:
@@ -38,7 +46,11 @@ class Builder:
 
     def dense(self, name: str, outputs: int | None, inputs: int, bias: bool = True) -> Dense:
         weight = self.parameters.take(f"{name}.weight", outputs, inputs)
-        return Dense(weight, self.parameters.take(f"{name}.bias", len(weight)) if bias else None)
+        return Dense(weight, self.floats(f"{name}.bias", len(weight)) if bias else None)
+
+    def quantizes(self, block: int, depth: int) -> bool:
+        """fp8 is coarser than rotated int8, and keeps the vectors only in a tower's later half."""
+        return self.ops.precision != "fp8" or 2 * block >= depth
 
     def linear(
         self,
@@ -49,13 +61,13 @@ class Builder:
         split: Split | None = None,
     ) -> Any:
         """One product that gives the outputs of all `parts`, side by side."""
-        parts = [self.ops.share(part, split) if split else part for part in parts]
+        weights = [part.weight for part in parts]
+        if len({weight.dtype for weight in weights}) > 1:
+            weights = [weight.astype(np.float32) for weight in weights]
         biases = [part.bias for part in parts if part.bias is not None]
-        weight = parts[0].weight if len(parts) == 1 else torch.cat([part.weight for part in parts])
-        bias = torch.cat(biases) if biases else None
-        return self.ops.pack(Dense(weight, bias, activation, gated, quantize, split))
+        weight = weights[0] if len(parts) == 1 else np.concatenate(weights)
+        bias = np.concatenate(biases) if biases else None
+        return self.ops.pack(Dense(weight, bias, activation, gated, quantize))
 
     def projection(self, spec: Projection | None, inputs: int) -> Any:
-        if spec is None or (spec.optional and not self.parameters.has("projection.weight")):
-            return None
-        return self.linear([self.dense("projection", None, inputs, spec.bias)])
+        return spec and self.linear([self.dense("projection", spec.width, inputs, spec.bias)])

@@ -2,65 +2,58 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-
 from vitpack.backends.base import Rotary
+from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.patches import PatchEmbedding, Patches
-from vitpack.nn.pooling import AttentionPool
+from vitpack.nn.pooling import build_pool
 from vitpack.nn.transformer import Transformer
-from vitpack.spec import ImageTowerSpec, Packing, Preprocessing
+from vitpack.spec import ImageTowerSpec, Layout, Packing, Preprocessing
 
 
 class ImageTower:
     def __init__(
-        self, build: Builder, spec: ImageTowerSpec, pixels: Preprocessing, blocks: int
+        self, build: Builder, spec: ImageTowerSpec, preprocessing: Preprocessing, blocks: int
     ) -> None:
         self.ops = build.ops
         self.spec = spec
         shape = spec.transformer
         norm = (shape.width, shape.epsilon, shape.rms_norm)
-        self.embedding = PatchEmbedding(build, spec, pixels)
+        self.embedding = PatchEmbedding(build, spec, preprocessing)
         self.first_norm = build.norm("first_norm", *norm) if spec.first_norm else None
         self.transformer = Transformer(build, shape, blocks)
         if spec.final_norm:
             self.final_norm = build.norm("final_norm", *norm)
-        self.head = None
-        if blocks == shape.depth:
-            dropped = spec.optional_head and not build.parameters.has("head.probe")
-            if spec.pooling == "attention" and not dropped:
-                self.head = AttentionPool(build, shape)
+        if spec.pooling and blocks == shape.depth:
+            self.pool = build_pool(build, spec.pooling, shape, self.final_norm)
             self.projection = build.projection(spec.projection, shape.width)
+
+    def layouts(self, images: Sequence[Patches], padding: int = 0) -> list[Layout]:
+        """Padding tokens are blank patches that nothing attends to."""
+        return [Layout(image.grid, int(self.spec.class_token), padding) for image in images]
 
     def hidden_states(
         self,
         images: Sequence[Patches],
+        layouts: Sequence[Layout],
         layers: Sequence[int],
         final_norm: bool,
-        padding_token: bool = False,
-    ) -> tuple[Tensor, Packing]:
+    ) -> Array:
         """The packed states of `layers`, side by side."""
-        x, packing, rotary = self._embed(images, padding_token)
+        x, packing, rotary = self._embed(images, layouts)
         states = self.transformer.hidden_states(x, packing, layers, rotary)
         if final_norm:
             states = [self.ops.norm(state, self.final_norm) for state in states]
-        return states[0] if len(states) == 1 else torch.cat(states, dim=1), packing
+        return states[0] if len(states) == 1 else self.ops.concatenate(states, axis=1)
 
-    def pooled(self, images: Sequence[Patches]) -> Tensor:
-        if self.spec.pooling == "attention":
-            tokens, packing = self.hidden_states(images, [self.transformer.depth], final_norm=True)
-            assert self.head is not None
-            return self.head(tokens, packing)
-        x, packing, _ = self._embed(images)
-        x = self.transformer.final_rows(x, packing, [0] * len(images))
-        x = self.ops.norm(x, self.final_norm)
-        if self.spec.pooling == "class_normed_twice":
-            x = self.ops.norm(x, self.final_norm)
-        return x if self.projection is None else self.ops.project(x, self.projection)
+    def pooled(self, images: Sequence[Patches]) -> Array:
+        self.transformer.require(self.transformer.depth)
+        x = self.pool(self.transformer, *self._embed(images, self.layouts(images)))
+        return x if self.projection is None else self.ops.output_linear(x, self.projection)
 
     def _embed(
-        self, images: Sequence[Patches], padding_token: bool = False
-    ) -> tuple[Tensor, Packing, Rotary | None]:
-        x, packing, rotary = self.embedding(images, padding_token)
-        return x if self.first_norm is None else self.ops.norm(x, self.first_norm), packing, rotary
+        self, images: Sequence[Patches], layouts: Sequence[Layout]
+    ) -> tuple[Array, Packing, Rotary | None]:
+        x, rotary = self.embedding(images, layouts)
+        x = x if self.first_norm is None else self.ops.norm(x, self.first_norm)
+        return x, Packing.of(layouts), rotary

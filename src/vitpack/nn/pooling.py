@@ -1,12 +1,26 @@
-"""SigLIP's pooling head."""
+"""The parts that turn an image's tokens into one vector. Each runs the blocks as it needs."""
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from vitpack.backends.base import Dense
+from vitpack.backends.base import Dense, Norm, Rotary
+from vitpack.interop import Array, HostArray
 from vitpack.nn.builder import Builder
-from vitpack.nn.transformer import Mlp
-from vitpack.spec import Packing, TransformerSpec
+from vitpack.nn.transformer import Mlp, Transformer
+from vitpack.spec import AttentionPooling, ClassTokenPooling, Packing, TransformerSpec
+
+
+class ClassTokenPool:
+    def __init__(self, build: Builder, spec: ClassTokenPooling, final_norm: Norm) -> None:
+        self.ops = build.ops
+        self.norms = [final_norm] * spec.norms
+
+    def __call__(
+        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+    ) -> Array:
+        x = transformer.final_rows(x, packing, [0] * len(packing.lengths), rotary)
+        for norm in self.norms:
+            x = self.ops.norm(x, norm)
+        return x
 
 
 class AttentionPool:
@@ -17,30 +31,45 @@ class AttentionPool:
     preceding it. No product then runs over all tokens.
     """
 
-    def __init__(self, build: Builder, spec: TransformerSpec) -> None:
+    def __init__(self, build: Builder, spec: TransformerSpec, final_norm: Norm) -> None:
         self.ops = build.ops
-        self.spec = spec
+        self.spec, self.final_norm = spec, final_norm
         q, k, v, output = (
             build.dense(f"head.{part}", spec.width, spec.width) for part in (*"qkv", "output")
         )
-        probe = build.parameters.take("head.probe", spec.width)
-        self.queries = _fold(probe, q, k, spec.heads).to(self.ops.device, torch.float32)
+        probe = build.floats("head.probe", spec.width)
+        self.queries = self.ops.upload([_fold(probe, q, k, spec.heads)])
         self.values = build.linear([v])
         self.output = build.linear([output])
         self.mlp = Mlp(build, "head", spec, quantize=False)
 
-    def __call__(self, tokens: Tensor, packing: Packing) -> Tensor:
-        count, heads, width = len(packing.lengths), self.spec.heads, self.spec.width
-        one_query_a_head = Packing(packing.lengths, packing.visible, (heads,) * count)
-        queries, scale = self.queries.repeat(count, 1), self.spec.head_width**-0.5
-        means = self.ops.attention(queries, tokens, tokens, one_query_a_head, width, scale)
+    def __call__(
+        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+    ) -> Array:
+        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
+        tokens, heads = self.ops.norm(x, self.final_norm), self.spec.heads
+        means = self.ops.pool(self.queries, tokens, packing, self.spec.head_width**-0.5)
+        values = self.ops.output_linear(means, self.values)
         # Each head keeps its own slice of the values of its own mean.
-        values = self.ops.project(means, self.values).view(count, heads, heads, -1)
-        attended = values.diagonal(dim1=1, dim2=2).mT.reshape(count, width)
-        return self.mlp(self.ops.project(attended, self.output))
+        own = values.reshape(len(packing.lengths), heads * heads, -1)[:, :: heads + 1]
+        return self.mlp(self.ops.output_linear(own.reshape(-1, self.spec.width), self.output))
 
 
-def _fold(probe: Tensor, q: Dense, k: Dense, heads: int) -> Tensor:
+def _fold(probe: HostArray, q: Dense, k: Dense, heads: int) -> HostArray:
     assert q.bias is not None
-    query = (q.weight.double() @ probe.double() + q.bias).view(heads, -1)
-    return torch.einsum("hd,hdw->hw", query, k.weight.double().unflatten(0, (heads, -1)))
+    query = np.einsum("ow,w->o", q.weight.astype(np.float64), probe.astype(np.float64)) + q.bias
+    keys = k.weight.astype(np.float64).reshape(heads, -1, len(probe))
+    return np.einsum("hd,hdw->hw", query.reshape(heads, -1), keys).astype(np.float32)
+
+
+def build_pool(
+    build: Builder,
+    pooling: ClassTokenPooling | AttentionPooling,
+    shape: TransformerSpec,
+    final_norm: Norm,
+) -> ClassTokenPool | AttentionPool:
+    match pooling:
+        case ClassTokenPooling():
+            return ClassTokenPool(build, pooling, final_norm)
+        case AttentionPooling():
+            return AttentionPool(build, shape, final_norm)

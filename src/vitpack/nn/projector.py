@@ -1,63 +1,91 @@
 """A VLM's projector: from a tower's hidden states to the rows that its language model takes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
-import torch
-from torch import Tensor
-
+from vitpack.backends.base import Backend
+from vitpack.interop import Array
 from vitpack.nn.builder import Builder
-from vitpack.spec import Grid, ProjectorSpec
+from vitpack.nn.transformer import split_rows
+from vitpack.spec import (
+    AveragePool,
+    DropFirstRow,
+    Layout,
+    Linear,
+    MergePatches,
+    PadToBudget,
+    ProjectorSpec,
+    RmsNorm,
+    Step,
+)
+
+Run = Callable[[Array, Sequence[Layout]], Array]
 
 
 class Projector:
     def __init__(self, build: Builder, spec: ProjectorSpec, tower_width: int) -> None:
-        self.ops = build.ops
-        self.spec = spec
+        self.steps: list[tuple[Step, Run]] = []
         width = tower_width * len(spec.layers)
-        if spec.norm_epsilon is not None:
-            self.norm = build.norm("norm", width, spec.norm_epsilon, rms=True)
-        self.layers = []
-        if spec.merge:
-            merger = build.dense("merger", width, width * spec.merge**2, bias=False)
-            self.layers.append(build.linear([merger]))
-        for index in range(spec.linears):
-            dense = build.dense(f"linears.{index}", None, width, spec.bias)
-            last = index == spec.linears - 1
-            self.layers.append(build.linear([dense], None if last else spec.activation))
-            width = len(dense.weight)
+        for step in spec.steps:
+            run, width = _build_step(build, step, width, step == spec.last_linear)
+            self.steps.append((step, run))
 
-    def __call__(self, states: Sequence[Tensor], grids: Sequence[Grid]) -> list[Tensor]:
-        spec = self.spec
-        if spec.drop_first:
-            states = [rows[1:] for rows in states]
-        if spec.average > 1:
-            states = _join_squares(states, grids, spec.average, _mean)
-        if spec.norm_epsilon is not None:
-            states = [self.ops.norm(rows, self.norm) for rows in states]
-        if spec.merge:
-            states = _join_squares(states, grids, spec.merge, _channel_major)
-        x = torch.cat(list(states))
-        for layer in self.layers[:-1]:
-            x = self.ops.linear(x, layer)
-        return list(self.ops.project(x, self.layers[-1]).split([len(rows) for rows in states]))
+    def __call__(self, x: Array, layouts: list[Layout]) -> tuple[Array, list[Layout]]:
+        for step, run in self.steps:
+            x, layouts = run(x, layouts), [step.output(layout) for layout in layouts]
+        return x, layouts
 
 
-def _join_squares(
-    states: Sequence[Tensor], grids: Sequence[Grid], side: int, join: Callable[[Tensor], Tensor]
-) -> list[Tensor]:
-    """Calls `join` on each image's `[squares, patches of a square, width]`."""
-    joined = []
-    for rows, grid in zip(states, grids, strict=True):
-        down, across = grid.rows // side, grid.columns // side
-        plane = rows.unflatten(0, (grid.rows, grid.columns))[: down * side, : across * side]
-        squares = plane.reshape(down, side, across, side, -1).transpose(1, 2)
-        joined.append(join(squares.reshape(down * across, side * side, -1)))
-    return joined
+def _build_step(build: Builder, step: Step, width: int, last: bool) -> tuple[Run, int]:
+    """The step as a function of a packed batch, and the width of its output."""
+    ops = build.ops
+    match step:
+        case Linear(name, bias, activation):
+            dense = build.dense(name, None, width, bias)
+            layer = build.linear([dense], activation)
+            multiply = ops.output_linear if last else ops.linear
+            return lambda x, _: multiply(x, layer), len(dense.weight)
+        case RmsNorm(name, epsilon):
+            norm = build.norm(name, width, epsilon, rms=True)
+            return lambda x, _: ops.norm(x, norm), width
+        case DropFirstRow():
+            return _for_each_image(ops, lambda rows, _: rows[1:]), width
+        case AveragePool(side):
+            return _for_each_image(ops, partial(_average, side)), width
+        case MergePatches(side):
+            return _for_each_image(ops, partial(_merge, side)), width * side**2
+        case PadToBudget():
+            return _for_each_image(ops, partial(_pad, ops, step)), width
+    raise NotImplementedError(step)
 
 
-def _mean(squares: Tensor) -> Tensor:
-    return squares.mean(1)
+def _for_each_image(ops: Backend[Any], change: Callable[[Array, Layout], Array]) -> Run:
+    def run(x: Array, layouts: Sequence[Layout]) -> Array:
+        images = split_rows(x, [layout.rows for layout in layouts])
+        return ops.concatenate(list(map(change, images, layouts)))
+
+    return run
 
 
-def _channel_major(squares: Tensor) -> Tensor:
-    return squares.mT.flatten(1)
+def _squares(side: int, rows: Array, layout: Layout) -> Array:
+    """`[squares, patches of a square, width]`."""
+    grid = layout.grid
+    down, across = grid.rows // side, grid.columns // side
+    plane = rows[layout.prefix :][: grid.area].reshape(grid.rows, grid.columns, -1)
+    squares = plane[: down * side, : across * side].reshape(down, side, across, side, -1)
+    return squares.swapaxes(1, 2).reshape(down * across, side * side, -1)
+
+
+def _average(side: int, rows: Array, layout: Layout) -> Array:
+    return _squares(side, rows, layout).mean(1)
+
+
+def _merge(side: int, rows: Array, layout: Layout) -> Array:
+    squares = _squares(side, rows, layout)
+    return squares.swapaxes(1, 2).reshape(len(squares), -1)
+
+
+def _pad(ops: Backend[Any], step: PadToBudget, rows: Array, layout: Layout) -> Array:
+    """All of the reference's padding rows equal the one padding token's."""
+    return rows[ops.indices([min(row, len(rows) - 1) for row in range(step.output(layout).rows)])]

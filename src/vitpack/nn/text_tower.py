@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
-
+from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.transformer import Transformer, rows_at
 from vitpack.spec import Packing, TextTowerSpec
@@ -19,7 +17,7 @@ class Tokens:
     visible: int  # how many tokens, from the first, the others may attend to
     pooled_at: int
     positions: Sequence[int]
-    embeddings: Tensor | None = None  # in place of the rows that `ids` name
+    embeddings: Array | None = None  # in place of the rows that `ids` name
 
     def up_to_pooled(self) -> "Tokens":
         """Without the tokens that, in a causal tower, cannot change the pooled vector."""
@@ -45,13 +43,13 @@ class TextTower:
         if blocks == shape.depth:
             self.projection = build.projection(spec.projection, shape.width)
 
-    def pooled(self, texts: Sequence[Tokens]) -> Tensor:
+    def pooled(self, texts: Sequence[Tokens]) -> Array:
         x, packing = self._embed(texts)
         return self._head(self.transformer.final_rows(x, packing, [t.pooled_at for t in texts]))
 
     def hidden_states(
         self, texts: Sequence[Tokens], layers: Sequence[int], final_norm: bool, pool: bool
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> tuple[Array, Array | None]:
         """The packed states of `layers`, side by side; and with `pool`, the pooled vectors."""
         x, packing = self._embed(texts)
         last = [self.transformer.depth] if pool else []
@@ -62,18 +60,18 @@ class TextTower:
             pooled = self._head(states.pop()[rows])
         if final_norm:
             states = [self.ops.norm(state, self.final_norm) for state in states]
-        return torch.cat(states, dim=1), pooled
+        return self.ops.concatenate(states, axis=1), pooled
 
-    def _embed(self, texts: Sequence[Tokens]) -> tuple[Tensor, Packing]:
+    def _embed(self, texts: Sequence[Tokens]) -> tuple[Array, Packing]:
         lengths = tuple(len(text.ids) for text in texts)
         packing = Packing(lengths, tuple(text.visible for text in texts), lengths, self.spec.causal)
         if edited := [text.embeddings for text in texts if text.embeddings is not None]:
-            rows = self.ops.upload(edited).float()
+            rows = self.ops.cast(self.ops.upload(edited), "float32")
         else:
             rows = self.token_rows(self.ops.indices([i for text in texts for i in text.ids]))
         places = self.ops.indices([at for text in texts for at in text.positions])
         return rows + self.positions[places], packing
 
-    def _head(self, rows: Tensor) -> Tensor:
+    def _head(self, rows: Array) -> Array:
         rows = self.ops.norm(rows, self.final_norm)
-        return rows if self.projection is None else self.ops.project(rows, self.projection)
+        return rows if self.projection is None else self.ops.output_linear(rows, self.projection)

@@ -1,15 +1,14 @@
 """The forward pass of every tower, on a packed `[total_tokens, width]` batch."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 
-from torch import Tensor
-
-from vitpack.arguments import as_list, is_integer
-from vitpack.backends.base import Rotary, Split
-from vitpack.errors import InputError, VitpackError
-from vitpack.nn.builder import Builder
+from vitpack.backends.base import Replays, Rotary
+from vitpack.errors import VitpackError
+from vitpack.interop import Array
+from vitpack.nn.builder import Builder, Split
 from vitpack.spec import Packing, TransformerSpec
 
 
@@ -23,13 +22,13 @@ class Mlp:
         down = build.dense(f"{name}.down", spec.width, spec.mlp_width, spec.bias)
         self.down = build.linear([down], quantize=quantize, split=Split("inputs"))
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.ops.project(self.ops.linear(x, self.up, self.norm), self.down, onto=x)
+    def __call__(self, x: Array) -> Array:
+        return self.ops.output_linear(self.ops.linear(x, self.up, self.norm), self.down, residual=x)
 
 
 class Block:
     def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
-        name, quantize = f"blocks.{index}", build.ops.quantizes(index, spec.depth)
+        name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
         self.ops = build.ops
         self.head_width = spec.head_width
         self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
@@ -42,53 +41,61 @@ class Block:
         self.mlp = Mlp(build, name, spec, quantize=quantize)
 
     def __call__(
-        self, x: Tensor, packing: Packing, rotary: Rotary | None, only: Tensor | None = None
-    ) -> Tensor:
+        self, x: Array, packing: Packing, rotary: Rotary | None, only: Array | None = None
+    ) -> Array:
         """Updates `x` in place. With `only`, computes just those rows."""
-        q, k, v = self.ops.linear(x, self.qkv, self.norm).chunk(3, dim=1)
+        q, k, v = self.ops.linear(x, self.qkv, self.norm).reshape(len(x), 3, -1).swapaxes(0, 1)
         if only is not None:
             x, q = x[only], q[only]
         scale = self.head_width**-0.5
         attended = self.ops.attention(q, k, v, packing, self.head_width, scale, rotary)
-        return self.mlp(self.ops.project(attended, self.output, onto=x))
+        return self.mlp(self.ops.output_linear(attended, self.output, residual=x))
 
 
 class Transformer:
     def __init__(self, build: Builder, spec: TransformerSpec, blocks: int) -> None:
         self.ops = build.ops
         self.depth, self.head_width = spec.depth, spec.head_width
+        self.replay = build.ops.replay if isinstance(build.ops, Replays) else None
         self.blocks = [Block(build, index, spec) for index in range(blocks)]
 
     def hidden_states(
-        self, x: Tensor, packing: Packing, layers: Sequence[int], rotary: Rotary | None = None
-    ) -> list[Tensor]:
+        self, x: Array, packing: Packing, layers: Sequence[int], rotary: Rotary | None = None
+    ) -> list[Array]:
         """State 0 is the first block's input. Runs no block after the last of `layers`."""
-        self._require(max(layers))
+        self.require(max(layers))
         key, blocks = (id(self), tuple(layers)), partial(self._run, layers)
-        return self.ops.run_blocks(key, blocks, x, packing, rotary, self.head_width)
+        if self.replay is None:
+            return blocks(x, packing, rotary)
+        return self.replay(key, blocks, x, packing, rotary, self.head_width)
 
     def _run(
-        self, layers: Sequence[int], x: Tensor, packing: Packing, rotary: Rotary | None
-    ) -> list[Tensor]:
+        self, layers: Sequence[int], x: Array, packing: Packing, rotary: Rotary | None
+    ) -> list[Array]:
         last, kept = max(layers), {}
         for index, block in enumerate(self.blocks[:last]):
             if index in layers:
-                kept[index] = x.clone()
+                kept[index] = self.ops.concatenate([x])
             x = block(x, packing, rotary)
         kept[last] = x
         return [kept[layer] for layer in layers]
 
-    def final_rows(self, x: Tensor, packing: Packing, positions: Sequence[int]) -> Tensor:
+    def final_rows(
+        self, x: Array, packing: Packing, positions: Sequence[int], rotary: Rotary | None = None
+    ) -> Array:
         """The last state at one position of each item, for which the last block needs one query."""
-        self._require(self.depth)
+        self.require(self.depth)
+        rows = self.ops.indices(rows_at(positions, packing))
+        if rotary is not None:  # attention rotates queries and keys by the same rows of its tables
+            return self.hidden_states(x, packing, [self.depth], rotary)[0][rows]
         (x,) = self.hidden_states(x, packing, [self.depth - 1])
         visible = packing.visible
         if packing.causal:
             visible = tuple(min(v, at + 1) for v, at in zip(visible, positions, strict=True))
         single = replace(packing, visible=visible, queries=(1,) * len(visible), causal=False)
-        return self.blocks[-1](x, single, None, only=self.ops.indices(rows_at(positions, packing)))
+        return self.blocks[-1](x, single, None, only=rows)
 
-    def _require(self, blocks: int) -> None:
+    def require(self, blocks: int) -> None:
         if blocks > len(self.blocks):
             raise VitpackError(
                 f"this call needs {blocks} blocks, but the model was loaded with "
@@ -100,16 +107,5 @@ def rows_at(positions: Sequence[int], packing: Packing) -> list[int]:
     return [start + at for start, at in zip(packing.starts, positions, strict=True)]
 
 
-def resolve_layers(layers: object, depth: int) -> tuple[int, ...]:
-    """Turns a user's `layers` into indices of hidden states, of which there are depth + 1."""
-    if isinstance(layers, str) and layers == "all":
-        return tuple(range(depth + 1))
-    listed = as_list(layers)
-    if isinstance(layers, Set) or not listed or not all(map(is_integer, listed)):
-        raise InputError(f"layers must be 'all' or a list of whole numbers, not {layers!r}")
-    for layer in listed:
-        if not -depth - 1 <= layer <= depth:
-            raise InputError(
-                f"layer {layer} is out of range: this tower's layers are {-depth - 1} to {depth}"
-            )
-    return tuple(int(layer) % (depth + 1) for layer in listed)
+def split_rows(x: Array, lengths: Sequence[int]) -> list[Array]:
+    return [x[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import io
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -11,20 +10,21 @@ from typing import Any
 
 import numpy as np
 import prometheus_client
-import safetensors.torch
-import torch
+import safetensors.numpy
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from vitpack.engine import label_texts
 from vitpack.errors import InputError, VitpackError
-from vitpack.model.scoring import label_texts
+from vitpack.interop import HostArray
 from vitpack.server import wire
 from vitpack.server.cache import Result
 from vitpack.server.failure import error_response
 from vitpack.server.gate import Gate
 from vitpack.server.service import Service
+from vitpack.server.tensor_files import torch_saved
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's form."}}
 
@@ -53,7 +53,7 @@ def _model_routes(service: Service) -> APIRouter:
     @router.post("/embeddings", include_in_schema=False)
     async def embeddings(request: wire.EmbeddingRequest) -> Response:
         name = service.resolve(request.model)
-        if request.dimensions not in (None, 0, dim := service.models[name].dim):
+        if request.dimensions not in (None, 0, dim := service.models[name].info.dim()):
             raise InputError(
                 f"dimensions must be {dim} or left out: the model's vectors cannot be cut"
                 if dim
@@ -75,7 +75,7 @@ def _model_routes(service: Service) -> APIRouter:
         images = await service.results(name, request.inputs())
 
         def entry(index: int, vector: Any) -> wire.Classification:
-            scores = service.models[name]._scorer(labels, vector)
+            scores = service.models[name].info.scorer()(labels, vector)
             best = request.labels[int(scores.argmax())]
             return wire.Classification(index=index, label=best, scores=scores.tolist())
 
@@ -84,14 +84,13 @@ def _model_routes(service: Service) -> APIRouter:
     @router.post("/v1/features", response_model=wire.Listing)
     async def features(request: wire.FeaturesRequest) -> Response:
         name = service.resolve(request.model)
-        wanted = service.models[name]._images.request(
+        wanted = service.models[name].info.images.features(
             request.layers, request.select, request.final_norm
         )
         results = await service.results(name, request.inputs(), features=wanted)
         if request.encoding_format == "safetensors":
-            # Equal images share one tensor, which safetensors refuses.
-            tensors = {str(index): result.value.clone() for index, result in enumerate(results)}
-            body = await asyncio.to_thread(safetensors.torch.save, tensors, {"model": name})
+            tensors = {str(index): result.value for index, result in enumerate(results)}
+            body = await asyncio.to_thread(safetensors.numpy.save, tensors, {"model": name})
             return Response(body, media_type="application/octet-stream")
         return await _listing(name, results, _features_entry)
 
@@ -135,12 +134,10 @@ def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def _features_entry(index: int, rows: torch.Tensor) -> wire.Features:
-    saved = io.BytesIO()
-    torch.save(rows, saved)
-    dtype = str(rows.dtype).removeprefix("torch.")
+def _features_entry(index: int, rows: HostArray) -> wire.Features:
+    saved = _base64(torch_saved(rows))
     return wire.Features(
-        index=index, shape=list(rows.shape), dtype=dtype, image_embeds=_base64(saved.getvalue())
+        index=index, shape=list(rows.shape), dtype=rows.dtype.name, image_embeds=saved
     )
 
 

@@ -8,28 +8,28 @@ from contextlib import ExitStack, suppress
 
 import uvicorn
 
+from vitpack.engine import Engine
 from vitpack.errors import VitpackError
-from vitpack.model.model import Model
-from vitpack.model.replicas import replicas_of
+from vitpack.parallel.pool import ThisProcess, Worker
+from vitpack.parallel.replicas import replicas_of
 from vitpack.server.app import make_app
 from vitpack.server.service import Service
 from vitpack.server.settings import Settings
-from vitpack.server.workers import Engine, ThisProcess
 
 _DRAIN_SECONDS = 60
 
 
 def run(
-    models: Mapping[str, Model], devices: Sequence[str], settings: Settings, host: str, port: int
+    models: Mapping[str, Engine], devices: Sequence[str], settings: Settings, host: str, port: int
 ) -> None:
     warnings.filterwarnings("once", "a text was cut")
     with ExitStack() as stack:
         # First, so that a port in use is reported before the weights are read.
         listener = stack.enter_context(_bind(host, port))
-        engines: Sequence[Engine] = [ThisProcess(list(models.values()))]
+        workers: Sequence[Worker] = [ThisProcess(list(models.values()))]
         if len(devices) > 1:
-            engines = stack.enter_context(replicas_of(list(models.values()), devices))
-        app = make_app(Service(models, engines, settings))
+            workers = stack.enter_context(replicas_of(list(models.values()), devices))
+        app = make_app(Service(models, workers, settings))
         config = uvicorn.Config(
             app,
             log_level="warning",

@@ -5,9 +5,9 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from vitpack.model.image_encoder import FeatureRequest
+from vitpack.engine import Task
 from vitpack.server.failure import Failure
 
 
@@ -16,7 +16,7 @@ class Lane:
     """Items of one lane can share a batch."""
 
     model: int
-    work: Literal["images", "texts"] | FeatureRequest
+    task: Task
 
 
 @dataclass
@@ -25,7 +25,6 @@ class Job:
     cost: int
     owner: Hashable  # its request
     future: Future[Any] = field(default_factory=Future)
-    retried: bool = False
 
 
 class Scheduler:
@@ -79,7 +78,7 @@ class Scheduler:
                 requests.move_to_end(owner)
             else:
                 del requests[owner]
-            if job.retried or job.future.set_running_or_notify_cancel():  # else its client has gone
+            if job.future.set_running_or_notify_cancel():  # else its client has gone
                 batch.append(job)
                 budget -= job.cost
         del self._lanes[lane]

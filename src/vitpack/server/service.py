@@ -6,12 +6,19 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from vitpack.backends.hardware import usable_cores
+from vitpack.engine import (
+    EmbedImages,
+    EmbedTexts,
+    Engine,
+    ImageFeatures,
+    ModelInfo,
+    TokenIds,
+    finish_vectors,
+    require_finite,
+    usable_cores,
+)
 from vitpack.errors import InputError, VitpackError
-from vitpack.inputs.tensors import integer_rows
-from vitpack.model.image_encoder import FeatureRequest
-from vitpack.model.model import Model
-from vitpack.model.results import finish_vectors, require_finite
+from vitpack.parallel.pool import Worker
 from vitpack.server import wire
 from vitpack.server.cache import Cache, Result
 from vitpack.server.failure import Failure
@@ -19,8 +26,10 @@ from vitpack.server.fetching import Fetcher, decode_inline, is_url
 from vitpack.server.metrics import Metrics
 from vitpack.server.scheduler import Job, Lane
 from vitpack.server.settings import Settings
-from vitpack.server.workers import Engine, Workers
+from vitpack.server.workers import Workers
 
+# Requests that differ in `normalize` share batches and cached results.
+_IMAGES, _TEXTS = EmbedImages(normalize=False), EmbedTexts(normalize=False)
 _TOKEN_IDS_REFUSED = (
     "token ids are refused, since some clients send another tokenizer's; send text (in LangChain, "
     "set check_embedding_ctx_length=False), or start the server with --accept-token-ids"
@@ -29,10 +38,10 @@ _TOKEN_IDS_REFUSED = (
 
 class Service:
     def __init__(
-        self, models: Mapping[str, Model], engines: Sequence[Engine], settings: Settings
+        self, models: Mapping[str, Engine], workers: Sequence[Worker], settings: Settings
     ) -> None:
         self.models, self.settings, self.metrics = models, settings, Metrics()
-        self.workers = Workers(engines, self.metrics)
+        self.workers = Workers(workers, self.metrics)
         self._cache = Cache(settings.cache_mb * 1e6, self.metrics.cache_hits.inc)
         self._fetcher = Fetcher(settings)
         # Apart, so that a text never waits for an image to be decoded.
@@ -56,10 +65,10 @@ class Service:
         name: str,
         inputs: Sequence[wire.Input],
         normalize: bool = True,
-        features: FeatureRequest | None = None,
+        features: ImageFeatures | None = None,
     ) -> list[Result]:
-        model, number = self.models[name], list(self.models).index(name)
-        self._check(model, inputs, features)
+        engine, number = self.models[name], list(self.models).index(name)
+        self._check(engine.info, inputs, features)
         found: dict[int, Result] = {}
         remaining, owner = enumerate(inputs), object()
         room = self.settings.max_answer_mb * 1e6
@@ -67,9 +76,9 @@ class Service:
         async def work_through() -> None:
             nonlocal room
             for index, value in remaining:
-                work = (features or "images") if isinstance(value, wire.ImageReference) else "texts"
+                task = (features or _IMAGES) if isinstance(value, wire.ImageReference) else _TEXTS
                 try:
-                    result = await self._result(model, Lane(number, work), value, owner)  # type: ignore[arg-type]
+                    result = await self._result(engine, Lane(number, task), value, owner)
                 except InputError as error:
                     raise InputError(error.reason, index) from None
                 found[index] = _finish(result, index, normalize, features is not None)
@@ -79,7 +88,7 @@ class Service:
 
         # Only so many of a request's items are decoded and waiting at once, which bounds memory.
         images = any(isinstance(value, wire.ImageReference) for value in inputs)
-        tokens = model.max_image_tokens if images else 16
+        tokens = engine.info.images.most_feature_rows if images else 16
         window = 2 * self.workers.total * max(2, self.workers.token_budget // tokens)
         try:
             async with asyncio.TaskGroup() as group:
@@ -90,7 +99,7 @@ class Service:
         return [found[index] for index in range(len(inputs))]
 
     def _check(
-        self, model: Model, inputs: Sequence[wire.Input], features: FeatureRequest | None
+        self, info: ModelInfo, inputs: Sequence[wire.Input], features: ImageFeatures | None
     ) -> None:
         if not 0 < len(inputs) <= self.settings.max_items:
             raise InputError(
@@ -100,23 +109,24 @@ class Service:
         if list in kinds and not self.settings.accept_token_ids:
             raise InputError(_TOKEN_IDS_REFUSED)
         if wire.ImageReference in kinds and features is None:
-            model._images.require_pooling()
+            info.dim_of(_IMAGES)
         if kinds - {wire.ImageReference}:
-            _ = model._texts
+            info.dim_of(_TEXTS)
 
-    async def _result(self, model: Model, lane: Lane, value: wire.Input, owner: object) -> Result:
+    async def _result(self, engine: Engine, lane: Lane, value: wire.Input, owner: object) -> Result:
         loop = asyncio.get_running_loop()
-        pool = self._text_pool if lane.work == "texts" else self._image_pool
+        pool = self._text_pool if lane.task == _TEXTS else self._image_pool
         content: Any = value
         if isinstance(value, wire.ImageReference) and is_url(value.text):
             content = await self._fetcher.fetch(value.text)
         content, digest = await loop.run_in_executor(pool, _identify, content)
 
         async def compute() -> Result:
-            item, cost, tokens = await loop.run_in_executor(pool, _prepare, model, lane, content)
-            job = Job(item, cost, owner)
+            source = TokenIds(content) if isinstance(content, list) else content
+            item = await loop.run_in_executor(pool, engine.prepare, lane.task, source)
+            job = Job(item, item.cost, owner)
             self.workers.scheduler.put(lane, job)
-            return Result(await asyncio.wrap_future(job.future), tokens)
+            return Result(await asyncio.wrap_future(job.future), item.tokens)
 
         return await self._cache.get((lane, digest), compute)
 
@@ -128,23 +138,6 @@ def _identify(content: wire.Input | bytes) -> tuple[Any, bytes]:
     return content, hashlib.sha256(
         content if isinstance(content, bytes) else ascii(content).encode()
     ).digest()
-
-
-def _prepare(model: Model, lane: Lane, content: Any) -> tuple[Any, int, int]:
-    """The model's input, its cost in a batch, and the tokens that it counts as."""
-    if lane.work != "texts":
-        patches = model._images.prepare(content)
-        cost = model._images.cost(patches)
-        return patches, cost, cost
-    encoder = model._texts
-    if isinstance(content, str):
-        ids = encoder.tokenize(content, 0)
-    else:
-        ids = integer_rows([content], "token ids", encoder.spec.vocabulary)[0]
-    # CLIP may pad with its end token, which must not stand in for a missing one.
-    padded = ids if encoder.spec.causal else encoder.pad(ids)
-    tokens = encoder.needed_for_pooling(encoder.from_ids(padded, 0, pooled_only=True))
-    return tokens, encoder.cost(tokens), len(ids)
 
 
 def _finish(result: Result, index: int, normalize: bool, features: bool) -> Result:

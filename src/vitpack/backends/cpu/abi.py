@@ -1,10 +1,10 @@
 """The structures of core/abi.h, for ctypes."""
 
-from ctypes import Structure, c_double, c_int64, c_void_p
+from ctypes import POINTER, Structure, c_double, c_int64, c_void_p
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from vitpack.interop import BFLOAT16, HostArray
 from vitpack.spec import Activation, Precision
 
 PRECISIONS: dict[Precision, int] = {"float32": 0, "bfloat16": 1, "int8": 2, "int16": 3}
@@ -29,15 +29,15 @@ class Matrix(Structure):
     )
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Matrix":
-        """Describes `tensor`, or a copy where the core cannot read it as it is."""
-        if tensor.dtype not in (torch.float32, torch.bfloat16):
-            tensor = tensor.float()
-        if tensor.stride(1) != 1:
-            tensor = tensor.contiguous()
-        is_bf16 = tensor.dtype == torch.bfloat16
-        matrix = cls(tensor.data_ptr(), *tensor.shape, tensor.stride(0), is_bf16)
-        matrix.owner = tensor
+    def of(cls, array: HostArray) -> "Matrix":
+        """Describes `array`, or a copy where the core cannot read it as it is."""
+        is_bf16 = array.dtype == BFLOAT16
+        if not is_bf16 and array.dtype != np.float32:
+            array = array.astype(np.float32, order="C")
+        elif array.strides[1] != array.itemsize or not array.flags.aligned:
+            array = array.copy(order="C")
+        matrix = cls(array.ctypes.data, *array.shape, array.strides[0] // array.itemsize, is_bf16)
+        matrix.owner = array
         return matrix
 
 
@@ -76,3 +76,14 @@ class Attention(Structure):
 
 class Workspace(Structure):
     _fields_ = (("data", c_void_p), ("bytes", c_int64), ("threads", c_int64))
+
+
+_MATRIX, _NORM = POINTER(Matrix), POINTER(Norm)
+_WEIGHTS, _WORKSPACE = POINTER(Weights), POINTER(Workspace)
+SIGNATURES: dict[str, list[type]] = {
+    "column_bytes": [c_int64, c_int64],
+    "pack": [_MATRIX, _WEIGHTS, _WORKSPACE],
+    "linear": [_MATRIX, _NORM, _WEIGHTS, c_int64, c_int64, _MATRIX, _WORKSPACE],
+    "norm": [_MATRIX, _NORM, _MATRIX, _WORKSPACE],
+    "attention": [POINTER(Attention), _WORKSPACE],
+}

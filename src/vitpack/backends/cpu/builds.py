@@ -6,8 +6,9 @@ setup.py reads this file too, so it imports nothing of the package.
 from collections.abc import Set
 from typing import Literal, NamedTuple
 
-_EAX, _EBX, _ECX = range(3)
-_YMM, _ZMM = 0b110, 0b1110_0110  # the bits of XCR0 by which the system promises to save registers
+_EAX, _EBX, _ECX, _EDX = range(4)
+# The bits of XCR0 by which the system promises to save registers.
+_YMM, _ZMM, _TILES = 0b110, 0b1110_0110, 0b11 << 17
 
 
 class Feature(NamedTuple):
@@ -32,6 +33,7 @@ FEATURES = {
     "avx512vl": Feature(7, 0, _EBX, 31, _ZMM),
     "avx512vnni": Feature(7, 0, _ECX, 11, _ZMM),
     "avx512bf16": Feature(7, 1, _EAX, 5, _ZMM),
+    "amx-bf16": Feature(7, 0, _EDX, 22, _TILES),  # no build uses it, but oneDNN does
 }
 
 

@@ -5,9 +5,10 @@ import threading
 from functools import cache
 from pathlib import Path
 
-import torch  # before the core is loaded, so that both use one OpenMP pool
+import numpy as np
+from numpy.typing import NDArray
 
-from vitpack.backends.cpu import abi
+from vitpack.backends.cpu import abi, memory
 from vitpack.backends.cpu.builds import FEATURES, builds_for
 from vitpack.backends.hardware import compute_threads
 
@@ -16,22 +17,27 @@ def library_path(name: str) -> Path:
     return Path(__file__).with_name(f"lib{name}.abi3.so")
 
 
-def _features(probe: ctypes.CDLL) -> set[str]:
+def _features(probe: ctypes.CDLL) -> frozenset[str]:
     saved = probe.vitpack_saved_state()
-    return {
+    return frozenset(
         name
         for name, (leaf, subleaf, register, bit, state) in FEATURES.items()
         if probe.vitpack_cpuid(leaf, subleaf, register) >> bit & 1 and saved & state == state
-    }
+    )
 
 
 @cache
-def usable_instruction_sets() -> tuple[tuple[str, ...], str]:
+def processor_features() -> frozenset[str]:
+    return _features(ctypes.CDLL(str(library_path("probe"))))
+
+
+@cache
+def usable_builds() -> tuple[tuple[str, ...], str]:
     """Those that are both built and supported, best last; and the reason if there is none."""
     if not library_path("probe").exists():
         return (), "the C++ core was not built: it needs x86-64 Linux and g++ when installing"
     try:
-        supported = builds_for(_features(ctypes.CDLL(str(library_path("probe")))))
+        supported = builds_for(processor_features())
     except OSError as error:
         return (), f"the C++ core does not load: {error}"
     if not supported:
@@ -41,7 +47,11 @@ def usable_instruction_sets() -> tuple[tuple[str, ...], str]:
 
 
 class _Scratch(threading.local):
-    memory = torch.empty(0, dtype=torch.uint8, device="cpu")
+    def __init__(self) -> None:
+        self.use(np.empty(0, np.uint8))
+
+    def use(self, block: NDArray[np.uint8]) -> None:
+        self.block, self.workspace = block, abi.Workspace(block.ctypes.data, len(block))
 
 
 _scratch = _Scratch()
@@ -51,22 +61,23 @@ class Core:
     """One build of the core. ctypes releases the GIL during its calls."""
 
     def __init__(self, path: Path) -> None:
-        self._library = ctypes.CDLL(str(path))
+        library = ctypes.CDLL(str(path))
+        self._functions = {name: getattr(library, f"vitpack_{name}") for name in abi.SIGNATURES}
+        for name, function in self._functions.items():
+            function.argtypes, function.restype = abi.SIGNATURES[name], ctypes.c_int64
 
     def column_bytes(self, precision: int, inputs: int) -> int:
         """What one output's weights take once they are packed."""
-        function = self._library.vitpack_column_bytes
-        function.restype = ctypes.c_int64
-        return function(ctypes.c_int64(precision), ctypes.c_int64(inputs))
+        return self._functions["column_bytes"](precision, inputs)
 
     def call(self, name: str, *arguments: ctypes.Structure | int) -> None:
-        function = getattr(self._library, f"vitpack_{name}")
-        function.restype = ctypes.c_int64
-        passed = [ctypes.c_int64(a) if isinstance(a, int) else ctypes.byref(a) for a in arguments]
         threads = min(compute_threads(), abi.MOST_THREADS)
         while True:
-            workspace = abi.Workspace(_scratch.memory.data_ptr(), _scratch.memory.numel(), threads)
-            needed = function(*passed, ctypes.byref(workspace))
-            if not needed:
+            workspace = _scratch.workspace
+            workspace.threads = threads
+            if not (needed := self._functions[name](*arguments, workspace)):
                 return
-            _scratch.memory = torch.empty(needed, dtype=torch.uint8, device="cpu")
+            _scratch.use(self._allocate(needed))
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        return memory.pages(size)

@@ -4,11 +4,12 @@ import mmap
 import threading
 import weakref
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+
+from vitpack.interop import HostArray
 
 _HUGE_PAGE = 2 << 20
 _ARENA_BYTES = 64 << 20
@@ -16,8 +17,8 @@ _ALIGNMENT = 64
 _SPARE_BLOCKS = 4
 
 
-def _map(size: int) -> NDArray[np.uint8]:
-    """Pages that take no memory until they are written."""
+def pages(size: int) -> NDArray[np.uint8]:
+    """At least `size` bytes, which take no memory until they are written."""
     size += -size % _HUGE_PAGE
     region = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with suppress(OSError):
@@ -27,22 +28,18 @@ def _map(size: int) -> NDArray[np.uint8]:
     return block[start : start + size]
 
 
-def _as_matrix(block: NDArray[np.uint8], rows: int, columns: int, dtype: torch.dtype) -> Tensor:
-    return torch.from_numpy(block).view(dtype).view(rows, columns)
-
-
 class Arena:
     """Lays weights end to end, so that they fill huge pages."""
 
     def __init__(self) -> None:
         self._free: NDArray[np.uint8] = np.empty(0, np.uint8)
 
-    def matrix(self, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+    def matrix(self, rows: int, columns: int, dtype: np.dtype[Any]) -> HostArray:
         size = rows * columns * dtype.itemsize
         if size > len(self._free):
-            self._free = _map(max(size, _ARENA_BYTES))
+            self._free = pages(max(size, _ARENA_BYTES))
         block, self._free = self._free[:size], self._free[size + -size % _ALIGNMENT :]
-        return _as_matrix(block, rows, columns, dtype)
+        return block.view(dtype).reshape(rows, columns)
 
 
 class Recycler(threading.local):
@@ -51,12 +48,13 @@ class Recycler(threading.local):
     def __init__(self) -> None:
         self._spare: list[NDArray[np.uint8]] = []
 
-    def matrix(self, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+    def matrix(self, rows: int, columns: int, dtype: np.dtype[Any]) -> HostArray:
         size = rows * columns * dtype.itemsize
         fitting = (at for at in reversed(range(len(self._spare))) if len(self._spare[at]) >= size)
         at = next(fitting, None)
-        block = _map(size) if at is None else self._spare.pop(at)
+        block = pages(size) if at is None else self._spare.pop(at)
         del self._spare[:-_SPARE_BLOCKS]
-        lent = block[:size]
+        # A plain slice would not do: views of it refer to the block, and would let it go early.
+        lent = np.frombuffer(block.data, np.uint8, size)
         weakref.finalize(lent, self._spare.append, block).atexit = False
-        return _as_matrix(lent, rows, columns, dtype)
+        return lent.view(dtype).reshape(rows, columns)

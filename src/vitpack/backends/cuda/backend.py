@@ -1,7 +1,7 @@
 """The back end's operations from Triton kernels, cuBLAS and PyTorch's attention."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vitpack.backends.base import Backend, Blocks, Dense, Norm, Rotary
+from vitpack.backends.base import Blocks, Dense, Norm, Rotary
 from vitpack.backends.cuda import launches
 from vitpack.backends.cuda.device_calls import DeviceCalls
 from vitpack.backends.cuda.graphs import Graphs, RefilledPacking
-from vitpack.backends.fp8 import FP8, Fp8Rows
-from vitpack.backends.portable import PortableBackend
+from vitpack.backends.pytorch.base import TorchBackend
+from vitpack.backends.pytorch.fp8 import FP8, Fp8Rows
+from vitpack.backends.pytorch.portable import PortableBackend
+from vitpack.interop import Array, to_torch
 from vitpack.spec import Activation, Packing, Precision
 
 _WIDEST_FLASH_HEAD = 256
@@ -31,7 +33,7 @@ class CudaLayer:
     gated: bool
 
 
-class CudaBackend(Backend[CudaLayer]):
+class CudaBackend(TorchBackend[CudaLayer]):
     name = "CUDA with Triton"
     token_budget = 65536
     runs_ahead = True
@@ -45,17 +47,20 @@ class CudaBackend(Backend[CudaLayer]):
         self._portable = PortableBackend(device, precision)
         self._bounds = lru_cache(16)(self._upload_bounds)
 
-    def selected(self) -> AbstractContextManager[Any]:
-        return self._calls.selected()
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        with super().computing(), self._calls.selected():
+            yield
 
-    def upload(self, parts: Sequence[Tensor]) -> Tensor:
+    def upload(self, parts: Sequence[Array]) -> Tensor:
+        parts = [to_torch(part) for part in parts]
         on_host = all(part.device.type == "cpu" and part.dtype == parts[0].dtype for part in parts)
         return self._calls.upload(parts) if on_host else super().upload(parts)
 
     def download(self, rows: Tensor) -> Iterable[Any]:
         return self._calls.download(rows)
 
-    def run_blocks(
+    def replay(
         self,
         key: Hashable,
         blocks: Blocks,
@@ -69,8 +74,12 @@ class CudaBackend(Backend[CudaLayer]):
         return self._graphs.run(key, blocks, x, packing, rotary)
 
     def pack(self, dense: Dense) -> CudaLayer:
-        weight, scales = dense.weight.to(self.device), None
-        bias = None if dense.bias is None else dense.bias.to(self.device, self.dtype, copy=True)
+        weight, scales = to_torch(dense.weight).to(self.device), None
+        bias = (
+            None
+            if dense.bias is None
+            else to_torch(dense.bias).to(self.device, self.dtype, copy=True)
+        )
         if dense.gated:
             weight = torch.stack(weight.chunk(2), dim=1).flatten(0, 1)
             bias = None if bias is None else torch.stack(bias.chunk(2), dim=1).flatten()
@@ -97,15 +106,15 @@ class CudaBackend(Backend[CudaLayer]):
         launches.product(operands, both_scales, layer.bias, result, layer.activation, layer.gated)
         return result
 
-    def project(self, x: Tensor, layer: CudaLayer, onto: Tensor | None = None) -> Tensor:
-        if onto is not None and not launches.is_aligned(onto):
-            return onto.add_(self.project(x, layer))
+    def output_linear(self, x: Tensor, layer: CudaLayer, residual: Tensor | None = None) -> Tensor:
+        if residual is not None and not launches.is_aligned(residual):
+            return residual.add_(self.output_linear(x, layer))
         x, scales = launches.prepare_rows(x, None, layer.weight.dtype)
-        result = onto
+        result = residual
         if result is None:
             result = launches.aligned_empty(len(x), len(layer.weight), torch.float32, self.device)
         operands, both_scales = (x, layer.weight), (scales, layer.scales)
-        launches.product(operands, both_scales, layer.bias, result, accumulate=onto is not None)
+        launches.product(operands, both_scales, layer.bias, result, accumulate=residual is not None)
         return result.contiguous()
 
     def attention(
@@ -119,9 +128,7 @@ class CudaBackend(Backend[CudaLayer]):
         rotary: Rotary | None = None,
     ) -> Tensor:
         if rotary is not None:
-            launches.turn(queries, keys, rotary)
-        if keys is values and queries.shape[1] == head_width and len(set(packing.queries)) == 1:
-            return self._pool(queries, keys, packing, scale)
+            launches.rope(queries, keys, rotary)
         if packing.visible != packing.lengths or not _flash_takes(head_width):
             return self._portable.attention(queries, keys, values, packing, head_width, scale)
         q, k, v = (x.to(self.dtype).unflatten(1, (-1, head_width)) for x in (queries, keys, values))
@@ -140,10 +147,10 @@ class CudaBackend(Backend[CudaLayer]):
             (q, k, v), bounds, longest, packing.causal, scale
         ).flatten(1)
 
-    def _pool(self, queries: Tensor, tokens: Tensor, packing: Packing, scale: float) -> Tensor:
+    def pool(self, queries: Tensor, tokens: Tensor, packing: Packing, scale: float) -> Tensor:
         """A few queries over one head as wide as the model, which suits no attention kernel."""
         count, longest = len(packing.lengths), max(packing.lengths)
-        asking = queries.unflatten(0, (count, -1)).float() * scale
+        asking = queries.float() * scale
         if set(packing.visible) == {longest}:
             tokens = tokens.float().unflatten(0, (count, longest))
             return (asking @ tokens.mT).softmax(2).bmm(tokens).flatten(0, 1)

@@ -93,7 +93,7 @@ def prepare_rows(
 
 
 @triton.jit
-def turn(
+def rope(
     queries: tl.tensor,
     keys: tl.tensor,
     cosines: tl.tensor,

@@ -7,7 +7,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from vitpack.backends.base import Norm, Rotary
 from vitpack.backends.cuda import kernels
-from vitpack.backends.fp8 import FP8
+from vitpack.backends.pytorch.fp8 import FP8
 from vitpack.spec import Activation
 
 _ALIGNMENT = 16  # bytes, for the start of every row of a tensor descriptor
@@ -78,11 +78,11 @@ def _tile(rows: int, columns: int) -> tuple[int, int, int, int]:
     return (128, 128, 4, 3) if rows * columns >= 100 * 128 * 128 else (64, 64, 4, 4)
 
 
-def turn(queries: Tensor, keys: Tensor, rotary: Rotary) -> None:
+def rope(queries: Tensor, keys: Tensor, rotary: Rotary) -> None:
     (rows, width), half_head = queries.shape, rotary.cosines.shape[1]
     tensors, pairs = (
         (queries, keys, rotary.cosines, rotary.sines),
         triton.next_power_of_2(width // 2),
     )
     strides = queries.stride(0), keys.stride(0)
-    kernels.turn[(rows,)](*tensors, *strides, width, half_head, pairs, num_warps=_warps(2 * pairs))
+    kernels.rope[(rows,)](*tensors, *strides, width, half_head, pairs, num_warps=_warps(2 * pairs))

@@ -10,8 +10,8 @@ from vitpack.bulk.locations import Location, Status, cause_of, escape
 from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden, suffix_of
 from vitpack.bulk.sources.item import INSIDE, Item, digest, failure
 from vitpack.errors import InputError
-from vitpack.inputs.decoding import DecodeSettings, check_file_size
 from vitpack.inputs.formats import looks_like_image
+from vitpack.spec import DecodeSettings
 
 _READ_BYTES = 1 << 16
 
@@ -90,7 +90,7 @@ def _content(
     if not named_as_image and not looks_like_image(start):
         return None
     try:
-        check_file_size(member.name, member.size, settings)
+        settings.check_file_size(member.name, member.size)
     except InputError as error:
         return error
     return start + file.read()

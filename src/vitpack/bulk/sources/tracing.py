@@ -7,7 +7,7 @@ from vitpack.bulk.sources.item import INSIDE, Item
 from vitpack.bulk.sources.lists import ListOptions
 from vitpack.bulk.sources.shards import Shard, is_shard
 from vitpack.bulk.sources.tables import LIST_SUFFIXES
-from vitpack.inputs.decoding import DecodeSettings
+from vitpack.spec import DecodeSettings
 
 
 def container_of(source: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.arrow_values import without_layout
+from vitpack.engine import EmbedImages, EmbedTexts, ModelInfo
 from vitpack.errors import VitpackError
-from vitpack.model.model import Model
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
 
 FORMAT_VERSION = 1
@@ -29,18 +29,17 @@ class Manifest:
     root: str | None = None
 
     @classmethod
-    def of(cls, model: Model, texts: bool, kept: list[Any], root: Location | None) -> "Manifest":
-        checkpoint = model._context.checkpoint
-        options = {name: model._options.get(name) for name in _PREPROCESSING_OPTIONS}
+    def of(cls, info: ModelInfo, texts: bool, kept: list[Any], root: Location | None) -> "Manifest":
+        options = {name: info.options.get(name) for name in _PREPROCESSING_OPTIONS}
         if isinstance(size := options["image_size"], Size):
             options["image_size"] = asdict(size)
         return cls(
-            model=checkpoint.files.name if checkpoint.files else "",
-            subfolder=checkpoint.folder.rstrip("/") or None,
-            revision=model._context.once("revision", checkpoint.revision),
+            model=info.name,
+            subfolder=info.subfolder,
+            revision=info.revision(),
             inputs="texts" if texts else "images",
-            dim=model._texts.dim if texts else model._images.require_pooling(),
-            preprocessing=None if texts else _describe_preprocessing(model),
+            dim=info.dim_of(EmbedTexts() if texts else EmbedImages()),
+            preprocessing=None if texts else _describe_preprocessing(info),
             load_options={name: value for name, value in options.items() if value},
             columns={field.name: str(field.type) for field in kept},
             root=None if root is None else str(root),
@@ -121,11 +120,10 @@ class Manifest:
 _PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")
 
 
-def _describe_preprocessing(model: Model) -> dict[str, Any]:
+def _describe_preprocessing(info: ModelInfo) -> dict[str, Any]:
     """Spelt out, since it is part of the format and must not follow the code's own names."""
-    prepare = model._images.prepare
-    pixels = prepare.pixels
-    match pixels.resize:
+    preprocessing = info.images.preprocessing
+    match preprocessing.resize:
         case Stretch(size):
             resize = f"stretch to {size}"
         case Cover(size):
@@ -138,13 +136,13 @@ def _describe_preprocessing(model: Model) -> dict[str, Any]:
             resize = "none"
     return {
         "resize": resize,
-        "resample": pixels.resample,
-        "crop": pixels.crop and str(pixels.crop),
-        "pad_to_square": pixels.pad_to_square,
-        "rescale": round(pixels.rescale, 12),
-        "mean": list(pixels.mean),
-        "std": list(pixels.std),
-        "fast_decode": prepare.settings.fast,
+        "resample": preprocessing.resample,
+        "crop": preprocessing.crop and str(preprocessing.crop),
+        "pad_to_square": preprocessing.pad_to_square,
+        "rescale": round(preprocessing.rescale, 12),
+        "mean": list(preprocessing.mean),
+        "std": list(preprocessing.std),
+        "fast_decode": info.images.decoding.fast,
     }
 
 
@@ -154,3 +152,10 @@ def existing_manifest(store: str | os.PathLike[str]) -> Manifest | None:
         return Manifest.read(location)
     except OSError as error:
         raise VitpackError(f"{location} cannot be read: {cause_of(error)}") from error
+
+
+def required_manifest(store: str | os.PathLike[str]) -> Manifest:
+    if (manifest := existing_manifest(store)) is None:
+        place = Location.parse(store)
+        raise VitpackError(f"there is no store at {place}; make one with `vitpack embed`")
+    return manifest

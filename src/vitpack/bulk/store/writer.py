@@ -13,8 +13,8 @@ from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import as_text
 from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, Part, list_parts, schema_for
+from vitpack.engine import Vectors
 from vitpack.errors import VitpackError
-from vitpack.model.results import Vectors
 
 ERRORS = "_errors.jsonl"
 SHARDS = "_shards.json"

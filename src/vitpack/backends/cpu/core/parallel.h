@@ -1,8 +1,8 @@
-// Sharing tasks among the threads of OpenMP's pool, which is also PyTorch's.
+// Sharing tasks among the pool's threads.
 #pragma once
-#include <omp.h>
-
 #include <atomic>
+
+#include "pool.h"
 
 constexpr int64_t kMostThreads = 512;
 
@@ -23,9 +23,7 @@ void for_each_task(int64_t tasks, int64_t threads, Run run) {
     shares[thread].next.store(tasks * thread / threads, std::memory_order_relaxed);
     shares[thread].end = tasks * (thread + 1) / threads;
   }
-#pragma omp parallel num_threads(threads)
-  {
-    const int thread = omp_get_thread_num();
+  ThreadPool::of_this_process().share(threads, [&](int thread) {
     for (int64_t step = 0; step < threads; ++step) {
       Share& share = shares[(thread + step) % threads];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
@@ -33,5 +31,5 @@ void for_each_task(int64_t tasks, int64_t threads, Run run) {
         if (task < share.end) run(task, thread);
       }
     }
-  }
+  });
 }

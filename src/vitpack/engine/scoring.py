@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 
 from vitpack.arguments import as_list
 from vitpack.checkpoint import Checkpoint
+from vitpack.engine.results import Vectors
 from vitpack.errors import InputError, VitpackError
-from vitpack.model.results import Vectors
 
 
 def label_texts(labels: str | Iterable[str], template: str | None) -> list[str]:
@@ -33,12 +33,17 @@ class Scorer:
         parameters = checkpoint.parameters("logits")
         sigmoid = checkpoint.architecture.spec.scoring == "sigmoid"
         bias = float(parameters.take("bias")) if sigmoid else 0.0
-        return cls(float(parameters.take("scale").double().exp()), bias, sigmoid)
+        with np.errstate(over="ignore"):
+            return cls(float(np.exp(float(parameters.take("scale")))), bias, sigmoid)
 
     def __call__(self, labels: Vectors, images: Vectors) -> Vectors:
-        cosines = torch.from_numpy(images).double() @ torch.from_numpy(labels).double().T
-        logits = cosines * self.scale + self.bias
-        scores = logits.sigmoid() if self.sigmoid else logits.softmax(-1)
-        if not scores.isfinite().all():
+        cosines = np.einsum("...d,ld->...l", images.astype(np.float64), labels.astype(np.float64))
+        with np.errstate(all="ignore"):
+            logits = cosines * self.scale + self.bias
+            if self.sigmoid:
+                scores = 1 / (1 + np.exp(-logits))
+            else:
+                scores = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+        if not np.isfinite(scores).all():
             raise VitpackError("the checkpoint's logit scale or bias is not finite; it is damaged")
-        return scores.float().numpy()
+        return scores.astype(np.float32)

@@ -1,16 +1,15 @@
 """From a user's `device` and `precision` to ones that this machine has."""
 
-from typing import cast, get_args
+from typing import Any, cast
 
 import torch
 
-from vitpack.backends.cpu.builds import BUILDS
-from vitpack.backends.hardware import processor_has
+from vitpack.backends.pytorch.base import processor_has
 from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
+def resolve_device(device: Any) -> torch.device:
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -28,15 +27,9 @@ def _computes_in_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and (processor_has("avx512_bf16") or processor_has("bf16"))
 
 
-def resolve_precision(precision: str, device: torch.device, build: str | None) -> Precision:
-    """`build` is that of the C++ core, if one is going to run."""
-    if precision == "auto" and build:
-        return BUILDS[build].auto
+def resolve_precision(precision: str, device: torch.device) -> Precision:
     if precision == "auto":
         return "bfloat16" if _computes_in_bfloat16(device) else "float32"
-    if precision not in get_args(Precision):
-        names = ", ".join(get_args(Precision))
-        raise VitpackError(f"the precision {precision!r} is unknown; use auto, {names}")
     has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
     if (precision == "fp8" and not has_fp8) or (precision == "float16" and device.type == "cpu"):
         cure = "int8 or auto" if precision == "fp8" else "bfloat16 or float32"

@@ -4,23 +4,19 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
-import torch
 from PIL import Image
 
-from vitpack.backends.hardware import usable_cores
+from vitpack.backends import hardware
+from vitpack.engine import Engine, open_engine
 from vitpack.errors import VitpackError
-from vitpack.model.loading import load, recipe_of
-from vitpack.model.model import Model
-
-
-class ReplicaDied(VitpackError):
-    pass
+from vitpack.parallel.pool import WorkerDied
 
 
 class Replica:
@@ -40,14 +36,13 @@ class Replica:
         return self._process.is_alive()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`function(models, *arguments)` in the replica. One call at a time."""
         try:
             # Plain pickle: the pipe's own would pass tensors through shared memory.
             self._pipe.send_bytes(pickle.dumps((function, arguments)))
             result = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError) as error:
             self._process.join(1)
-            raise ReplicaDied(f"{self._name} died with status {self._process.exitcode}") from error
+            raise WorkerDied(f"{self._name} died with status {self._process.exitcode}") from error
         if isinstance(result, Exception):
             raise result
         return result
@@ -58,8 +53,8 @@ class Replica:
 
 
 @contextmanager
-def replicas_of(models: Sequence[Model], devices: Sequence[str]) -> Iterator[list[Replica]]:
-    recipes = list(map(recipe_of, models))
+def replicas_of(engines: Sequence[Engine], devices: Sequence[str]) -> Iterator[list[Replica]]:
+    recipes = [engine.info.recipe() for engine in engines]
     replicas = [
         Replica(recipes, device, index, len(devices)) for index, device in enumerate(devices)
     ]
@@ -75,15 +70,15 @@ def _serve(pipe: Connection, recipes: list[dict[str, Any]], index: int, count: i
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _take_share_of_cores(index, count)
     Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit
-    models: list[Model] = []
+    engines: list[Engine] = []
     while True:
         try:
             function, arguments = pickle.loads(pipe.recv_bytes())
         except (EOFError, OSError):
             return
         try:
-            models = models or [load(**recipe) for recipe in recipes]
-            result = function(models, *arguments)
+            engines = engines or [open_engine(**recipe) for recipe in recipes]
+            result = function(engines, *arguments)
         except VitpackError as error:
             result = error
         pipe.send_bytes(pickle.dumps(result))
@@ -96,10 +91,12 @@ def _end_with_parent() -> None:
 
 
 def _take_share_of_cores(index: int, count: int) -> None:
-    threads = max(1, min(torch.get_num_threads(), usable_cores()) // count)
-    torch.set_num_threads(threads)
+    threads = max(1, hardware.compute_threads() // count)
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    if torch := sys.modules.get("torch"):  # the main script has imported it
+        torch.set_num_threads(threads)
     if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
         os.sched_setaffinity(
             0, cores[len(cores) * index // count : len(cores) * (index + 1) // count]
         )
-        usable_cores.cache_clear()
+    hardware.look_again()

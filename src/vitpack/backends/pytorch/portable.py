@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vitpack.backends.base import Backend, Dense, Norm, Rotary
-from vitpack.backends.fp8 import Fp8Rows
-from vitpack.backends.hardware import processor_has
-from vitpack.backends.int8 import Int8Weight
-from vitpack.backends.int16 import Int16Rows
+from vitpack.backends.base import Dense, Norm, Rotary
+from vitpack.backends.hardware import compute_threads
+from vitpack.backends.pytorch.base import TorchBackend, processor_has
+from vitpack.backends.pytorch.fp8 import Fp8Rows
+from vitpack.backends.pytorch.int8 import Int8Weight
+from vitpack.backends.pytorch.int16 import Int16Rows
+from vitpack.interop import to_torch
 from vitpack.spec import Activation, Packing, Precision
 
 ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
@@ -33,13 +35,13 @@ class PortableLayer:
     gated: bool
 
 
-class PortableBackend(Backend[PortableLayer]):
+class PortableBackend(TorchBackend[PortableLayer]):
     name = "torch"
 
     def __init__(self, device: torch.device, precision: Precision) -> None:
         super().__init__(device, precision)
         on_cpu = device.type == "cpu"
-        self.token_budget = max(1024, 256 * torch.get_num_threads()) if on_cpu else 32768
+        self.token_budget = max(1024, 256 * compute_threads()) if on_cpu else 32768
         # Without bfloat16 instructions, PyTorch's products are many times faster in float32.
         widens = on_cpu and not (processor_has("avx512_bf16") or processor_has("bf16"))
         self._product_dtype = torch.float32 if widens or precision == "int8" else self.dtype
@@ -48,13 +50,15 @@ class PortableBackend(Backend[PortableLayer]):
         weight: Tensor | Int16Rows | Int8Weight | Fp8Rows
         if dense.quantize and self.precision in ("int8", "fp8"):
             narrow = Int8Weight.of if self.precision == "int8" else Fp8Rows.of
-            weight, dtype = narrow(dense.weight.to(self.device)), torch.float32
+            weight, dtype = narrow(to_torch(dense.weight).to(self.device)), torch.float32
         elif self.precision in ("int16", "int8"):
-            weight, dtype = Int16Rows.of(dense.weight.to(self.device)), torch.float32
+            weight, dtype = Int16Rows.of(to_torch(dense.weight).to(self.device)), torch.float32
         else:
             dtype = self.dtype
-            weight = dense.weight.to(self.device, dtype, copy=True).contiguous()
-        bias = None if dense.bias is None else dense.bias.to(self.device, dtype, copy=True)
+            weight = to_torch(dense.weight).to(self.device, dtype, copy=True).contiguous()
+        bias = (
+            None if dense.bias is None else to_torch(dense.bias).to(self.device, dtype, copy=True)
+        )
         return PortableLayer(weight, bias, dense.activation, dense.gated)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
@@ -70,9 +74,11 @@ class PortableBackend(Backend[PortableLayer]):
             return (activate(gates) * values).to(self.dtype)
         return activate(product).to(self.dtype)
 
-    def project(self, x: Tensor, layer: PortableLayer, onto: Tensor | None = None) -> Tensor:
+    def output_linear(
+        self, x: Tensor, layer: PortableLayer, residual: Tensor | None = None
+    ) -> Tensor:
         product = self._multiply(x, layer)
-        return product.float() if onto is None else onto.add_(product)
+        return product.float() if residual is None else residual.add_(product)
 
     def _multiply(self, x: Tensor, layer: PortableLayer) -> Tensor:
         if isinstance(layer.weight, Tensor):
@@ -94,7 +100,7 @@ class PortableBackend(Backend[PortableLayer]):
     ) -> Tensor:
         q, k, v = (x.unflatten(1, (-1, head_width)) for x in (queries, keys, values))
         if rotary is not None:
-            q, k = _turn(q, rotary), _turn(k, rotary)
+            q, k = _rope(q, rotary), _rope(k, rotary)
 
         def items(x: Tensor, first: int, count: int, length: int) -> Tensor:
             rows = x[first : first + count * length].to(self._product_dtype)
@@ -118,7 +124,7 @@ class PortableBackend(Backend[PortableLayer]):
         return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _turn(x: Tensor, rotary: Rotary) -> Tensor:
+def _rope(x: Tensor, rotary: Rotary) -> Tensor:
     first, second = x.chunk(2, dim=2)
     cosines, sines = rotary.cosines[:, None], rotary.sines[:, None]
     return torch.cat([first * cosines - second * sines, second * cosines + first * sines], dim=2)

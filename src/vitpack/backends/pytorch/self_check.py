@@ -7,8 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vitpack.backends.base import Backend, Dense, Norm, Rotary
-from vitpack.backends.portable import PortableBackend
+from vitpack.backends.base import Dense, Norm, Replays, Rotary
+from vitpack.backends.pytorch.base import TorchBackend
+from vitpack.backends.pytorch.portable import PortableBackend
+from vitpack.errors import first_line
+from vitpack.interop import to_numpy
 from vitpack.spec import Packing
 
 _WIDTH, _HEAD_WIDTH, _MLP_WIDTH = 144, 72, 1080  # none fills a tile
@@ -17,22 +20,22 @@ _SMALL_BATCHES = ((5, 70, 21), (48, 48))  # mixed, then equal: one graph replays
 _BOUNDS = {"bfloat16": 0.03, "float16": 0.02, "fp8": 0.1}
 
 
-def find_fault(make: Callable[[], Backend[Any]]) -> str | None:
+def find_fault(make: Callable[[], TorchBackend[Any]]) -> str | None:
     """What is wrong, if anything is."""
     try:
         tuned = make()
-        with torch.no_grad(), torch.autocast(tuned.device.type, enabled=False), tuned.selected():
+        with tuned.computing():
             ours, expected = (
                 _exercise(tuned),
                 _exercise(PortableBackend(tuned.device, tuned.precision)),
             )
             error = float(((ours - expected).norm(dim=1) / expected.norm(dim=1)).max())
     except Exception as failure:  # a missing compiler, an old driver, another release of Triton
-        return f"{type(failure).__name__}: {failure}".strip().split("\n")[0]
+        return f"{type(failure).__name__}: {first_line(failure)}"
     return None if error <= _BOUNDS[tuned.precision] else f"its relative error was {error:.2g}"
 
 
-def _exercise(ops: Backend[Any]) -> Tensor:
+def _exercise(ops: TorchBackend[Any]) -> Tensor:
     """Each kind of product, in both sizes of tile, and each kind of attention."""
     generator = torch.Generator().manual_seed(0)
 
@@ -42,7 +45,9 @@ def _exercise(ops: Backend[Any]) -> Tensor:
 
     def layer(outputs: int, inputs: int = _WIDTH, **options: Any) -> Any:
         weight = random(outputs, inputs) * inputs**-0.5
-        return ops.pack(Dense(weight, random(outputs) / 4, quantize=True, **options))
+        return ops.pack(
+            Dense(to_numpy(weight), to_numpy(random(outputs) / 4), quantize=True, **options)
+        )
 
     qkv, down = layer(3 * _WIDTH), layer(_WIDTH, _MLP_WIDTH)
     gated, plain = (
@@ -59,7 +64,7 @@ def _exercise(ops: Backend[Any]) -> Tensor:
             if packing.causal
             else ops.linear(attended, gated, rms)
         )
-        return [ops.project(hidden, down, onto=x)]
+        return [ops.output_linear(hidden, down, residual=x)]
 
     results = []
     for lengths, causal in [
@@ -72,11 +77,15 @@ def _exercise(ops: Backend[Any]) -> Tensor:
             Rotary(angles.cos(), angles.sin()),
         )
         results += blocks(x / 8, packing, rotary)
-        results += ops.run_blocks(blocks, blocks, x / 8, packing, rotary, _HEAD_WIDTH)
+        if isinstance(ops, Replays):
+            results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_WIDTH)
+        else:
+            results += blocks(x / 8, packing, rotary)
         one_query, queries = (
             Packing(lengths, lengths, (1,) * len(lengths)),
             random(len(lengths), _WIDTH),
         )
-        results += [ops.attention(queries, x, x, one_query, w, 0.1) for w in (_HEAD_WIDTH, _WIDTH)]
+        results.append(ops.attention(queries, x, x, one_query, _HEAD_WIDTH, 0.1))
+        results.append(ops.pool(queries, x, packing, 0.1))
     rows = torch.cat([result.float() for result in results])
     return torch.from_numpy(np.array(list(ops.download(rows))))

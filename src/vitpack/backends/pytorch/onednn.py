@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from vitpack.backends.base import Dense, Norm
-from vitpack.backends.portable import PortableBackend, PortableLayer
+from vitpack.backends.pytorch.portable import PortableBackend, PortableLayer
 from vitpack.spec import Activation, Precision
 
 _FUSED: dict[Activation | None, tuple[str, list[float], str]] = {
@@ -24,7 +24,7 @@ def onednn_runs(precision: Precision) -> bool:
     backend = OneDnnBackend(torch.device("cpu"), precision)
     ones = torch.ones(2, 4, dtype=torch.float32, device="cpu")
     try:
-        return bool((backend.project(ones, backend.pack(Dense(ones))) == 4).all())
+        return bool((backend.output_linear(ones, backend.pack(Dense(ones.numpy()))) == 4).all())
     except (AttributeError, RuntimeError):
         return False
 

@@ -13,10 +13,11 @@ import torch
 from torch import distributed
 
 from vitpack.errors import InputError, VitpackError
+from vitpack.interop import Array, to_torch
 
 
-class Team:
-    def __init__(self, group: Any, device: str | torch.device) -> None:
+class Ranks:
+    def __init__(self, group: Any, device: Any) -> None:
         if not (distributed.is_available() and distributed.is_initialized()):
             raise VitpackError(
                 "parallel= needs a process group: start the script with `torchrun "
@@ -54,11 +55,23 @@ class Team:
             )
             raise self._told
 
-    def keep_quiet_about(self, error: Exception) -> None:
-        self._told = error
+    def sum(self, term: Array) -> Array:
+        """In place."""
+        distributed.all_reduce(to_torch(term), group=self.group)
+        return term
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """An error in this block is not told, since the others would not be listening."""
+        try:
+            yield
+        except Exception as error:
+            self._told = error
+            raise
 
     @contextmanager
     def together(self) -> Iterator[None]:
+        """An error in this block is raised on every rank."""
         try:
             yield
         except Exception as error:

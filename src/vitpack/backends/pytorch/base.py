@@ -1,0 +1,54 @@
+"""What the back ends on PyTorch share: tensors as their arrays."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from vitpack.backends.base import FEATURE_DTYPES, Backend, Layer
+from vitpack.interop import Array, HostArray, to_torch, torch_dtype
+from vitpack.spec import Precision
+
+
+@cache
+def processor_has(feature: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(feature))
+
+
+class TorchBackend(Backend[Layer]):
+    out_of_memory = (torch.OutOfMemoryError,)
+
+    def __init__(self, device: torch.device, precision: Precision) -> None:
+        super().__init__(str(device), precision)
+        self.device, self.dtype = device, torch_dtype(FEATURE_DTYPES[precision])
+
+    def describe_device(self) -> str:
+        if self.device.type != "cuda":
+            return self.device_name
+        return f"{self.device}, {torch.cuda.get_device_name(self.device)}"
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Shields a computation from the caller's autograd and autocast."""
+        autocasts = torch.amp.is_autocast_available(self.device.type)
+        plain = torch.autocast(self.device.type, enabled=False) if autocasts else nullcontext()
+        with torch.no_grad(), plain:
+            yield
+
+    def upload(self, parts: Sequence[Array]) -> Tensor:
+        return torch.cat([to_torch(part).to(self.device) for part in parts])
+
+    def download(self, rows: Tensor) -> Iterable[HostArray]:
+        return rows.cpu().numpy()
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        return torch.cat(list(parts), axis)
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x.to(torch_dtype(dtype), copy=True, memory_format=torch.contiguous_format)
+
+    def lookup(self, table: HostArray) -> Callable[[Tensor], Tensor]:
+        rows = to_torch(table).to(self.device)
+        return lambda indices: rows[indices].float()

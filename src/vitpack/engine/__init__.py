@@ -1,0 +1,32 @@
+"""The engine's interface: all that the bulk job, the server and the commands know of a model."""
+
+from vitpack.backends.hardware import usable_cores
+from vitpack.engine.info import ModelInfo
+from vitpack.engine.interface import Done, Engine
+from vitpack.engine.loading import open_engine
+from vitpack.engine.results import Vectors, finish_vectors, require_finite
+from vitpack.engine.scoring import label_texts
+from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, Item, Task
+from vitpack.inputs.batching import batches
+from vitpack.inputs.decoding import ImageLike
+from vitpack.inputs.texts import TokenIds
+
+__all__ = [
+    "Done",
+    "EmbedImages",
+    "EmbedTexts",
+    "Engine",
+    "ImageFeatures",
+    "ImageLike",
+    "Item",
+    "ModelInfo",
+    "Task",
+    "TokenIds",
+    "Vectors",
+    "batches",
+    "finish_vectors",
+    "label_texts",
+    "open_engine",
+    "require_finite",
+    "usable_cores",
+]

@@ -1,0 +1,108 @@
+"""What model an engine runs. Attributes cost nothing; methods may read the checkpoint, once."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from vitpack.backends.base import FEATURE_DTYPES, Backend
+from vitpack.checkpoint import Checkpoint, resolving
+from vitpack.engine.images import ImageSide
+from vitpack.engine.once import Once
+from vitpack.engine.scoring import Scorer
+from vitpack.engine.tasks import EmbedImages, EmbedTexts
+from vitpack.errors import VitpackError
+from vitpack.inputs.placeholders import USUAL_IDS
+from vitpack.inputs.texts import TextPreparer
+from vitpack.inputs.tokenizing import vocabulary_lookup
+
+
+class ModelInfo:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        backend: Backend[Any],
+        images: ImageSide | None,
+        texts: TextPreparer | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._images, self._texts = images, texts
+        self.spec = checkpoint.architecture.spec
+        self.name = checkpoint.files.name if checkpoint.files else ""  # none from `from_weights`
+        self.subfolder = checkpoint.folder.rstrip("/") or None
+        self.commit = checkpoint.files.revision if checkpoint.files else None  # on the hub
+        self.options = options  # the keywords of `load`
+        self.device, self.precision = backend.device_name, backend.precision
+        self.feature_dtype = FEATURE_DTYPES[backend.precision]
+        self.has_images, self.has_texts = images is not None, texts is not None
+
+        self.revision = Once(checkpoint.revision)
+        self.image_tower = Once(partial(resolving.resolve_image_tower, checkpoint))
+        self.text_tower = Once(partial(resolving.resolve_text_tower, checkpoint))
+        self._projector_width = Once(partial(resolving.projector_width, checkpoint))
+        self._scorer = Once(partial(Scorer.of, checkpoint))
+        self._vocabulary = Once(partial(vocabulary_lookup, checkpoint))
+
+    @property
+    def images(self) -> ImageSide:
+        if self._images is None:
+            raise _no_tower("image", self.spec.image is not None)
+        return self._images
+
+    @property
+    def texts(self) -> TextPreparer:
+        if self._texts is None:
+            raise _no_tower("text", self.spec.text is not None)
+        return self._texts
+
+    def dim(self) -> int | None:
+        """The length of an embedding; None if the model has no pooled output."""
+        if self.has_images and not (self.images.spec.pooling and self.image_tower().pooling):
+            return None
+        return self.dim_of(EmbedImages() if self.has_images else EmbedTexts())
+
+    def dim_of(self, task: EmbedImages | EmbedTexts) -> int:
+        """Raises if the model cannot do the task."""
+        if isinstance(task, EmbedTexts):
+            width, projection = self.texts.spec.transformer.width, self.text_tower().projection
+        else:
+            width, projection = self.images.spec.transformer.width, self.image_tower().projection
+            if self.image_tower().pooling is None:
+                raise VitpackError(
+                    "this image tower has no pooled output that vitpack implements; for one "
+                    'vector an image, use image_features(images, select="mean")'
+                )
+        return projection.width if projection else width
+
+    def feature_width(self) -> int:
+        if not self.has_images:
+            return self.texts.spec.transformer.width
+        return (
+            self._projector_width() if self.spec.projector else self.images.spec.transformer.width
+        )
+
+    def scorer(self) -> Scorer:
+        if self.spec.scoring is None:
+            raise _no_tower("text" if self.spec.image else "image", False)
+        return self._scorer()
+
+    def token_id(self, token: str) -> int | None:
+        """In a VLM's own tokenizer."""
+        return (self._vocabulary() or USUAL_IDS.get)(token)
+
+    def recipe(self) -> dict[str, Any]:
+        """The keywords with which `load` gives the same model in another process."""
+        if not self.name:
+            raise VitpackError(
+                "other processes cannot load a model that came from from_weights; pass them the "
+                "config and the weights, or save those and use load"
+            )
+        place = {"model": self.name, "revision": self.commit, "subfolder": self.subfolder}
+        return {**place, **self.options}
+
+
+def _no_tower(tower: str, in_checkpoint: bool) -> VitpackError:
+    if in_checkpoint:
+        return VitpackError(f"the {tower} tower was not loaded; add {tower!r} to towers=")
+    return VitpackError(
+        f"this model has no {tower} tower that vitpack runs; a whole CLIP or SigLIP checkpoint has"
+    )

@@ -1,0 +1,83 @@
+"""From a call's arguments to the sources that an engine prepares."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vitpack.arguments import is_integer
+from vitpack.engine.images import ImageSide
+from vitpack.errors import InputError
+from vitpack.inputs.tensors import split_pixel_values
+from vitpack.inputs.texts import TextPreparer
+from vitpack.interop import is_tensor
+from vitpack.spec import Grid, Size
+
+_PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")
+_TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds")
+
+
+def is_one_image(images: object) -> bool:
+    if isinstance(images, np.ndarray):
+        return images.ndim < 4 and images.dtype.kind not in "OUS"
+    return isinstance(
+        images, str | os.PathLike | bytes | bytearray | memoryview | io.IOBase | Image.Image | Size
+    )
+
+
+def list_of_images(images: Any) -> Iterable[object]:
+    if is_one_image(images):
+        return [images]
+    if is_tensor(images) or isinstance(images, Mapping) or not isinstance(images, Iterable):
+        raise InputError(
+            f"images must be an image or an iterable of images, not {type(images).__name__}; "
+            "normalised tensors go in pixel_values="
+        )
+    return images
+
+
+def grids_of(side: ImageSide, images: Any) -> list[Grid]:
+    grids = []
+    for index, image in enumerate(list_of_images(images)):
+        parts = image if isinstance(image, tuple | list) else [image]
+        try:
+            if parts and all(map(is_integer, parts)):
+                raise InputError(
+                    "a bare pair is ambiguous; use vitpack.Size(width=..., height=...)"
+                )
+            grids.append(side.feature_grid(side.prepare.measure(image)))
+        except InputError as error:
+            raise InputError(error.reason, index) from error.__cause__
+    return grids
+
+
+def image_sources(side: ImageSide, images: Any, tensors: Mapping[str, Any]) -> Iterable[object]:
+    _check_keywords(images, "images", tensors, (*_PIXEL_KEYWORDS, "interpolate"))
+    return split_pixel_values(side.prepare, **tensors) if images is None else list_of_images(images)
+
+
+def text_sources(
+    preparer: TextPreparer, texts: Any, tensors: Mapping[str, Any], pooled_only: bool
+) -> Iterable[object]:
+    _check_keywords(texts, "texts", tensors, _TOKEN_KEYWORDS)
+    if texts is None:
+        ids, mask, positions, embeddings = (tensors.get(name) for name in _TOKEN_KEYWORDS)
+        return preparer.from_tensors(ids, mask, positions, embeddings, pooled_only)
+    return [texts] if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) else texts
+
+
+def _check_keywords(
+    inputs: object, name: str, tensors: Mapping[str, Any], known: Sequence[str]
+) -> None:
+    if unknown := [keyword for keyword in tensors if keyword not in known]:
+        raise InputError(f"the keyword {unknown[0]}= is unknown; tensors go in {', '.join(known)}")
+    given = [
+        keyword for keyword, value in tensors.items() if value is not None and value is not False
+    ]
+    if inputs is None and known[0] not in given:
+        raise InputError(f"give either {name} or {known[0]}=")
+    if inputs is not None and given:
+        raise InputError(f"{given[0]}= cannot be combined with {name}; give one or the other")

@@ -1,0 +1,1 @@
+"""Ranks and replicas, which wrap an engine from outside."""

@@ -1,0 +1,182 @@
+"""Engines that run on all ranks of a process group, each round a local one."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from PIL import Image
+
+from vitpack.checkpoint import Checkpoint
+from vitpack.engine import Done, Engine, Item, Task, batches, usable_cores
+from vitpack.engine.loading import Options, assemble, backend_for, check_options
+from vitpack.engine.local import LocalEngine
+from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageTask
+from vitpack.errors import InputError, VitpackError
+from vitpack.inputs.batching import map_ahead
+from vitpack.inputs.decoding import open_image
+from vitpack.interop import Array, to_numpy
+from vitpack.nn.patches import Patches
+from vitpack.nn.text_tower import Tokens
+from vitpack.parallel.ranks import Ranks
+from vitpack.parallel.sharding import ShardedBackend, ShardedBuilder
+from vitpack.spec import DecodeSettings
+
+_ROUND_BATCHES = 4  # for each rank: enough items to even out mixed sizes
+
+
+def open_on_ranks(find: Callable[[], Checkpoint], options: Options) -> "RankEngine":
+    ranks = Ranks(options.get("group"), options.get("device", "auto"))
+    with ranks.together():
+        check_options(options)
+        checkpoint, ops = find(), backend_for({**options, "device": ranks.device})
+        ops.token_budget = min(ranks.gather(ops.token_budget))
+        engine: RankEngine
+        if options["parallel"] == "data":
+            local = assemble(checkpoint, ops, options)
+            engine = DataParallel(local, ranks)
+        else:
+            local = assemble(checkpoint, ShardedBackend(ops, ranks), options, ShardedBuilder)
+            engine = TensorParallel(local, ranks, ops.out_of_memory)
+        local.read_weights()  # now, so that one rank's failure cannot strand the others
+        same = {k: value for k, value in local.info.options.items() if k not in ("device", "group")}
+        ranks.agree((local.info.spec, ops.precision, same))
+    return engine
+
+
+class RankEngine(Engine):
+    """Runs a batch once all ranks agree that they have the same one."""
+
+    def __init__(self, local: LocalEngine, ranks: Ranks) -> None:
+        self.info, self.local, self.ranks = local.info, local, ranks
+        self._budget = local.token_budget  # which, unlike the local one, never shrinks
+
+    @property
+    def token_budget(self) -> int:
+        return self._budget
+
+    def prepare(self, task: Task, source: object) -> Item:
+        return self.local.prepare(task, source)
+
+    def stream(self, task: Task, sources: Iterable[object], skip: bool = False) -> Iterator[Done]:
+        with self.ranks.together():
+            yield from super().stream(task, sources, skip)
+            self.ranks.agree((task, skip, "no more"))
+
+    def _agree(self, task: Task, items: list[Item]) -> None:
+        self.ranks.agree((task, [_digest(item.value) for item in items]))
+
+
+class TensorParallel(RankEngine):
+    """Every rank computes every batch, on its slice of the weights."""
+
+    def __init__(
+        self, local: LocalEngine, ranks: Ranks, out_of_memory: tuple[type[Exception], ...]
+    ) -> None:
+        super().__init__(local, ranks)
+        self._out_of_memory = out_of_memory
+
+    def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
+        self._agree(task, items)
+        with self.ranks.alone():  # the others are in the middle of a sum
+            try:
+                return list(self.local.run(task, items))
+            except self._out_of_memory:
+                raise VitpackError(
+                    f"{self.info.device} ran out of memory; use more ranks"
+                ) from None
+
+
+@dataclass(frozen=True)
+class _Undecoded:
+    """An image that has been measured, and that perhaps another rank will decode."""
+
+    source: object
+    digest: int
+
+
+class DataParallel(RankEngine):
+    """Every rank decodes and computes its share of the items, and gets all results.
+
+    The result of an image that turns out not to decode is its InputError.
+    """
+
+    @property
+    def token_budget(self) -> int:
+        return self._budget * self.ranks.size * _ROUND_BATCHES
+
+    def prepare(self, task: Task, source: Any) -> Item:
+        if not isinstance(task, ImageTask) or isinstance(source, Patches):
+            return super().prepare(task, source)
+        source = source.read() if hasattr(source, "read") else source
+        rows = self.info.images.prepare.measure(source).area + self.info.images.spec.class_token
+        return Item(_Undecoded(source, _content_digest(source)), rows, rows)
+
+    def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
+        self._agree(task, items)
+        owners = share_out([item.cost for item in items], self.ranks.size)
+        own = [place for place, owner in enumerate(owners) if owner == self.ranks.rank]
+        results: dict[int, Any] = {}
+
+        def decode(place: int) -> tuple[int, Item] | None:
+            value = items[place].value
+            try:
+                late = isinstance(value, _Undecoded)
+                return place, self.local.prepare(task, value.source) if late else items[place]
+            except InputError as error:
+                results[place] = error
+                return None
+
+        decoded = filter(None, map_ahead(decode, own, usable_cores(), lambda _: 0))
+        started = [
+            (part, self.local.run(task, [item for _, item in part]))
+            for part in batches(decoded, lambda entry: entry[1].cost, self.local.token_budget)
+        ]
+        for part, found in started:
+            results |= {at: _each(to_numpy, one) for (at, _), one in zip(part, found, strict=True)}
+        merged = {at: one for part in self.ranks.gather(results) for at, one in part.items()}
+        ordered = [merged[place] for place in range(len(items))]
+        if isinstance(task, EmbedImages | EmbedTexts):
+            return ordered
+        return [_each(lambda array: self.local.ops.upload([array]), one) for one in ordered]
+
+
+def share_out(costs: list[int], ranks: int) -> list[int]:
+    """Each item's rank. The largest go first, each to the rank that has least so far."""
+    loads, owners = [0] * ranks, [0] * len(costs)
+    for item in sorted(range(len(costs)), key=lambda item: -costs[item]):
+        owners[item] = loads.index(min(loads))
+        loads[owners[item]] += costs[item]
+    return owners
+
+
+def _each(move: Callable[[Array], Array], result: Any) -> Any:
+    """`move` on each array of one result."""
+    if isinstance(result, tuple):
+        return tuple(_each(move, part) for part in result)
+    return result if result is None or isinstance(result, InputError) else move(result)
+
+
+def _digest(value: object) -> object:
+    match value:
+        case _Undecoded():
+            return value.digest
+        case Patches(values, grid):
+            return grid, _digest(values)
+        case Tokens(ids, visible, _, positions, embeddings):
+            return hash((*ids, visible, *positions)), _digest(embeddings)
+    return None if value is None else xxhash.xxh3_64_intdigest(to_numpy(value).tobytes())
+
+
+def _content_digest(source: Any) -> int:
+    """Of an image that the decoder has accepted."""
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).read_bytes()
+    elif isinstance(source, Image.Image):
+        with open_image(source, DecodeSettings(max_pixels=sys.maxsize)) as opened:
+            source = opened.image.tobytes()
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(source).data)

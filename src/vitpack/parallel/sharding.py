@@ -1,0 +1,116 @@
+"""Tensor parallelism round any back end: it slices weights and sums partial results."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vitpack.backends.base import Backend, Dense, Norm
+from vitpack.interop import Array, HostArray
+from vitpack.nn.builder import Builder, Split
+from vitpack.parallel.ranks import Ranks
+from vitpack.spec import Activation
+
+
+@dataclass(frozen=True)
+class _Term:
+    """A layer whose result is this rank's term of a sum."""
+
+    layer: Any
+
+
+class ShardedBackend(Backend[Any]):
+    """It retries nothing and replays nothing, which would put the ranks' sums out of step."""
+
+    def __init__(self, inner: Backend[Any], ranks: Ranks) -> None:
+        super().__init__(inner.device_name, inner.precision)
+        self.name, self.token_budget = inner.name, inner.token_budget
+        self.inner, self.ranks = inner, ranks
+
+    def output_linear(self, x: Array, layer: Any, residual: Array | None = None) -> Array:
+        if not isinstance(layer, _Term):
+            return self.inner.output_linear(x, layer, residual)
+        total = self.ranks.sum(self.inner.output_linear(x, layer.layer))
+        if residual is None:
+            return total
+        residual += total
+        return residual
+
+    def lookup(self, table: HostArray) -> Callable[[Array], Array]:
+        own = _own_span(self.ranks, len(table))
+        rows = self.inner.lookup(table[own])
+
+        def find(indices: Array) -> Array:
+            here = (indices >= own.start) & (indices < own.stop)
+            found = self.upload([np.zeros((len(indices), table.shape[1]), np.float32)])
+            found[here] = rows(indices[here] - own.start)
+            return self.ranks.sum(found)
+
+        return find
+
+    def computing(self) -> AbstractContextManager[Any]:
+        return self.inner.computing()
+
+    def upload(self, parts: Sequence[Array]) -> Array:
+        return self.inner.upload(parts)
+
+    def download(self, rows: Array) -> Iterable[HostArray]:
+        return self.inner.download(rows)
+
+    def concatenate(self, parts: Sequence[Array], axis: int = 0) -> Array:
+        return self.inner.concatenate(parts, axis)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return self.inner.cast(x, dtype)
+
+    def pack(self, dense: Dense) -> Any:
+        return self.inner.pack(dense)
+
+    def norm(self, x: Array, norm: Norm) -> Array:
+        return self.inner.norm(x, norm)
+
+    def linear(self, x: Array, layer: Any, norm: Norm | None = None) -> Array:
+        return self.inner.linear(x, layer, norm)
+
+    def attention(self, *arguments: Any, **keywords: Any) -> Array:
+        return self.inner.attention(*arguments, **keywords)
+
+    def pool(self, *arguments: Any, **keywords: Any) -> Array:
+        return self.inner.pool(*arguments, **keywords)
+
+
+class ShardedBuilder(Builder):
+    """A slice of a mapped array is a view, so the other ranks' weights are never read."""
+
+    ops: ShardedBackend
+
+    def linear(
+        self,
+        parts: Sequence[Dense],
+        activation: Activation | None = None,
+        gated: bool = False,
+        quantize: bool = False,
+        split: Split | None = None,
+    ) -> Any:
+        own = [self._share(part, split) for part in parts] if split else parts
+        layer = super().linear(own, activation, gated, quantize)
+        return _Term(layer) if split and split.side == "inputs" else layer
+
+    def _share(self, dense: Dense, split: Split) -> Dense:
+        if split.side == "inputs":  # the terms are summed, so one rank adds the bias
+            weight = self._own_rows(dense.weight.T, split.unit).T
+            return replace(dense, weight=weight, bias=None if self.ops.ranks.rank else dense.bias)
+        bias = None if dense.bias is None else self._own_rows(dense.bias, split.unit)
+        return replace(dense, weight=self._own_rows(dense.weight, split.unit), bias=bias)
+
+    def _own_rows(self, rows: HostArray, unit: int) -> HostArray:
+        own = rows[_own_span(self.ops.ranks, len(rows), unit)]
+        # With more ranks than heads, some compute a head of zeros.
+        return own if len(own) else np.zeros((unit, *rows.shape[1:]), rows.dtype)
+
+
+def _own_span(ranks: Ranks, size: int, unit: int = 1) -> slice:
+    units = size // unit
+    return slice(*(units * rank // ranks.size * unit for rank in (ranks.rank, ranks.rank + 1)))
