@@ -17,7 +17,7 @@ def block_megabytes(model: vitpack.Model) -> float:
     blocks = model._engine.image_tower().transformer.blocks
     layers = [layer for b in blocks for layer in (b.qkv, b.output, b.mlp.up, b.mlp.down)]
     return (
-        sum(part.nbytes for layer in layers for part in getattr(layer, "inner", layer).memory) / 1e6
+        sum(part.nbytes for layer in layers for part in getattr(layer, "layer", layer).memory) / 1e6
     )
 
 

@@ -1,12 +1,15 @@
-"""Whole processes: one photograph from a cold start, and the memory of an image job."""
+"""Whole processes: one photograph, and one search, from a cold start."""
 
 import statistics
 import sys
 from collections import defaultdict
 
+import transformers as hf
+
 import vitpack
-from benchmarks.harness import SIGLIP, interleave, scratch, table, whole_process
+from benchmarks.harness import scratch, table, whole_process
 from benchmarks.material import PHOTOGRAPHS
+from vitpack.spec import DEFAULT_MODEL
 
 # Kind to the peer: the image tower alone, and no look at the network.
 _TRANSFORMERS_SCRIPT = """
@@ -20,40 +23,57 @@ with torch.inference_mode():
     vector = model(**processor(Image.open(path), return_tensors="pt")).pooler_output
 numpy.save(output, torch.nn.functional.normalize(vector).numpy())
 """
+_TRANSFORMERS_QUERY = """
+import sys, numpy, torch
+from transformers import AutoTokenizer, SiglipTextModel
+name, query, output = sys.argv[1:]
+model = SiglipTextModel.from_pretrained(name, local_files_only=True)
+tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=True)
+ids = tokenizer(query, padding="max_length", max_length=64, return_tensors="pt").input_ids
+with torch.inference_mode():
+    numpy.save(output, torch.nn.functional.normalize(model(ids).pooler_output).numpy())
+"""
+_VITPACK, _QUERY = [sys.executable, "-m", "vitpack"], "a cat"
 
 
 def commands(output: str) -> dict[str, list[object]]:
-    embed = [sys.executable, "-m", "vitpack", "embed", "--model", SIGLIP, "--device", "cpu"]
-    peer = [sys.executable, "-c", _TRANSFORMERS_SCRIPT, SIGLIP, PHOTOGRAPHS[0], f"{output}/peer"]
-    jobs = {
-        f"vitpack embed, 12 photographs, {precision}": [
-            *embed,
-            *PHOTOGRAPHS,
-            f"--precision={precision}",
-            f"--output={output}/{precision}",
-        ]
-        for precision in ("bfloat16", "int8")
-    }
-    one = [*embed, PHOTOGRAPHS[0], f"--output={output}/one"]
+    """Each peer comes before what is compared with it."""
+    photograph, script = PHOTOGRAPHS[0], [sys.executable, "-c"]
+    many = [*_VITPACK, "embed", *PHOTOGRAPHS, "--precision=int8", f"--output={output}/many"]
     return {
-        "transformers script, one photograph": peer,
-        "vitpack embed, one photograph": one,
-        **jobs,
+        "transformers, one photograph": [
+            *script,
+            _TRANSFORMERS_SCRIPT,
+            DEFAULT_MODEL,
+            photograph,
+            f"{output}/image",
+        ],
+        "vitpack embed, one photograph": [*_VITPACK, "embed", photograph, f"--output={output}/one"],
+        "vitpack embed, 12 photographs, int8": many,
+        "transformers, one query": [
+            *script,
+            _TRANSFORMERS_QUERY,
+            DEFAULT_MODEL,
+            _QUERY,
+            f"{output}/query",
+        ],
+        "vitpack search": [*_VITPACK, "search", f"{output}/many", _QUERY],
     }
 
 
-loads = {
-    precision: lambda p=precision: vitpack.load(SIGLIP, device="cpu", precision=p, towers=["image"])
-    for precision in ("bfloat16", "int8")
-}
-rows = [[name, f"{seconds:.2f}"] for name, seconds in interleave(loads, 3)[0].items()]
-table("Loading the image tower", ["Precision", "Seconds"], rows)
-
+vitpack.load(device="cpu").classify(PHOTOGRAPHS[0], _QUERY)  # so that all is cached
+hf.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
 measured = defaultdict(list)
-for _ in range(3):
+for _ in range(5):
     with scratch() as folder:
         for name, command in commands(folder).items():
             measured[name].append(whole_process(*command))
-medians = {name: map(statistics.median, zip(*runs, strict=True)) for name, runs in measured.items()}
-rows = [[name, f"{seconds:.1f}", f"{peak:.0f}"] for name, (seconds, peak) in medians.items()]
-table("Whole processes", ["Command", "Seconds", "Peak MB"], rows)
+rows = []
+for name, runs in measured.items():
+    seconds, peak = map(statistics.median, zip(*runs, strict=True))
+    if name.startswith("transformers"):
+        peer = seconds, peak
+    ratios = f"{seconds / peer[0]:.3f} / {peak / peer[1]:.2f}" if "12" not in name else ""
+    rows.append([name, f"{seconds:.2f}", f"{peak:.0f}", ratios])
+header = ["Command", "Seconds", "Peak MB", "Time / memory against transformers"]
+table("Whole processes, default model", header, rows)

@@ -152,7 +152,7 @@ def test_no_weight_can_be_missing_in_silence(zoo, name):
         ("clip", {"weights": renamed("vision_model.", "visual.trunk.")}, "no image weights in a supported layout"),
         ("llava", {"weights": lambda w: w | {f"model.{k}": v.clone() for k, v in w.items()}}, "image weights twice"),
         ("clip", {"weights": lambda w: w | {"visual_projection.weight": torch.ones(0, 144)}}, r"has the shape \[0, 144\]"),
-        ("clip", {"weights": lambda w: {k: v.to(torch.float8_e4m3fn) for k, v in w.items()}}, "is torch.float8_e4m3fn"),
+        ("clip", {"weights": lambda w: {k: v.to(torch.float8_e4m3fn) for k, v in w.items()}}, "is float8_e4m3fn"),
         ("clip", {"config": lambda c: c.update(quantization_config="awq")}, "quantization_config must be"),
         ("clip", {"config": lambda c: c.update(model_type="t5")}, "'t5' is not supported"),
         ("clip", {"config": lambda c: c["vision_config"].update(hidden_act="mish")}, "'mish' is not implemented"),

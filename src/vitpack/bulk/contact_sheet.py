@@ -8,8 +8,8 @@ from html import escape
 from vitpack.bulk.embedding import image_source
 from vitpack.bulk.search import Match, Store
 from vitpack.bulk.sources.tracing import read_again
+from vitpack.engine import open_image
 from vitpack.errors import VitpackError
-from vitpack.inputs.decoding import open_image
 from vitpack.spec import DecodeSettings, Size
 
 _THUMBNAIL = Size(width=400, height=400)

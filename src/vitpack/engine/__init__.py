@@ -8,7 +8,7 @@ from vitpack.engine.results import Vectors, finish_vectors, require_finite
 from vitpack.engine.scoring import label_texts
 from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, Item, Task
 from vitpack.inputs.batching import batches
-from vitpack.inputs.decoding import ImageLike
+from vitpack.inputs.decoding import ImageLike, open_image
 from vitpack.inputs.texts import TokenIds
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "finish_vectors",
     "label_texts",
     "open_engine",
+    "open_image",
     "require_finite",
     "usable_cores",
 ]

@@ -1,5 +1,6 @@
 """Shares a limited amount among threads."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,13 @@ class Budget:
     """Turns are taken in order. A claim larger than the whole waits until it is alone."""
 
     def __init__(self, total: int) -> None:
-        self._total = self._free = total
+        self._total = total
+        self._reset()
+        if hasattr(os, "register_at_fork"):  # the threads that had claims are not in the child
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._free = self._total
         self._turn = threading.Lock()
         self._returned = threading.Condition()
 

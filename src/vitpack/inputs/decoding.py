@@ -4,7 +4,6 @@ import io
 import os
 import stat
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[n
 
 PIXEL_BUDGET = Budget(MAX_PIXELS)  # for all images that this process is decoding at one time
 # Pillow loads lazily and not thread-safely, and a user may pass one object twice.
-_LOAD_LOCKS = [threading.Lock() for _ in range(61)]
+_LOAD_LOCKS = [Budget(1) for _ in range(61)]
 
 
 _UNLIMITED = DecodeSettings(max_pixels=sys.maxsize)
@@ -109,7 +108,7 @@ def snapshot(source: object) -> object:
 
 def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack) -> Image.Image:
     if isinstance(source, Image.Image):
-        stack.enter_context(_LOAD_LOCKS[id(source) % len(_LOAD_LOCKS)])
+        stack.enter_context(_LOAD_LOCKS[id(source) % len(_LOAD_LOCKS)].claim(1))
         return source
     if isinstance(source, np.ndarray):
         return _from_array(source)
