@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from vitpack.bulk.locations import Location
+from vitpack.bulk.locations import LocalLocation, Location
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
 from vitpack.engine import EmbedImages, EmbedTexts, Engine, Vectors, batches
@@ -77,7 +77,7 @@ def members(shard: Shard, settings: DecodeSettings, sizes: dict[str, int]) -> It
 
 def image_source(content: object, settings: DecodeSettings) -> object:
     """What the decoder takes for an item's content. Slow reads are left to its threads."""
-    if isinstance(content, Location) and not content.bucket:
+    if isinstance(content, LocalLocation):
         return content.path
     return _Deferred(content, settings) if isinstance(content, Location | InputError) else content
 

@@ -4,17 +4,18 @@ import io
 import os
 import re
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, Self, cast
 
 import pyarrow
 from pyarrow import fs
 
-from vitpack.errors import InputError, VitpackError
+from vitpack.errors import InputError, VitpackError, first_line
 
 TEMPORARY = ".writing-"  # readers of Parquet folders pass over names that start with a dot
 _FETCH_BYTES = 1 << 23
@@ -55,13 +56,11 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Location:
+class Location(ABC):
     path: str  # absolute; on an object store, from its bucket
-    bucket: str = ""  # as in `s3://photos`
-    options: str = ""  # the URI's query, which may hold secrets and so is never stored
 
-    @classmethod
-    def parse(cls, text: str | os.PathLike[str]) -> "Location":
+    @staticmethod
+    def parse(text: str | os.PathLike[str]) -> "Location":
         if not isinstance(text, str | os.PathLike):
             raise InputError(f"a place is a path or a URI, not {text!r}")
         text = os.fspath(text).removeprefix("file://")
@@ -69,64 +68,32 @@ class Location:
             if match[1].startswith("http"):
                 raise VitpackError(f"{text} is a web address; download it first")
             scheme, _, host = match[1].partition("://")
-            credentials, at, host = host.rpartition("@")
+            _, at, host = host.rpartition("@")
             if at and scheme in ("s3", "gs", "gcs"):
                 raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
-            return cls(match[2].rstrip("/"), f"{scheme}://{credentials}{at}{host}", match[3] or "")
-        return cls(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (links stay)
+            return RemoteLocation(match[2].rstrip("/"), match[1], match[3] or "")
+        path = os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 (links stay)
+        return LocalLocation(path)
 
-    def __str__(self) -> str:
-        return self.bucket + escape(self.path)
-
-    def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.path.rstrip('/')}/{name}", self.bucket, self.options)
+    def __truediv__(self, name: str) -> Self:
+        return self._at(f"{self.path.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Location":
-        return Location(self.path.rpartition("/")[0], self.bucket, self.options)
+    def parent(self) -> Self:
+        return self._at(self.path.rpartition("/")[0])
 
     def resolve(self, written: str) -> "Location":
         """A path as written in a list that lies in this folder."""
         if "://" in written or written.startswith(("/", "~/")):
-            other = Location.parse(written)
-            inherits = other.bucket == self.bucket and not other.options
-            return Location(other.path, other.bucket, self.options) if inherits else other
-        return Location(os.path.normpath((self / written).path), self.bucket, self.options)
-
-    def status(self) -> Status | None:
-        """None if there is nothing here. Raises OSError if that cannot be told."""
-        if self.bucket:
-            with self._remote() as (system, path):
-                info = system.get_file_info(path)
-            return None if info.type == fs.FileType.NotFound else _remote_status(info)
-        try:
-            found = os.stat(self.path)  # noqa: PTH116 (called for every input, and pathlib is slow)
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            return None
-        return Status(found.st_mode & 0o170000 == 0o040000, found.st_size, found.st_mtime_ns)
+            return Location.parse(written)
+        return self._at(os.path.normpath((self / written).path))
 
     def is_gone(self) -> bool:
-        """Not there, and not just behind a link to a drive that is not mounted."""
-        folders = () if self.bucket else Path(self.path).parents
-        return self.status() is None and not any(f.is_symlink() and not f.exists() for f in folders)
-
-    def children(self) -> dict[str, Status]:
-        if not self.bucket:
-            found = {path.name: (self / path.name).status() for path in Path(self.path).iterdir()}
-            return {name: status for name, status in found.items() if status}
-        with self._remote() as (system, path):
-            listing = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return {info.base_name: _remote_status(info) for info in listing}
-
-    def open(self) -> IO[bytes]:
-        if not self.bucket:
-            return Path(self.path).open("rb")
-        with self._remote() as (system, path):
-            return cast(IO[bytes], system.open_input_file(path))
+        return self.status() is None
 
     def open_buffered(self) -> IO[bytes]:
         """For many small reads, each of which would be a request to an object store."""
@@ -136,30 +103,75 @@ class Location:
         with self.open() as file:
             return file.read()
 
+    def write(self, content: bytes) -> None:
+        with self.replacing() as file:
+            file.write(content)
+
+    @abstractmethod
+    def address(self) -> str:
+        """What `parse` takes. Unlike `str`, it may hold secrets."""
+
+    @abstractmethod
+    def status(self) -> Status | None:
+        """None if there is nothing here. Raises OSError if that cannot be told."""
+
+    @abstractmethod
+    def children(self) -> dict[str, Status]: ...
+
+    @abstractmethod
+    def open(self) -> IO[bytes]: ...
+
+    @abstractmethod
+    def make_folder(self) -> None: ...
+
+    @abstractmethod
+    def delete(self) -> None:
+        """It is no error if there is nothing here."""
+
+    @abstractmethod
+    def replacing(self) -> AbstractContextManager[IO[bytes]]:
+        """A file whose content appears here whole and synced, or not at all."""
+
+    @abstractmethod
+    def _at(self, path: str) -> Self:
+        """Called for every input, and `dataclasses.replace` is slow."""
+
+
+@dataclass(frozen=True)
+class LocalLocation(Location):
+    def __str__(self) -> str:
+        return escape(self.path)
+
+    def address(self) -> str:
+        return self.path
+
+    def status(self) -> Status | None:
+        try:
+            found = os.stat(self.path)  # noqa: PTH116 (called for every input, and pathlib is slow)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        return Status(found.st_mode & 0o170000 == 0o040000, found.st_size, found.st_mtime_ns)
+
+    def is_gone(self) -> bool:
+        """Not there, and not just behind a link to a drive that is not mounted."""
+        folders = Path(self.path).parents
+        return super().is_gone() and not any(f.is_symlink() and not f.exists() for f in folders)
+
+    def children(self) -> dict[str, Status]:
+        found = {path.name: (self / path.name).status() for path in Path(self.path).iterdir()}
+        return {name: status for name, status in found.items() if status}
+
+    def open(self) -> IO[bytes]:
+        return Path(self.path).open("rb")
+
     def make_folder(self) -> None:
-        if not self.bucket:
-            Path(self.path).mkdir(parents=True, exist_ok=True)
+        Path(self.path).mkdir(parents=True, exist_ok=True)
 
     def delete(self) -> None:
-        with suppress(FileNotFoundError):
-            if self.bucket:
-                with self._remote() as (system, path):
-                    system.delete_file(path)
-            else:
-                Path(self.path).unlink()
+        Path(self.path).unlink(missing_ok=True)
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:
-        """A file whose content appears here whole and synced, or not at all."""
-        if self.bucket:  # closing an upload publishes it, so it starts only when all is at hand
-            buffer = pyarrow.BufferOutputStream()
-            yield buffer
-            with (
-                self._remote() as (system, path),
-                system.open_output_stream(path, compression=None) as upload,
-            ):
-                upload.write(buffer.getvalue())
-            return
         temporary = Path((self.parent / f"{TEMPORARY}{uuid.uuid4().hex}").path)
         try:
             with temporary.open("wb") as file:
@@ -171,12 +183,67 @@ class Location:
             temporary.unlink(missing_ok=True)
         _sync_folder(temporary.parent)
 
-    def write(self, content: bytes) -> None:
-        with self.replacing() as file:
-            file.write(content)
+    def _at(self, path: str) -> Self:
+        return type(self)(path)
+
+
+@dataclass(frozen=True)
+class RemoteLocation(Location):
+    """On an object store."""
+
+    bucket: str  # as in `s3://photos`
+    options: str  # the URI's query, which may hold secrets and so is never stored
+
+    def __str__(self) -> str:
+        return self.bucket + escape(self.path)
+
+    def address(self) -> str:
+        return self.bucket + self.path + self.options
+
+    def resolve(self, written: str) -> Location:
+        """A URI in the same bucket inherits the options, unless it has its own."""
+        other = super().resolve(written)
+        if isinstance(other, RemoteLocation) and other.bucket == self.bucket and not other.options:
+            return self._at(other.path)
+        return other
+
+    def status(self) -> Status | None:
+        with self._system() as (system, path):
+            info = system.get_file_info(path)
+        return None if info.type == fs.FileType.NotFound else _remote_status(info)
+
+    def children(self) -> dict[str, Status]:
+        with self._system() as (system, path):
+            listing = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        return {info.base_name: _remote_status(info) for info in listing}
+
+    def open(self) -> IO[bytes]:
+        with self._system() as (system, path):
+            return cast(IO[bytes], system.open_input_file(path))
+
+    def make_folder(self) -> None:
+        """A folder is only a prefix of its files' names."""
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError), self._system() as (system, path):
+            system.delete_file(path)
 
     @contextmanager
-    def _remote(self) -> Iterator[tuple[Any, str]]:
+    def replacing(self) -> Iterator[IO[bytes]]:
+        # Closing an upload publishes it, so it starts only when all is at hand.
+        buffer = pyarrow.BufferOutputStream()
+        yield buffer
+        with (
+            self._system() as (system, path),
+            system.open_output_stream(path, compression=None) as upload,
+        ):
+            upload.write(buffer.getvalue())
+
+    def _at(self, path: str) -> Self:
+        return type(self)(path, self.bucket, self.options)
+
+    @contextmanager
+    def _system(self) -> Iterator[tuple[Any, str]]:
         system, root = _file_system(self.bucket, self.options)
         try:
             yield system, root + self.path
@@ -198,4 +265,4 @@ def _sync_folder(folder: Path) -> None:
 
 
 def cause_of(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error).strip().split("\n")[0]
+    return getattr(error, "strerror", None) or first_line(error)

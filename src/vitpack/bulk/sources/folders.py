@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from vitpack.bulk.locations import Location, Status
+from vitpack.bulk.locations import LocalLocation, Location, Status
 
 
 def _suffixes(words: str) -> frozenset[str]:
@@ -34,7 +34,7 @@ def is_hidden(name: str) -> bool:
 
 def walk(folder: Location) -> Iterator[tuple[Location, Status | OSError]]:
     """Every visible file below `folder`, in a stable order; or why a place cannot be read."""
-    return _walk_remote(folder) if folder.bucket else _walk_local(folder)
+    return _walk_local(folder) if isinstance(folder, LocalLocation) else _walk_remote(folder)
 
 
 def _walk_remote(folder: Location) -> Iterator[tuple[Location, Status | OSError]]:

@@ -32,7 +32,7 @@ def read_again(source: str, fingerprint: str, near: Location) -> Location | byte
         found = next((item for item in members if item.source == source), None)
     else:  # by content, since rows may have moved
         column = source.removeprefix(container + INSIDE).rpartition("/")[0]
-        rows = Sources([place.bucket + place.path + place.options], None, ListOptions(column))
+        rows = Sources([place.address()], None, ListOptions(column))
         wanted = fingerprint.split("+")[0]
         found = next((i for i in rows if isinstance(i, Item) and i.fingerprint == wanted), None)
     return found.content if found and isinstance(found.content, bytes) else None

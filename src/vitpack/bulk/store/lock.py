@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 import filelock
 
-from vitpack.bulk.locations import Location
+from vitpack.bulk.locations import LocalLocation, Location
 from vitpack.bulk.store.manifest import LOCK
 from vitpack.errors import VitpackError
 
@@ -18,7 +18,7 @@ _EXPIRY_SECONDS = 120
 
 
 def write_lock(store: Location) -> AbstractContextManager[None]:
-    return _lease(store) if store.bucket else _file_lock(store)
+    return _file_lock(store) if isinstance(store, LocalLocation) else _lease(store)
 
 
 def _busy(store: Location, more: str = "") -> VitpackError:
