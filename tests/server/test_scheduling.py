@@ -1,6 +1,7 @@
 import asyncio
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,3 +63,12 @@ def test_the_cache_is_bounded_and_shares_work():
 
     asyncio.run(scenario())
     assert computed == list("abcb")
+
+
+@pytest.mark.parametrize(("most_bytes", "hits"), [(0, 0), (8499, 0), (8500, 1)])
+def test_a_result_too_large_for_the_cache_is_still_given(most_bytes, hits):
+    result, counted = Result(np.zeros(1000), 1), []
+    cache = Cache(most_bytes, lambda: counted.append(1))
+    for _ in range(2):
+        assert asyncio.run(cache.get("a", lambda: asyncio.sleep(0, result))) is result
+    assert len(counted) == hits

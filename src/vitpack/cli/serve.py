@@ -50,7 +50,7 @@ def serve(
         raise typer.BadParameter("give each --model a --served-model-name of its own")
     if not api_key and "" in (api_key, os.environ.get("VITPACK_API_KEY")):
         raise typer.BadParameter("--api-key is empty; leave it out for no key")
-    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx"))):
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx", "cachetools"))):
         raise VitpackError("the server needs more packages: install vitpack as 'vitpack[serve]'")
     from vitpack.server.running import run
 

@@ -1,10 +1,11 @@
 """Remembers results, and lets requests for one that is being computed wait for it together."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
+
+from cachetools import LRUCache
 
 _ENTRY_BYTES = 500
 
@@ -29,14 +30,13 @@ class Cache:
     """For the event loop's thread alone."""
 
     def __init__(self, most_bytes: float, on_hit: Callable[[], None]) -> None:
-        self._most_bytes, self._bytes, self._on_hit = most_bytes, 0, on_hit
-        self._done: OrderedDict[Hashable, Result] = OrderedDict()
+        self._on_hit = on_hit
+        self._done: LRUCache[Hashable, Result] = LRUCache(most_bytes, lambda result: result.size)
         self._flights: dict[Hashable, _Flight] = {}
 
     async def get(self, key: Hashable, compute: Callable[[], Awaitable[Result]]) -> Result:
         if key in self._done:
             self._on_hit()
-            self._done.move_to_end(key)
             return self._done[key]
         if key in self._flights:
             self._on_hit()
@@ -46,17 +46,11 @@ class Cache:
         flight.waiters += 1
         try:
             result = await asyncio.shield(flight.task)
-            self._remember(key, result)
+            if key not in self._done and result.size <= self._done.maxsize:
+                self._done[key] = result
             return result
         finally:
             flight.waiters -= 1
             if not flight.waiters:
                 flight.task.cancel()  # if it is not done, nobody wants it any more
                 del self._flights[key]
-
-    def _remember(self, key: Hashable, result: Result) -> None:
-        if key not in self._done and result.size <= self._most_bytes:
-            self._done[key] = result
-            self._bytes += result.size
-            while self._bytes > self._most_bytes:
-                self._bytes -= self._done.popitem(last=False)[1].size
