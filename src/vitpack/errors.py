@@ -1,5 +1,31 @@
 """The errors that a user can cause. Each message names the cause and the cure."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """An argument that a message names."""
+
+    name: str
+
+
+class Message(str):
+    """Reads `root=` for a Python caller. It keeps its pieces, so a command can say `--root`."""
+
+    _pieces: tuple[str | Keyword, ...]
+
+    def __new__(cls, *pieces: str | Keyword) -> Self:
+        text = "".join(f"{p.name}=" if isinstance(p, Keyword) else p for p in pieces)
+        message = super().__new__(cls, text)
+        message._pieces = pieces
+        return message
+
+    def spelt(self, spell: Callable[[str], str]) -> str:
+        return "".join(spell(p.name) if isinstance(p, Keyword) else p for p in self._pieces)
+
 
 class VitpackError(Exception):
     """The base of every error that vitpack raises on purpose."""

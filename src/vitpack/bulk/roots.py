@@ -8,7 +8,7 @@ from vitpack.bulk.sources.tracing import container_of
 from vitpack.bulk.store import tidying
 from vitpack.bulk.store.manifest import Manifest
 from vitpack.bulk.store.parts import list_parts
-from vitpack.errors import VitpackError
+from vitpack.errors import Keyword, Message, VitpackError
 
 _SAMPLED_ROWS = 1000
 
@@ -18,7 +18,13 @@ def follow_root(store: Location, manifest: Manifest, root: Location | None) -> N
     if root is None or manifest.root == str(root):
         return
     if manifest.root is None:
-        raise VitpackError(f"{store} was made without a root; leave --root out, or use a new store")
+        raise VitpackError(
+            Message(
+                f"{store} was made without a root; leave ",
+                Keyword("root"),
+                " out, or use a new store",
+            )
+        )
     old, new = f"{manifest.root.rstrip('/')}/", str(root / "")
     rows = (row for part in list_parts(store) for row in part.labels() if row[1].startswith(old))
     sample = list(islice(rows, _SAMPLED_ROWS))

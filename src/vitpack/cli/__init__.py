@@ -14,7 +14,7 @@ import typer
 
 from vitpack.cli import check, classify, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, say
-from vitpack.errors import InputError, VitpackError
+from vitpack.errors import InputError, Message, VitpackError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -60,6 +60,16 @@ def main() -> None:
     os._exit(status)
 
 
+def _flag(keyword: str) -> str:
+    return "--keep-column" if keyword == "keep_columns" else f"--{keyword.replace('_', '-')}"
+
+
+def _describe(error: VitpackError) -> str:
+    if error.args and isinstance(message := error.args[0], Message):
+        return message.spelt(_flag)
+    return error.reason if isinstance(error, InputError) else str(error)
+
+
 def run() -> int:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep finished work, as on Ctrl-C
@@ -71,7 +81,7 @@ def run() -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except VitpackError as error:
-        say(f"error: {error.reason if isinstance(error, InputError) else error}")
+        say(f"error: {_describe(error)}")
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return FAILED

@@ -12,7 +12,7 @@ from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, suffix_
 from vitpack.bulk.sources.item import Item, failure
 from vitpack.bulk.sources.lists import InputList, ListOptions
 from vitpack.bulk.sources.shards import Shard, is_shard
-from vitpack.errors import InputError
+from vitpack.errors import InputError, Keyword, Message
 from vitpack.inputs.formats import FORMATS, looks_like_image
 
 PathLike = str | os.PathLike[str]
@@ -37,7 +37,9 @@ class Sources:
         self.lists = {place: found for place, found in opened.items() if found is not None}
         others = [place for place in self.inputs if place not in self.lists]
         if options.texts and others:
-            raise InputError(f"--texts reads lists only, and {others[0]} is not one")
+            raise InputError(
+                Message(Keyword("texts"), f" reads lists only, and {others[0]} is not one")
+            )
         if not self.lists and (options.column or options.id_column or options.keep_columns):
             raise InputError(
                 "columns belong to lists (.csv, .jsonl, .parquet), and no input is one"
@@ -87,7 +89,8 @@ class Sources:
         if self.root is None or (place in self.lists and not self._is_under_root(place)):
             return str(place)
         if not self._is_under_root(place):
-            raise InputError(f"{place} is not under the root {self.root}; choose another --root")
+            cause = f"{place} is not under the root {self.root}"
+            raise InputError(Message(cause, "; choose another ", Keyword("root")))
         return str(place).removeprefix(str(self.root)).lstrip("/")
 
     def _is_under_root(self, place: Location) -> bool:

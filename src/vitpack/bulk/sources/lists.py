@@ -25,9 +25,9 @@ class ListOptions:
 class InputList:
     def __init__(self, table: Table, wanted: Sequence[str], options: ListOptions) -> None:
         self.table, self._texts = table, options.texts
-        self.column = table.find(wanted, "--column")
-        self._id = [table.find([options.id_column], "--id-column")] if options.id_column else []
-        self.kept = [table.find([name], "--keep-column") for name in options.keep_columns]
+        self.column = table.find(wanted, "column")
+        self._id = [table.find([options.id_column], "id_column")] if options.id_column else []
+        self.kept = [table.find([name], "keep_columns") for name in options.keep_columns]
 
     @classmethod
     def open(cls, location: Location, options: ListOptions) -> "InputList | None":

@@ -16,7 +16,7 @@ from pyarrow import parquet
 from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.sources.arrow_values import python_values, storable
 from vitpack.bulk.sources.folders import suffix_of
-from vitpack.errors import InputError
+from vitpack.errors import InputError, Keyword, Message
 
 Row = tuple[Any, ...] | InputError  # the values of the asked columns, or why there are none
 LIST_SUFFIXES = ("txt", "lst", "csv", "tsv", "jsonl", "ndjson", "parquet")
@@ -42,20 +42,26 @@ class Table(ABC):
     def type_of(self, column: str) -> Any:
         return pyarrow.string()
 
-    def find(self, wanted: Sequence[str], flag: str) -> str:
+    def find(self, wanted: Sequence[str], keyword: str) -> str:
         """The one column that has one of the `wanted` names, in any letter case."""
         exact = [name for name in self.names if name in wanted]
         loose = [name for name in self.names if canonical(name) in map(canonical, wanted)]
         found = exact if len(wanted) == 1 and exact else loose
         if len(found) > 1:
             raise InputError(
-                f"{self.location} has several columns that could be meant ({', '.join(found)}); "
-                f"rename one, or choose with {flag}"
+                Message(
+                    f"{self.location} has several columns that could be meant "
+                    f"({', '.join(found)}); rename one, or choose with ",
+                    Keyword(keyword),
+                )
             )
         if not found:
             raise InputError(
-                f"{self.location} has no column named {' or '.join(wanted)}; its columns are "
-                f"{', '.join(self.names) or 'not named'}. Choose one with {flag}"
+                Message(
+                    f"{self.location} has no column named {' or '.join(wanted)}; its columns are "
+                    f"{', '.join(self.names) or 'not named'}. Choose one with ",
+                    Keyword(keyword),
+                )
             )
         return found[0]
 
@@ -78,9 +84,10 @@ class Table(ABC):
 class Lines(Table):
     names = ("line",)
 
-    def find(self, wanted: Sequence[str], flag: str) -> str:
+    def find(self, wanted: Sequence[str], keyword: str) -> str:
         if len(wanted) == 1 and wanted[0] != "line":
-            raise InputError(f"{self.location} is a plain list, with no columns; leave out {flag}")
+            cause = f"{self.location} is a plain list, with no columns"
+            raise InputError(Message(cause, "; leave out ", Keyword(keyword)))
         return "line"
 
     def rows(self, columns: Sequence[str]) -> Iterator[Row]:

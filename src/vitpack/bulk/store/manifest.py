@@ -8,7 +8,7 @@ from typing import Any
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.arrow_values import without_layout
 from vitpack.engine import EmbedImages, EmbedTexts, ModelInfo
-from vitpack.errors import VitpackError
+from vitpack.errors import Keyword, Message, VitpackError
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
 
 FORMAT_VERSION = 1
@@ -100,7 +100,11 @@ class Manifest:
 
     def require_match(self, other: "Manifest", store: Location) -> None:
         self.require_same_model(other, store)
-        cures = {"inputs": "--texts", "preprocessing": "settings", "columns": "--keep-column"}
+        cures: dict[str, str | Keyword] = {
+            "inputs": Keyword("texts"),
+            "preprocessing": "settings",
+            "columns": Keyword("keep_columns"),
+        }
         for name, cure in cures.items():
             have, got = getattr(self, name), getattr(other, name)
             if name == "columns":
@@ -111,10 +115,8 @@ class Manifest:
                 if name == "preprocessing":
                     keys = [key for key in have if have[key] != got.get(key)]
                     have, got = ({key: side.get(key) for key in keys} for side in (have, got))
-                raise VitpackError(
-                    f"{store} was made with other {name} ({have}, not {got}); "
-                    f"use the same {cure}, or another store"
-                )
+                cause = f"{store} was made with other {name} ({have}, not {got})"
+                raise VitpackError(Message(cause, "; use the same ", cure, ", or another store"))
 
 
 _PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")

@@ -1,0 +1,51 @@
+"""An error names a keyword to a Python caller, and a flag on the command line."""
+
+import pickle
+
+import pytest
+from support.commands import vitpack_command
+from support.pictures import encode, picture
+
+import vitpack
+from vitpack.errors import Keyword, Message
+
+
+@pytest.mark.parametrize(
+    ("given", "keywords", "flags", "keyword", "flag"),
+    [
+        ("a.png", {"root": "."}, "--root .", "leave root= out", "leave --root out"),
+        ("a.png", {"root": "b"}, "--root b", "another root=", "another --root"),
+        ("a.png", {"texts": True}, "--texts", "texts= reads", "--texts reads"),
+        ("a.csv", {"texts": True}, "--texts", "same texts=,", "same --texts,"),
+        ("a.csv", {"column": "b"}, "--column b", "with column=", "with --column"),
+        ("a.csv", {"id_column": "n"}, "--id-column n", "with id_column=", "with --id-column"),
+        ("a.txt", {"id_column": "b"}, "--id-column b", "out id_column=", "out --id-column"),
+        ("a.csv", {"keep_columns": ["b"]}, "--keep-column b", "with keep_columns=", "with --keep-column"),
+        ("a.csv", {"keep_columns": ["text"]}, "--keep-column text", "same keep_columns=,", "same --keep-column,"),
+    ],
+)  # fmt: skip
+def test_each_reader_gets_their_own_word(
+    model, store, tmp_path, monkeypatch, given, keywords, flags, keyword, flag
+):
+    folder = tmp_path / "root= --root {root} texts= column="  # a user's words stay as they are
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    (folder / "a.png").write_bytes(encode(picture()))
+    (folder / "a.csv").write_text("image,text,n,n\na.png,a,1,2\n")
+    (folder / "a.txt").write_text("a.png\n")
+    store = folder / store.name
+    vitpack.embed_to_store(model, "a.png", store)
+    with pytest.raises(vitpack.VitpackError) as caught:
+        vitpack.embed_to_store(model, given, store, **keywords)
+    message = str(caught.value)
+    assert keyword in message and str(folder) in message
+    result = vitpack_command("embed", given, "-o", store, *flags.split())
+    assert result.status == 1
+    assert result.errors.splitlines()[-1] == f"error: {message.replace(keyword, flag)}"
+
+
+@pytest.mark.parametrize("kind", [vitpack.VitpackError, vitpack.InputError])
+def test_both_wordings_reach_another_process(kind):
+    error = pickle.loads(pickle.dumps(kind(Message("root= needs ", Keyword("root")))))
+    assert str(error) == "root= needs root="
+    assert error.args[0].spelt(str.upper) == "root= needs ROOT"
