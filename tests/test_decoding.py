@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 import zlib
 
 import numpy as np
@@ -224,6 +225,15 @@ with open_image(sys.stdin.buffer, DecodeSettings()) as opened:
     content = encode(PLAIN, "JPEG", exif=exif)
     result = subprocess.run([sys.executable, "-c", program], input=content, capture_output=True)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_decoding_does_not_make_other_warnings_repeat():
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("default")
+        for _ in range(3):
+            decoded(encode(PLAIN))
+            warnings.warn("the application's own", stacklevel=1)
+    assert len(shown) == 1
 
 
 def png(width, height, bits, colour_type, *rest):

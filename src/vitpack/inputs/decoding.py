@@ -19,7 +19,7 @@ from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.budget import Budget
 from vitpack.inputs.colour import rescale_png_key, to_rgb
 from vitpack.inputs.formats import identify
-from vitpack.inputs.orientation import SIDEWAYS, UPRIGHT, read_orientation
+from vitpack.inputs.orientation import SIDEWAYS, UPRIGHT, ignore_broken_exif, read_orientation
 from vitpack.spec import MAX_PIXELS, DecodeSettings, Size
 
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
@@ -61,6 +61,7 @@ def open_image(source: object, settings: DecodeSettings) -> Iterator[OpenImage]:
     name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the image"
     if len(name) > 300:
         name = f"{name[:300]}..."
+    ignore_broken_exif()
     try:
         with ExitStack() as stack:
             image = _open(source, name, settings, stack)

@@ -1,5 +1,6 @@
 """The turn that an image's metadata asks for, as EXIF numbers it."""
 
+import re
 import warnings
 
 from PIL import ExifTags, Image, ImageFile
@@ -14,13 +15,16 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 SIDEWAYS = (5, 6, 7, 8)
-
-# Broken EXIF is ignored. The filter is global, since `catch_warnings` is not thread-safe.
-warnings.filterwarnings(
-    "ignore",
-    "(Possibly )?corrupt EXIF|Tag (data|offset) |Metadata Warning|Truncated File Read",
-    module=r"PIL\.TiffImagePlugin",
+_BROKEN_EXIF = re.compile(
+    "(Possibly )?corrupt EXIF|Tag (data|offset) |Metadata Warning|Truncated File Read", re.I
 )
+
+
+def ignore_broken_exif() -> None:
+    """The filter is global, since `catch_warnings` is not thread-safe."""
+    # Adding it again would make Python repeat every warning that it shows only once.
+    if all(message != _BROKEN_EXIF for _, message, *_ in warnings.filters):
+        warnings.filterwarnings("ignore", _BROKEN_EXIF.pattern, module=r"PIL\.TiffImagePlugin")
 
 
 def read_orientation(image: Image.Image) -> int:

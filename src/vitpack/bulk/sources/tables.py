@@ -22,8 +22,6 @@ Row = tuple[Any, ...] | InputError  # the values of the asked columns, or why th
 LIST_SUFFIXES = ("txt", "lst", "csv", "tsv", "jsonl", "ndjson", "parquet")
 _HEADER_SEARCH_ROWS = 30
 
-csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # by default a long cell is an error
-
 
 def canonical(name: str) -> str:
     return "_".join(name.strip().casefold().replace("-", " ").split())
@@ -101,6 +99,8 @@ class Csv(Table):
     def __init__(self, location: Location, expected: Sequence[str]) -> None:
         """The header is the first row that names an `expected` column, and is not a title."""
         super().__init__(location)
+        # By default a long cell is an error, and a reader has no limit of its own.
+        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         with self._text() as file:
             start = list(islice(file, _HEADER_SEARCH_ROWS))
         if any("\0" in line for line in start):
