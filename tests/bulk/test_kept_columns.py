@@ -72,6 +72,37 @@ def test_a_list_saved_again_by_another_program(store, embed):
         embed(name=[1], size=[1])
 
 
+@pytest.mark.parametrize("has_parts", [True, False])
+@pytest.mark.parametrize(
+    ("value", "first", "second", "same"),
+    [
+        (b"a", pyarrow.large_binary(), pyarrow.binary_view(), True),
+        (["a"], pyarrow.list_(VIEW), pyarrow.large_list(pyarrow.large_string()), True),
+        ({"a": "b"}, pyarrow.struct({"a": VIEW}), pyarrow.struct({"a": pyarrow.large_string()}), True),
+        ([("a", "b")], pyarrow.map_(pyarrow.string(), VIEW), pyarrow.map_(pyarrow.string(), pyarrow.large_string()), True),
+        ("a", CATEGORY, pyarrow.dictionary(pyarrow.int16(), pyarrow.string()), True),
+        ("a", CATEGORY, pyarrow.string(), False),
+        ("a", pyarrow.string(), pyarrow.large_binary(), False),
+        ([1], pyarrow.list_(pyarrow.int8()), pyarrow.list_(pyarrow.int8(), 1), False),
+        ([1], pyarrow.list_(pyarrow.int8()), pyarrow.list_(pyarrow.field("item", pyarrow.int8(), False)), False),
+        ({}, pyarrow.struct({"a": VIEW}), pyarrow.struct({"b": VIEW}), False),
+        (1, pyarrow.timestamp("us"), pyarrow.timestamp("us", "UTC"), False),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_only_the_layout_of_a_type_may_change(store, embed, value, first, second, same, has_parts):
+    embed(kept=pyarrow.array([value], first))
+    if not has_parts:  # as a job leaves it that is killed before its first commit
+        next(store.glob("part-*")).unlink()
+    again = pyarrow.array([value] * 2, second)
+    if same:
+        embed(kept=again)
+        assert parquet.read_table(store)["kept"].to_pylist() == [value] * 2
+    else:
+        with pytest.raises(vitpack.VitpackError, match="other columns"):
+            embed(kept=again)
+
+
 def test_a_value_that_is_not_utf_8_costs_only_its_row(store, embed, errors_of):
     assert embed(kept=pyarrow.array([b"caf\xe9", b"tea"]).view(pyarrow.string())).embedded == 1
     (reason,) = errors_of(store).values()

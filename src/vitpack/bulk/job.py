@@ -72,11 +72,12 @@ def embed_to_store(
     if stored is not None and set(kept) == set(stored.columns):
         kept = list(stored.columns)  # fingerprints and parts depend on the order
     sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
-    manifest = Manifest.of(engine.info, texts, sources.kept_fields(), sources.root)
+    fields = sources.kept_fields()
+    manifest = Manifest.of(engine.info, texts, fields, sources.root)
     embed = _choose_workers(engine, texts, ray, _strings(devices, "devices"))
-    if stored is not None:
-        stored.require_match(manifest, place)
     try:
+        if stored is not None:
+            stored.require_match(manifest, fields, place)
         sources.require_some(each=prune)
         place.make_folder()
         with write_lock(place):
@@ -84,7 +85,7 @@ def embed_to_store(
             if existing is None:
                 manifest.write(place)
             else:
-                existing.require_match(manifest, place)
+                existing.require_match(manifest, fields, place)
                 follow_root(place, existing, sources.root)
             settings = DecodeSettings() if texts else engine.info.images.decoding
             job = _Job(sources, place, manifest.dim, settings, prune, on_progress)

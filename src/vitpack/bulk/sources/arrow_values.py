@@ -1,15 +1,9 @@
 """Carries a Parquet column through Python and into a store, which not every Arrow type survives."""
 
-import re
 from typing import Any
 
 import pyarrow
 from pyarrow import types
-
-_LAYOUT = re.compile(
-    r"large_(?=string|binary|list)|(?<=string|binary)_view|, indices=\w+, ordered=\d"
-    r"|(?<=list<)\w+: | \('[^']*'\)"  # the names of a list's and a map's inner fields
-)
 
 
 def storable(kind: Any) -> Any:
@@ -36,9 +30,27 @@ def _storable_field(field: Any) -> Any:
     return field.with_type(storable(field.type))
 
 
-def without_layout(kind: str) -> str:
-    """A type's name, less what differs between programs that save the same column."""
-    return _LAYOUT.sub("", kind)
+def without_layout(kind: Any) -> Any:
+    """The type, less what differs between programs that save the same column."""
+    if types.is_large_string(kind) or types.is_string_view(kind):
+        return pyarrow.string()
+    if types.is_large_binary(kind) or types.is_binary_view(kind):
+        return pyarrow.binary()
+    if types.is_dictionary(kind):
+        return pyarrow.dictionary(pyarrow.int32(), without_layout(kind.value_type))
+    if types.is_struct(kind):
+        return pyarrow.struct(field.with_type(without_layout(field.type)) for field in kind)
+    if types.is_map(kind):
+        return pyarrow.map_(without_layout(kind.key_type), without_layout(kind.item_type))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return pyarrow.list_(_plain_item(kind), getattr(kind, "list_size", -1))
+    if types.is_list_view(kind) or types.is_large_list_view(kind):
+        return pyarrow.list_view(_plain_item(kind))
+    return kind
+
+
+def _plain_item(kind: Any) -> Any:
+    return pyarrow.field("item", without_layout(kind.value_type), kind.value_field.nullable)
 
 
 def python_values(column: Any) -> list[Any]:

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.arrow_values import without_layout
+from vitpack.bulk.store.parts import OWN_COLUMNS, list_parts
 from vitpack.engine import EmbedImages, EmbedTexts, ModelInfo
 from vitpack.errors import Keyword, Message, VitpackError
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
@@ -14,6 +17,10 @@ from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
 FORMAT_VERSION = 1
 MANIFEST = "_vitpack.json"
 LOCK = "_lock"
+_LAYOUT = re.compile(  # in a type's name, what `without_layout` takes from the type
+    r"large_(?=string|binary|list)|(?<=string|binary)_view|, indices=\w+, ordered=\d"
+    r"|(?<=list<)\w+: | \('[^']*'\)"
+)
 
 
 @dataclass(frozen=True)
@@ -98,7 +105,8 @@ class Manifest:
                 f"of {other.model} at {other.revision}; use that model, or another store"
             )
 
-    def require_match(self, other: "Manifest", store: Location) -> None:
+    def require_match(self, other: "Manifest", kept: list[Any], store: Location) -> None:
+        """`kept` has the fields that `other.columns` names."""
         self.require_same_model(other, store)
         cures: dict[str, str | Keyword] = {
             "inputs": Keyword("texts"),
@@ -107,16 +115,24 @@ class Manifest:
         }
         for name, cure in cures.items():
             have, got = getattr(self, name), getattr(other, name)
-            if name == "columns":
-                have, got = (
-                    {k: without_layout(v) for k, v in side.items()} for side in (have, got)
-                )
+            if name == "columns" and have != got:
+                have, got = self._without_layout(kept, store)
             if have != got:
                 if name == "preprocessing":
                     keys = [key for key in have if have[key] != got.get(key)]
                     have, got = ({key: side.get(key) for key in keys} for side in (have, got))
                 cause = f"{store} was made with other {name} ({have}, not {got})"
                 raise VitpackError(Message(cause, "; use the same ", cure, ", or another store"))
+
+    def _without_layout(self, kept: list[Any], store: Location) -> list[dict[str, str]]:
+        """The types of the store's columns and of `kept`, in a form that can be compared."""
+        for part in list_parts(store):
+            with suppress(FileNotFoundError):  # a running job has merged it away
+                stored = list(part.describe()[1])[len(OWN_COLUMNS) :]
+                return [{f.name: str(without_layout(f.type)) for f in s} for s in (stored, kept)]
+        # Until there is a part there are only the types' names, which Arrow cannot parse.
+        sides = self.columns, {field.name: str(field.type) for field in kept}
+        return [{name: _LAYOUT.sub("", kind) for name, kind in side.items()} for side in sides]
 
 
 _PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")
