@@ -3,7 +3,7 @@ PHOTOS ?=
 QUERY ?= a cat
 BENCH ?= speed pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
-CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/*)
+CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
 
 .PHONY: demo test test-gpu test-install bench bench-gpu clean
 

@@ -1,4 +1,4 @@
-"""Builds the C++ core: one plain shared library for each instruction set, and a probe."""
+"""Builds plain shared libraries: the C++ core for each instruction set, a probe, the resizer."""
 
 import platform
 import runpy
@@ -26,7 +26,14 @@ def core_libraries() -> list[Extension]:
     if sys.platform != "linux" or platform.machine() != "x86_64":
         return []
     flags = {"probe": [], **{name: build.flags for name, build in BUILDS.items()}}
-    return [
+    resizer = Extension(
+        "vitpack.inputs.libresize",
+        sources=["src/vitpack/inputs/core/resize.cpp"],
+        extra_compile_args=[*FLAGS, "-mavx2"],
+        py_limited_api=True,
+        optional=True,  # Pillow gives the same pixels
+    )
+    cores = [
         Extension(
             f"vitpack.backends.cpu.lib{name}",
             sources=[str(CORE / f"{name}.cpp")],
@@ -38,6 +45,7 @@ def core_libraries() -> list[Extension]:
         )
         for name, instructions in flags.items()
     ]
+    return [*cores, resizer]
 
 
 if __name__ == "__main__":

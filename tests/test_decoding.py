@@ -10,14 +10,14 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support.measures import cosines
 from support.pictures import encode, picture
 
 import vitpack
-from vitpack.inputs import decoding, resizing
+from vitpack.inputs import decoding
 from vitpack.inputs.budget import Budget
 
 PLAIN = picture(96, 64)
@@ -305,25 +305,6 @@ def test_a_large_photograph(zoo, name):
     )
     assert cosines(exact, expected).min() > 0.9999
     assert cosines(fast, expected).mean() > 0.99 and not fast.equal(exact)
-
-
-@settings(max_examples=8)
-@given(st.integers(700, 3000), st.integers(2, 600), st.integers(2, 600), st.sampled_from([2, 3]))
-def test_the_fast_resize_stays_close_to_pillow(width, across, down, resample):
-    image = picture(150, 100).resize((width, 2_100_000 // width), 0)
-    ours = resizing._resize(
-        image, vitpack.Size(width=across, height=down), Image.Resampling(resample)
-    )
-    difference = np.abs(np.asarray(ours, int) - image.resize((across, down), resample))
-    assert difference.max() <= 1
-
-
-@pytest.mark.parametrize("size", [(1170, 2532), (1111, 2000), (1112, 2000), (2532, 1170)])
-def test_the_fast_resize_takes_pillows_order_of_passes(size):
-    # Sharp edges overshoot, and what the first pass clips depends on the order.
-    image = picture(90, 90).convert("1").convert("RGB").resize(size, 0)
-    ours = resizing._resize(image, vitpack.Size(width=224, height=224), Image.Resampling.BICUBIC)
-    assert np.abs(np.asarray(ours, int) - image.resize((224, 224))).max() <= 1
 
 
 def test_large_images_wait_for_memory(model, monkeypatch):

@@ -140,6 +140,7 @@ def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, t
         found[library.name] = [name for name, sign in signs.items() if re.search(sign, code)]
     assert found == {
         "libprobe.abi3.so": [],
+        "libresize.abi3.so": ["avx"],
         "libavx2.abi3.so": ["avx"],
         "libavx_vnni.abi3.so": ["avx", "vnni"],
         "libavx512.abi3.so": ["avx", "avx512"],
