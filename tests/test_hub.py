@@ -14,6 +14,7 @@ from support.editing import copy_of
 from support.hub import Hub, serving
 from support.measures import assert_close
 from support.pictures import AWKWARD
+from support.vocabularies import add_twin
 
 import vitpack
 
@@ -356,3 +357,53 @@ def test_files_of_two_commits_are_never_mixed(hub, zoo):
             vectors("a/model")
     hf_hub_download("a/model", "config.json")
     assert_close(vectors("a/model"), vectors(zoo("siglip").path))
+
+
+@pytest.fixture
+def twins(hub, zoo, tmp_path, monkeypatch):
+    folder = copy_of(zoo("naflex"), tmp_path / "model")
+    add_twin(folder, monkeypatch)
+    hub.publish("a/model", folder)
+    return folder
+
+
+def ids(model, text):
+    return vitpack.load(model)._info.texts.tokenize(text)
+
+
+@pytest.mark.usefixtures("either")
+def test_one_text_caches_what_any_other_needs(hub, twins):
+    ids("a/model", "a cat")
+    assert {"tokenizer.json", "tokenizer.model"} <= set(hub.downloads)
+    hub.requests.clear()
+    assert ids("a/model", "a <EOS>") == ids(twins, "a <EOS>")
+    assert hub.requests == []
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("trouble", ["offline", "down", "stalled", "cut off"])
+def test_a_cache_without_tokenizer_model(hub, twins, monkeypatch, trouble):
+    expected = ids(twins, "a cat")
+    with monkeypatch.context() as patch:
+        patch.setattr("vitpack.inputs.gemma._TWINS", {})
+        ids("a/model", "a cat")
+    with monkeypatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", trouble == "offline")
+        patch.setattr(hub, "refusal", (503, {}) if trouble == "down" else None)
+        patch.setattr(hub, "stalls", {"tokenizer.model"} if trouble == "stalled" else set())
+        patch.setattr(hub, "cut_off", {"tokenizer.model"} if trouble == "cut off" else set())
+        start = time.monotonic()
+        assert ids("a/model", "a cat") == expected
+        assert time.monotonic() - start < 5
+    assert "tokenizer.model" not in hub.downloads
+    assert ids("a/model", "a cat") == expected
+    assert "tokenizer.model" in hub.downloads
+
+
+@pytest.mark.usefixtures("either")
+def test_an_absent_tokenizer_model_is_asked_for_once(hub, twins):
+    (twins / "tokenizer.model").unlink()
+    expected = ids("a/model", "a cat")
+    hub.requests.clear()
+    assert ids("a/model", "a cat") == expected
+    assert hub.requests == []

@@ -1,11 +1,13 @@
 """The two published SigLIP base checkpoints, on photographs."""
 
 import socket
+from pathlib import Path
 
 import pytest
 import torch
 import transformers as hf
-from hypothesis import example, given
+from huggingface_hub import hf_hub_download
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from support import zoo
@@ -14,6 +16,7 @@ from support.pictures import PHOTOGRAPHS
 
 import vitpack
 from vitpack.backends.pytorch.portable import PortableBackend
+from vitpack.inputs import gemma
 
 pytestmark = pytest.mark.real_weights
 NAMES = ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"]
@@ -90,6 +93,22 @@ def test_tokenizer(real):
     def check(text):
         lowered = "".join(letter.lower() for letter in text) if "siglip2" in real.path else text
         assert encoder.pad(encoder.tokenize(text)) == real.ids([lowered])[0].tolist()
+
+    check()
+
+
+def test_tokenizer_model_gives_the_ids_of_tokenizer_json():
+    paths = [Path(hf_hub_download(NAMES[1], f"tokenizer.{kind}")) for kind in ("json", "model")]
+    assert gemma._TWINS[gemma._digest(paths[0])] == gemma._digest(paths[1])
+    quick = gemma._QuickStart(*paths)
+    words = st.integers(0, 255_999).map(quick._pieces.id_to_piece)
+    odd = st.sampled_from([" ", "  ", "\n", "\t", "<eos>", "<EOS>", "<B>", "ΟΣ", "İ", "ẞ", "\0"])
+    added = st.sampled_from(list(quick._added))
+
+    @settings(max_examples=500, derandomize=True, deadline=None)
+    @given(st.lists(words | odd | added | st.text(max_size=4), max_size=8).map("".join))
+    def check(text):
+        assert quick.split(text) == quick._from_json()[0](text)
 
     check()
 

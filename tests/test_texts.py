@@ -1,6 +1,8 @@
 """Tokenizing, `text_features`, and the folders of diffusion pipelines."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -9,11 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import vocabularies
 from support import zoo as zoo_module
+from support.editing import copy_of
 from support.measures import assert_close
 from support.pictures import AWKWARD
 from support.vocabularies import TEXTS
 
 import vitpack
+from vitpack.inputs import gemma
 
 pytestmark = pytest.mark.filterwarnings("ignore:a text was cut")
 
@@ -34,6 +38,51 @@ def test_tokenizers_agree_with_the_reference(zoo, name):
         assert encoder.pad(encoder.tokenize(text)) == saved.ids([text])[0].tolist()
 
     check()
+
+
+@pytest.fixture
+def twins(zoo, tmp_path, monkeypatch):
+    folder = copy_of(zoo("naflex"), tmp_path / "model")
+    vocabularies.add_twin(folder, monkeypatch)
+    return folder
+
+
+@pytest.fixture
+def slow_reads(monkeypatch):
+    reads, read = [], gemma._read_json
+    monkeypatch.setattr(gemma, "_read_json", lambda path: reads.append(path) or read(path))
+    return reads
+
+
+def test_tokenizer_json_is_read_once_a_text_needs_it(zoo, twins, slow_reads):
+    tokenize = load(twins)._info.texts.tokenize
+    texts = [*TEXTS, "a <eos> cat\n\n\n", "ΟΔΟΣ İ", "a <EOS> cat", "<Pad>"]
+    ours = [(tokenize(text), len(slow_reads)) for text in texts]
+    assert [reads for _, reads in ours] == [0] * (len(texts) - 2) + [1, 1]
+    assert [ids for ids, _ in ours] == list(
+        map(load(zoo("naflex").path)._info.texts.tokenize, texts)
+    )
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer.model"])
+def test_an_unknown_pair_of_files_is_not_trusted(twins, slow_reads, name):
+    (twins / name).write_bytes((twins / name).read_bytes() + b" ")
+    load(twins)._info.texts.tokenize("a cat")
+    assert len(slow_reads) == 1
+
+
+def test_tokenizer_json_is_lost_before_it_is_needed(twins):
+    tokenize = load(twins)._info.texts.tokenize
+    tokenize("a cat")
+    (twins / "tokenizer.json").unlink()
+    with pytest.raises(vitpack.CheckpointError, match="cannot be read"):
+        tokenize("<EOS>")
+
+
+def test_libraries_are_imported_only_when_used():
+    modules = "import sys, vitpack.inputs.tokenizing, vitpack.inputs.resizing; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", modules], text=True).split()
+    assert not {"tokenizers", "sentencepiece", "torch"} & set(loaded)
 
 
 @pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])

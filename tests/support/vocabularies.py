@@ -5,7 +5,10 @@ import json
 import sentencepiece
 import tokenizers
 import transformers
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import pre_tokenizers
+
+from vitpack.inputs import gemma as gemma_files
 
 TEXTS = [
     "a photo of a cat",
@@ -69,3 +72,20 @@ def gemma(kind=transformers.Siglip2Tokenizer, **options):
     vocabulary = {token: index for index, token in enumerate(tokens)}
     settings = {"add_eos_token": True, "padding_side": "right", "model_input_names": ["input_ids"]}
     return kind(vocab=vocabulary, merges=merges, **settings | options)
+
+
+def add_twin(folder, monkeypatch):
+    """Writes a tokenizer.model for the tokenizer.json of `gemma`, and vouches for the pair."""
+    content = json.loads((folder / "tokenizer.json").read_text())
+    model = sentencepiece_model_pb2.ModelProto()
+    model.trainer_spec.model_type, model.trainer_spec.byte_fallback = "BPE", True
+    model.normalizer_spec.add_dummy_prefix = model.normalizer_spec.remove_extra_whitespaces = False
+    kinds = {token["content"]: "CONTROL" for token in content["added_tokens"]} | {
+        "<unk>": "UNKNOWN"
+    }
+    for token, index in sorted(content["model"]["vocab"].items(), key=lambda entry: entry[1]):
+        kind = "BYTE" if token.startswith("<0x") else kinds.get(token, "NORMAL")
+        model.pieces.add(piece=token, score=-index, type=kind)
+    (folder / "tokenizer.model").write_bytes(model.SerializeToString())
+    digests = (gemma_files._digest(folder / f"tokenizer.{kind}") for kind in ("json", "model"))
+    monkeypatch.setitem(gemma_files._TWINS, *digests)

@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
-import tokenizers
-from tokenizers import normalizers, pre_tokenizers
-
 from vitpack.checkpoint import Checkpoint
 from vitpack.checkpoint.files import Files, read_json
 from vitpack.errors import CheckpointError, VitpackError
+from vitpack.inputs import gemma
 
 _CLIP_START, _CLIP_END = "<|startoftext|>", "<|endoftext|>"
 _CLIP_WORDS = "|".join(
@@ -85,6 +82,8 @@ def vocabulary_lookup(checkpoint: Checkpoint) -> Callable[[str], int | None] | N
     found = checkpoint.files and checkpoint.files.first([f"{checkpoint.folder}tokenizer.json"])
     if not found:
         return None
+    import tokenizers
+
     try:
         lookup: Callable[[str], int | None] = tokenizers.Tokenizer.from_file(
             str(found[1])
@@ -115,6 +114,9 @@ def _find(checkpoint: Checkpoint) -> _Source | None:
 
 
 def _clip(source: _Source) -> Tokenizer:
+    import tokenizers
+    from tokenizers import normalizers, pre_tokenizers
+
     # As in the reference, only the vocabulary comes from the files: old ones split words otherwise.
     path = source.path("tokenizer.json", "vocab.json")
     added = {int(i): token for i, token in source.settings["added_tokens_decoder"].items()}
@@ -155,6 +157,8 @@ def _splitter(model: Any) -> Callable[[str], list[int]]:
 
 
 def _siglip(source: _Source) -> Tokenizer:
+    import sentencepiece
+
     # Its tokenizer.json is not equivalent: that keeps some punctuation.
     model = sentencepiece.SentencePieceProcessor(model_file=str(source.path("spiece.model")))
     end, unknown = source.token("eos", "</s>"), source.token("unk", "<unk>")
@@ -177,17 +181,6 @@ def _siglip(source: _Source) -> Tokenizer:
 
 def _gemma(source: _Source) -> Tokenizer:
     # SigLIP 2 was trained on lower-case text, whatever its tokenizer's class does.
-    path = source.path("tokenizer.json", "tokenizer.model")
-    special = source.token("eos", "<eos>"), source.token("pad", "<pad>")
-    if path.name == "tokenizer.model":
-        pieces = sentencepiece.SentencePieceProcessor(model_file=str(path))
-        return Tokenizer(
-            lambda text: pieces.encode(text.lower()), (), *map(pieces.piece_to_id, special)
-        )
-    model: Any = tokenizers.Tokenizer.from_file(str(path))
-    model.no_padding()
-    model.no_truncation()
-    own = [model.normalizer] if model.normalizer is not None else []
-    model.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
-    end, pad = (int(model.token_to_id(token)) for token in special)
-    return Tokenizer(_splitter(model), (), end, pad)
+    split, token_id = gemma.read_vocabulary(source.files, source.folder)
+    end, pad = source.token("eos", "<eos>"), source.token("pad", "<pad>")
+    return Tokenizer(split, (), int(token_id(end)), int(token_id(pad)))
