@@ -1,5 +1,6 @@
 """Whole processes: one photograph, and one search, from a cold start."""
 
+import compileall
 import statistics
 import sys
 from collections import defaultdict
@@ -61,6 +62,7 @@ def commands(output: str) -> dict[str, list[object]]:
     }
 
 
+compileall.compile_dir(vitpack.__path__[0], quiet=1)  # as installing does, unless in place
 vitpack.load(device="cpu").classify(PHOTOGRAPHS[0], _QUERY)  # so that all is cached
 hf.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
 measured = defaultdict(list)

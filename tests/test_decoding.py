@@ -110,9 +110,10 @@ def assert_twins(model, content, twin):
     ours, expected = model.embed_images([content, twin.convert("RGB")])
     assert cosines(ours, expected) > 0.9999
     pixels = [
-        model._info.images.prepare(source).values.int() for source in (content, twin.convert("RGB"))
+        model._info.images.prepare(source).values.astype(int)
+        for source in (content, twin.convert("RGB"))
     ]
-    assert (pixels[0] - pixels[1]).abs().max() <= 4
+    assert abs(pixels[0] - pixels[1]).max() <= 4
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -13,6 +13,7 @@ from torch.nn import functional
 import vitpack
 from vitpack.backends.cpu.memory import Recycler
 from vitpack.checkpoint.mapping import SafetensorsFile
+from vitpack.dtypes import as_bfloat16, as_float32
 from vitpack.interop import to_numpy
 from vitpack.nn.positions import PositionTable
 from vitpack.spec import Grid, LearnedPositions
@@ -51,7 +52,7 @@ def test_mapped_arrays_hold_what_safetensors_saved(tmp_path_factory, kinds):
     for name, tensor in saved.items():
         array = file.read(name)
         assert array.dtype == to_numpy(tensor).dtype and not (array.size and array.flags.owndata)
-        assert np.array_equal(array.astype(np.float64), tensor.double().numpy())
+        assert np.array_equal(as_float32(array), tensor.float().numpy())
 
 
 @given(place=st.integers(0, 90), byte=st.sampled_from(b'\0 "-.19[]{}e\xff'), cut=st.integers(0, 9))
@@ -66,6 +67,19 @@ def test_a_damaged_header_is_refused_or_harmless(tmp_path_factory, place, byte, 
         assert all((file.read(name) == 1).all() for name in file.names)
     except vitpack.CheckpointError as error:
         assert "cut off or damaged" in str(error)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
+def test_every_narrow_float_widens_as_in_pytorch(name):
+    tensor = torch.arange(2**16).to(torch.int16).view(getattr(torch, name)).view(256, -1).T
+    np.testing.assert_array_equal(as_float32(to_numpy(tensor)), tensor.float())
+
+
+def test_rounding_to_bfloat16_is_pytorchs():
+    ends = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)
+    floats = (np.arange(2**16, dtype=np.uint32)[:, None] << 16 | ends).view(np.float32)
+    expected = torch.from_numpy(floats).bfloat16().float()
+    np.testing.assert_array_equal(as_float32(as_bfloat16(floats)), expected)
 
 
 def test_memory_is_not_recycled_under_a_view():

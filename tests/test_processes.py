@@ -11,14 +11,14 @@ import textwrap
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 from support import cores
 from support.pictures import AWKWARD, fill_folder
 
 import vitpack
 from vitpack.backends.hardware import usable_cores
 from vitpack.interop import to_numpy
-from vitpack.server.tensor_files import torch_saved
+from vitpack.tensor_files import safetensors_saved, torch_saved
 
 needs_core = pytest.mark.skipif(not cores.REAL, reason="no C++ core")
 needs_two_cores = pytest.mark.skipif(usable_cores() < 2, reason="one core starts no threads")
@@ -49,7 +49,7 @@ def test_calls_that_return_numpy_never_import_torch(zoo, tmp_path, name):
         from vitpack.cli import run
         os.chdir(arguments[0])
         model = pickle.loads(pickle.dumps(vitpack.load(path, precision="int8")))
-        model.classify(images, ["cat", "dog"]), model.embed_texts(input_ids=[[1, 575]])
+        model.classify(images, ["cat", "dog"]), model.embed_texts(input_ids=[[1, 575 if "clip" in path else 399]])
         model.embed_images(pixel_values=np.zeros((1, 3, 28, 42), np.float32), interpolate=True)
         repr(model), model.dim, model.feature_width, model.count_image_tokens(images[0])
         for words in [
@@ -94,6 +94,10 @@ def test_torch_reads_what_is_saved_without_it(dtype, shape):
     rows = torch.randn(shape).to(dtype)
     loaded = torch.load(io.BytesIO(torch_saved(to_numpy(rows))), weights_only=True)
     assert loaded.dtype == dtype and torch.equal(loaded, rows)
+    both = load(safetensors_saved({"é": to_numpy(rows), "b": to_numpy(rows.T)}, {"a": '"é"'}))
+    assert (
+        both["é"].dtype == dtype and torch.equal(both["é"], rows) and torch.equal(both["b"], rows.T)
+    )
 
 
 @needs_core

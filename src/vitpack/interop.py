@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
+from vitpack import dtypes
+from vitpack.dtypes import BFLOAT16, HostArray
 from vitpack.errors import VitpackError
 
 if TYPE_CHECKING:
     import torch
 
-HostArray = NDArray[Any]
 Array = Any  # a back end's own: a NumPy array, or a PyTorch tensor on some device
-
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 def has_torch() -> bool:
@@ -36,7 +33,7 @@ def is_tensor(value: object) -> bool:
 def is_floating(array: Array) -> bool:
     if is_tensor(array):
         return bool(array.is_floating_point())
-    return bool(array.dtype.name.startswith(("float", "bfloat")))
+    return "float" in dtypes.name_of(array.dtype)
 
 
 def to_numpy(array: Array) -> HostArray:
@@ -46,10 +43,10 @@ def to_numpy(array: Array) -> HostArray:
     import torch
 
     tensor = array.detach().cpu()
-    narrow = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
-    if narrow is None:
+    if not dtypes.is_narrow(name := str(tensor.dtype).removeprefix("torch.")):
         return tensor.numpy(force=True)
-    return tensor.view(torch.int16 if tensor.itemsize == 2 else torch.uint8).numpy().view(narrow)
+    bits = tensor.view(torch.int16 if tensor.itemsize == 2 else torch.uint8)
+    return bits.numpy().view(dtypes.named(name))
 
 
 def to_torch(array: Array) -> "torch.Tensor":
@@ -80,7 +77,7 @@ def torch_device(name: str) -> "torch.device":
 
 def are_finite(arrays: Sequence[Array]) -> list[bool]:
     if not (arrays and is_tensor(arrays[0])):
-        return [bool(np.isfinite(array).all()) for array in arrays]
+        return [bool(np.isfinite(dtypes.as_float32(array)).all()) for array in arrays]
     import torch
 
     # Looked at together, since each look waits for the device.

@@ -8,7 +8,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkabl
 
 import numpy as np
 
-from vitpack.interop import Array, HostArray
+from vitpack.dtypes import HostArray
+from vitpack.interop import Array
 from vitpack.spec import Activation, Packing, Precision
 
 FEATURE_DTYPES: dict[Precision, str] = {

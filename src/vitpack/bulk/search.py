@@ -1,6 +1,5 @@
 """`open_store`, and exact search that streams a store."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -87,7 +86,8 @@ class Store:
                 start += len(table)
                 rows = np.flatnonzero(scores > (best[-1].score if len(best) == k else -np.inf))
                 rows = rows[np.argsort(-scores[rows], kind="stable")[:k]]
-                best += _matches(table.drop_columns("embedding").take(rows), scores[rows])
+                labels = table.drop_columns("embedding")
+                best += [_match(labels.slice(row, 1), float(scores[row])) for row in rows.tolist()]
                 best = sorted(best, key=lambda match: -match.score)[:k]
         return best
 
@@ -101,11 +101,10 @@ class Store:
         return model
 
 
-def _matches(table: Any, scores: Vectors) -> Iterator[Match]:
-    kept_names = table.column_names[3:]
-    rows = zip(scores.tolist(), *map(python_values, table.columns), strict=True)
-    for score, item_id, source, fingerprint, *kept in rows:
-        yield Match(item_id, score, source, fingerprint, dict(zip(kept_names, kept, strict=True)))
+def _match(row: Any, score: float) -> Match:
+    item_id, source, fingerprint, *kept = (python_values(column)[0] for column in row.columns)
+    columns = dict(zip(row.column_names[3:], kept, strict=True))
+    return Match(item_id, score, source, fingerprint, columns)
 
 
 def open_store(store: PathLike, *, model: Model | None = None) -> Store:

@@ -1,17 +1,17 @@
 """A checkpoint on the Hugging Face hub or a mirror of it, read through the client's cache."""
 
 import filecmp
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub  # which imports its parts when they are first used
 from huggingface_hub import constants
-from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from vitpack.checkpoint import hub_failures
-from vitpack.checkpoint.files import Files
+from vitpack.checkpoint.files import Files, is_inner_path
+from vitpack.checkpoint.hub_cache import CachedRepository
 from vitpack.errors import CheckpointError
 
 _PATIENCE = 3  # seconds for the hub to answer about a file that is not needed
@@ -19,14 +19,11 @@ _PATIENCE = 3  # seconds for the hub to answer about a file that is not needed
 
 class HubRepository(Files):
     def __init__(self, name: str, revision: str | None) -> None:
-        try:
-            validate_repo_id(name)
-        except hub_errors.HFValidationError:
-            raise CheckpointError(
-                f"there is no folder {name}, and that is not a hub name like 'owner/model'"
-            ) from None
-        if not isinstance(revision, str | None):
-            raise CheckpointError(f"revision must be a string, not {revision!r}")
+        self._cache = CachedRepository(name)
+        if "--" in name or not os.path.isdir(self._cache.root):  # noqa: PTH112 (it never raises)
+            hub_failures.check_name(name)
+        if not (revision is None or is_inner_path(revision)):
+            raise CheckpointError(f"revision must be a branch, a tag or a commit, not {revision!r}")
         self.name = name
         self._requested = revision or "main"
         self._used: dict[str, Path] = {}
@@ -35,7 +32,7 @@ class HubRepository(Files):
 
     def at_hand(self, name: str) -> Path | None:
         cached = self._cached(name)
-        return self._pin(name, cached) if isinstance(cached, str) else None
+        return cached and self._pin(name, cached)
 
     def fetch(self, name: str) -> Path | None:
         return self.at_hand(name) if self._is_settled(name) else self._download(name)
@@ -71,7 +68,7 @@ class HubRepository(Files):
         except Exception as error:  # the HTTP library's errors share no base with the hub's
             if not hub_failures.is_not_found(error):
                 raise self._failure(name, error) from error
-            if not isinstance(error, hub_errors.RemoteEntryNotFoundError):
+            if not hub_failures.code_of(error):
                 self._accept_bare_404(name)
             return None
         return self._pin(name, path)
@@ -91,20 +88,11 @@ class HubRepository(Files):
                     raise CheckpointError(self._dropped_commit()) from error
                 raise self._failure(name, error) from error
             self._commit_is_served = True
-        with suppress(OSError):  # without the note, the next load only asks again
-            note = self._note_of_absence(name)
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(constants.ENDPOINT, encoding="utf-8")
+        self._cache.note_that_mirror_lacks(self.revision, name)
 
-    def _note_of_absence(self, name: str) -> Path:
-        """Beside the client's own notes but not one of them: a mirror may hold only some files."""
-        snapshot = _snapshot_of(*next(iter(self._used.items())))
-        return snapshot.parents[1] / ".no_exist" / snapshot.name / f"{name}.404"
-
-    def _cached(self, name: str) -> object:
-        """The file's path, a note that there is no such file, or None."""
+    def _cached(self, name: str) -> Path | None:
         try:
-            return huggingface_hub.try_to_load_from_cache(self.name, name, revision=self._ref)
+            return self._cache.file(self._ref, name)
         except (OSError, ValueError) as error:
             raise CheckpointError(
                 f"looking for {name} of {self.name} in HF_HUB_CACHE failed ({error})"
@@ -112,22 +100,18 @@ class HubRepository(Files):
 
     def _is_settled(self, name: str) -> bool:
         """Whether the cache has the file, or knows that the commit lacks it."""
-        if self._cached(name) is not None:
+        if self._cached(name) or self._cache.lacks(self._ref, name):
             return True
         if self.revision is None:
             return False
-        with suppress(OSError):
-            mirror = self._note_of_absence(name).read_text(encoding="utf-8")
-            if constants.HF_HUB_OFFLINE or mirror == constants.ENDPOINT:
-                return True
         # `hf download` leaves no notes of absent files, but in newer clients it leaves a listing.
         if hasattr(huggingface_hub, "get_cached_repo_tree"):
-            with suppress(hub_errors.CachedRepoTreeNotFoundError):
+            with suppress(huggingface_hub.errors.CachedRepoTreeNotFoundError):
                 listing = huggingface_hub.get_cached_repo_tree(self.name, revision=self.revision)
                 return all(file.path != name for file in listing)
         return False
 
-    def _pin(self, name: str, found: str) -> Path:
+    def _pin(self, name: str, found: str | Path) -> Path:
         """Towers are read when first used, and must all come from the first file's commit."""
         path = Path(found)
         snapshot = _snapshot_of(name, path)
@@ -157,7 +141,7 @@ class HubRepository(Files):
         )
 
     def _failure(self, name: str, error: Exception) -> CheckpointError:
-        if isinstance(error, hub_errors.RevisionNotFoundError):
+        if hub_failures.code_of(error) == "RevisionNotFound":
             return CheckpointError(self._dropped_commit())
         return CheckpointError(hub_failures.explain(self.name, name, error))
 

@@ -1,30 +1,48 @@
-"""What the hub client's errors mean."""
+"""What the hub client's errors mean. Its modules are slow to import, so each function does."""
 
-from huggingface_hub import errors as hub_errors
-
-from vitpack.errors import first_line
+from vitpack.errors import CheckpointError, first_line
 
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
+def check_name(name: str) -> None:
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+    try:
+        validate_repo_id(name)
+    except ValueError:
+        raise CheckpointError(
+            f"there is no folder {name}, and that is not a hub name like 'owner/model'"
+        ) from None
+
+
 def _root(error: Exception) -> BaseException:
     """The client wraps an answer that it does not know, and a forced download's too."""
+    from huggingface_hub import errors as hub_errors
+
     wraps = type(error) in (hub_errors.LocalEntryNotFoundError, ValueError)
     return (error.__cause__ or error) if wraps else error
 
 
+def code_of(error: Exception) -> str | None:
+    """The hub's own word for what is wrong, which a mirror leaves out."""
+    response = getattr(_root(error), "response", None)
+    return None if response is None else response.headers.get("X-Error-Code")
+
+
 def is_not_found(error: Exception) -> bool:
     """Whether asking about a file gave a 404 that blames nothing else."""
-    root = _root(error)
+    response = getattr(_root(error), "response", None)
     return (
-        isinstance(root, hub_errors.HfHubHTTPError)
-        and root.response.status_code == 404
-        and root.response.request.method == "HEAD"
-        and root.response.headers.get("X-Error-Code", "EntryNotFound") == "EntryNotFound"
+        response is not None
+        and (response.status_code, response.request.method) == (404, "HEAD")
+        and code_of(error) in (None, "EntryNotFound")
     )
 
 
 def explain(repository: str, name: str, error: Exception) -> str:
+    from huggingface_hub import errors as hub_errors
+
     root = _root(error)
     if isinstance(root, hub_errors.GatedRepoError):
         return f"{repository} is gated: accept its terms on its hub page, then {_LOG_IN}"

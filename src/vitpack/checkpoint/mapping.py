@@ -7,21 +7,12 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
-import ml_dtypes
 import numpy as np
 
 from vitpack.checkpoint.files import damaged
-from vitpack.interop import HostArray
+from vitpack.dtypes import HostArray, named
+from vitpack.tensor_files import SAFETENSORS_DTYPES
 
-_DTYPES: dict[str, Any] = {
-    "BOOL": np.bool_,
-    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
-    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
-}
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MALFORMED = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
 
@@ -46,7 +37,7 @@ class SafetensorsFile:
             with self._path.open("rb") as file:
                 self._read_header(file)
                 entry = self._entries[name]
-                dtype, shape = np.dtype(_DTYPES[entry["dtype"]]), entry["shape"]
+                dtype, shape = named(SAFETENSORS_DTYPES[entry["dtype"]]), entry["shape"]
                 begin, end = (self._start + offset for offset in entry["data_offsets"])
                 if end - begin != math.prod(shape) * dtype.itemsize:
                     raise ValueError("its size does not fit its shape")

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from vitpack.checkpoint.tensors import Tensors
+from vitpack.dtypes import HostArray, name_of
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Names, Stored
-from vitpack.interop import HostArray, is_floating
+from vitpack.interop import is_floating
 
 _BLOCK = re.compile(r"blocks\.(\d+)\.(.+)")
 
@@ -31,8 +32,9 @@ class RenamedParameters:
         raw = self._tensors.read(stored.name)
         if not is_floating(raw) or raw.itemsize == 1:
             raise CheckpointError(
-                f"the weight {stored.name} is {raw.dtype}, in a quantizing scheme that the config "
-                "does not name or vitpack does not implement; use the unquantized checkpoint"
+                f"the weight {stored.name} is {name_of(raw.dtype)}, in a quantizing scheme that "
+                "the config does not name or vitpack does not implement; use the unquantized "
+                "checkpoint"
             )
         try:
             tensor = stored.convert(raw)

@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 
 from vitpack.checkpoint.files import damaged
+from vitpack.dtypes import HostArray
 from vitpack.errors import CheckpointError, first_line
-from vitpack.interop import HostArray, to_numpy
+from vitpack.interop import to_numpy
 
 
 class PickleFile:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from vitpack.checkpoint.tensors import Tensors
+from vitpack.dtypes import HostArray, as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Config
-from vitpack.interop import HostArray
 
 Parts = dict[str, HostArray]
 
@@ -103,7 +103,7 @@ def _expand_compressed(parts: Parts, config: Config) -> HostArray:
 
     blocks = [group["weights"].get("block_structure") for group in groups if group.get("weights")]
     order = parts.get("weight_g_idx")
-    expanded = levels.astype(np.float32)
+    expanded = as_float32(levels)
     if zeros is not None:
         expanded = expanded - _spread(zeros, levels.shape, blocks, order)
     return expanded * _spread(parts["weight_scale"], levels.shape, blocks, order)
@@ -122,7 +122,7 @@ def _spread(
     order: HostArray | None,
 ) -> HostArray:
     """One value for each weight, from one for the tensor, or for each row, group or block."""
-    values = values.astype(np.float32).reshape(max(1, values.shape[0] if values.ndim else 1), -1)
+    values = as_float32(values).reshape(max(1, values.shape[0] if values.ndim else 1), -1)
     even = [math.ceil(size / count) for size, count in zip(shape, values.shape, strict=True)]
     declared = (
         b for b in blocks if b and [*values.shape] == [-(-shape[i] // b[i]) for i in (0, 1)]
@@ -138,17 +138,20 @@ def _expand_bitsandbytes(parts: Parts, config: Config) -> HostArray:
     if "SCB" in parts:
         if "weight_format" in parts and parts["weight_format"].item() != 0:
             raise _refusal("bitsandbytes in a tiled 8-bit layout")
-        return parts["weight"].astype(np.float32) * (parts["SCB"].astype(np.float32)[:, None] / 127)
+        return as_float32(parts["weight"]) * (as_float32(parts["SCB"])[:, None] / 127)
     if "weight.quant_state.bitsandbytes__nf4" not in parts:
         raise _refusal(f"bitsandbytes {config.get('bnb_4bit_quant_type')}")
     state = json.loads(parts["weight.quant_state.bitsandbytes__nf4"].tobytes())
-    peaks = parts["weight.absmax"]
+    peaks = as_float32(parts["weight.absmax"])
     if "weight.nested_absmax" in parts:  # the blocks' scales are themselves quantized
-        scales = parts["weight.nested_absmax"].repeat(state["nested_blocksize"])
-        peaks = parts["weight.nested_quant_map"][peaks.astype(np.int64)] * scales[: len(peaks)]
+        scales = as_float32(parts["weight.nested_absmax"]).repeat(state["nested_blocksize"])
+        peaks = (
+            as_float32(parts["weight.nested_quant_map"])[peaks.astype(np.int64)]
+            * scales[: len(peaks)]
+        )
         peaks = peaks + state["nested_offset"]
     pairs = parts["weight"].reshape(-1).view(np.uint8)
     count = math.prod(state["shape"])
     codes = np.stack([pairs >> 4, pairs & 15], axis=1).reshape(-1)[:count]
-    values = parts["weight.quant_map"][codes.astype(np.int64)]
+    values = as_float32(parts["weight.quant_map"])[codes.astype(np.int64)]
     return (values * peaks.repeat(state["blocksize"])[:count]).reshape(state["shape"])

@@ -9,8 +9,9 @@ import numpy as np
 
 from vitpack.checkpoint.files import Files, damaged, is_inner_path, read_json
 from vitpack.checkpoint.mapping import SafetensorsFile
+from vitpack.dtypes import HostArray
 from vitpack.errors import CheckpointError
-from vitpack.interop import Array, HostArray, is_tensor, require_torch, to_numpy
+from vitpack.interop import Array, is_tensor, require_torch, to_numpy
 
 _WEIGHT_FILES = (
     "model.safetensors",

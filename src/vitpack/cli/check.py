@@ -28,6 +28,7 @@ def check(
     import numpy as np
 
     from vitpack.cli.images import find_images
+    from vitpack.dtypes import as_float32
     from vitpack.engine import EmbedImages, batches
     from vitpack.interop import to_numpy
 
@@ -58,7 +59,7 @@ def check(
             results.append(list(map(to_numpy, engine.run(task, batch))))
             seconds[side] += (time.perf_counter() - start) * bool(number)
         for pair in zip(*results, strict=True) if number else ():
-            a, b = (rows.astype(np.float64) for rows in pair)
+            a, b = (as_float32(rows).astype(np.float64) for rows in pair)
             lengths = np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1)
             cosines.append(float(((a * b).sum(-1) / np.maximum(lengths, 1e-30)).mean()))
 

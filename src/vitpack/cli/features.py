@@ -49,11 +49,10 @@ def features(
     wanted = _parse_layers(layers)
     if select not in get_args(Selection):
         raise typer.BadParameter(f"--select takes one of {', '.join(get_args(Selection))}")
-    from safetensors.numpy import save
-
     from vitpack.bulk.locations import Location
     from vitpack.cli.images import find_images
     from vitpack.interop import to_numpy
+    from vitpack.tensor_files import safetensors_saved
 
     found = find_images(images)
     settings = {"subfolder": subfolder, "image_size": image_size, "max_patches": max_patches}
@@ -81,7 +80,9 @@ def features(
             for index, rows in zip(indices, results, strict=True):
                 target = folder / _file_name(names[index])
                 target.write(
-                    save({"features": to_numpy(rows)}, {**metadata, "image": names[index]})
+                    safetensors_saved(
+                        {"features": to_numpy(rows)}, {**metadata, "image": names[index]}
+                    )
                 )
                 print(f"{printable(names[index])}\t{printable(str(target))}")
     except OSError as error:

@@ -9,9 +9,11 @@ from vitpack.engine.scoring import label_texts
 from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, Item, Task
 from vitpack.inputs.batching import batches
 from vitpack.inputs.decoding import ImageLike, open_image
+from vitpack.inputs.formats import FORMATS, looks_like_image
 from vitpack.inputs.texts import TokenIds
 
 __all__ = [
+    "FORMATS",
     "Done",
     "EmbedImages",
     "EmbedTexts",
@@ -26,6 +28,7 @@ __all__ = [
     "batches",
     "finish_vectors",
     "label_texts",
+    "looks_like_image",
     "open_engine",
     "open_image",
     "require_finite",

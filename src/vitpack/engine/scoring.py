@@ -7,6 +7,7 @@ import numpy as np
 
 from vitpack.arguments import as_list
 from vitpack.checkpoint import Checkpoint
+from vitpack.dtypes import as_float32
 from vitpack.engine.results import Vectors
 from vitpack.errors import InputError, VitpackError
 
@@ -32,9 +33,9 @@ class Scorer:
     def of(cls, checkpoint: Checkpoint) -> "Scorer":
         parameters = checkpoint.parameters("logits")
         sigmoid = checkpoint.architecture.spec.scoring == "sigmoid"
-        bias = float(parameters.take("bias")) if sigmoid else 0.0
+        bias = float(as_float32(parameters.take("bias"))) if sigmoid else 0.0
         with np.errstate(over="ignore"):
-            return cls(float(np.exp(float(parameters.take("scale")))), bias, sigmoid)
+            return cls(float(np.exp(float(as_float32(parameters.take("scale"))))), bias, sigmoid)
 
     def __call__(self, labels: Vectors, images: Vectors) -> Vectors:
         cosines = np.einsum("...d,ld->...l", images.astype(np.float64), labels.astype(np.float64))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vitpack.dtypes import HostArray
 from vitpack.families.base import Stored
-from vitpack.interop import HostArray
 
 
 def flatten_kernel(weight: HostArray) -> HostArray:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from vitpack.dtypes import as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families import clip, configs, pixtral, siglip
 from vitpack.families.base import Architecture, Config, Names, Stored
@@ -152,9 +153,7 @@ def gemma3(config: Config) -> Architecture:
     )
     projector = ProjectorSpec((-1,), steps, final_norm=True)
     table = {
-        "norm.weight": Stored(
-            "mm_soft_emb_norm.weight", lambda weight: 1 + weight.astype("float32")
-        ),
+        "norm.weight": Stored("mm_soft_emb_norm.weight", lambda weight: 1 + as_float32(weight)),
         "linears.0.weight": Stored("mm_input_projection_weight", lambda weight: weight.T),
     }
     begin, end = token_id(config, "boi_token", 255999), token_id(config, "eoi_token", 256000)

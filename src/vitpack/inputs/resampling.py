@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL
@@ -58,7 +59,7 @@ def _library() -> ctypes.CDLL | None:
     except OSError:
         return None
     address, number = ctypes.c_void_p, ctypes.c_int64
-    plan = [number, address, address, number]
+    plan: list[Any] = [number, address, address, number]
     library.vitpack_plan.argtypes = [number, number, *plan]
     for function in (library.vitpack_across, library.vitpack_down):
         function.argtypes = [address, address, number, number, *plan]

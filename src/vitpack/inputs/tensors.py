@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vitpack.dtypes import as_float32, is_narrow, name_of
 from vitpack.errors import InputError
 from vitpack.inputs.images import ImagePreparer
 from vitpack.interop import Array, is_floating, is_tensor, to_numpy
@@ -21,13 +22,13 @@ def as_array(value: Any, name: str) -> Array:
         return value.detach()
     try:
         if isinstance(value, list | tuple):
-            value = [to_numpy(part) if is_tensor(part) else part for part in value]
+            value = [as_array(part.cpu(), name) if is_tensor(part) else part for part in value]
         array = to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not a tensor or a regular array: {error}") from error
     if array.dtype.kind not in "biu" and not is_floating(array):
         raise InputError(f"{name} is not a tensor or a regular array: it holds {array.dtype}")
-    return array
+    return as_float32(array) if is_narrow(name_of(array.dtype)) else array
 
 
 def integer_rows(value: Any, name: str, limit: int | None = None) -> list[list[int]]:

@@ -7,7 +7,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from vitpack.backends.base import Backend, Dense, Norm
-from vitpack.interop import Array, HostArray
+from vitpack.dtypes import HostArray, as_float32
+from vitpack.interop import Array
 from vitpack.spec import Activation, Projection
 
 
@@ -32,7 +33,7 @@ class Builder:
     ops: Backend[Any]
 
     def floats(self, name: str, *shape: int) -> HostArray:
-        return self.parameters.take(name, *shape).astype(np.float32, order="C")
+        return as_float32(self.parameters.take(name, *shape))
 
     def table(self, name: str, *shape: int) -> Array:
         return self.ops.upload([self.floats(name, *shape)])
@@ -63,7 +64,7 @@ class Builder:
         """One product that gives the outputs of all `parts`, side by side."""
         weights = [part.weight for part in parts]
         if len({weight.dtype for weight in weights}) > 1:
-            weights = [weight.astype(np.float32) for weight in weights]
+            weights = list(map(as_float32, weights))
         biases = [part.bias for part in parts if part.bias is not None]
         weight = weights[0] if len(parts) == 1 else np.concatenate(weights)
         bias = np.concatenate(biases) if biases else None

@@ -3,7 +3,8 @@
 import numpy as np
 
 from vitpack.backends.base import Dense, Norm, Rotary
-from vitpack.interop import Array, HostArray
+from vitpack.dtypes import HostArray, as_float32
+from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.transformer import Mlp, Transformer
 from vitpack.spec import AttentionPooling, ClassTokenPooling, Packing, TransformerSpec
@@ -57,8 +58,8 @@ class AttentionPool:
 
 def _fold(probe: HostArray, q: Dense, k: Dense, heads: int) -> HostArray:
     assert q.bias is not None
-    query = np.einsum("ow,w->o", q.weight.astype(np.float64), probe.astype(np.float64)) + q.bias
-    keys = k.weight.astype(np.float64).reshape(heads, -1, len(probe))
+    query = np.einsum("ow,w->o", as_float32(q.weight), probe.astype(np.float64)) + q.bias
+    keys = as_float32(k.weight).reshape(heads, -1, len(probe))
     return np.einsum("hd,hdw->hw", query.reshape(heads, -1), keys).astype(np.float32)
 
 

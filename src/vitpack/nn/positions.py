@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vitpack.interop import HostArray
+from vitpack.dtypes import HostArray
 from vitpack.nn.builder import Builder
 from vitpack.spec import Grid, ImageTowerSpec, LearnedPositions, RotaryPositions
 

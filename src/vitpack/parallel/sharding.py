@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from vitpack.backends.base import Backend, Dense, Norm
-from vitpack.interop import Array, HostArray
+from vitpack.dtypes import HostArray
+from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
 from vitpack.parallel.ranks import Ranks
 from vitpack.spec import Activation

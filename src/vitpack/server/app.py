@@ -10,21 +10,20 @@ from typing import Any
 
 import numpy as np
 import prometheus_client
-import safetensors.numpy
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from vitpack.dtypes import HostArray, name_of
 from vitpack.engine import label_texts
 from vitpack.errors import InputError, VitpackError
-from vitpack.interop import HostArray
 from vitpack.server import wire
 from vitpack.server.cache import Result
 from vitpack.server.failure import error_response
 from vitpack.server.gate import Gate
 from vitpack.server.service import Service
-from vitpack.server.tensor_files import torch_saved
+from vitpack.tensor_files import safetensors_saved, torch_saved
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's form."}}
 
@@ -90,7 +89,7 @@ def _model_routes(service: Service) -> APIRouter:
         results = await service.results(name, request.inputs(), features=wanted)
         if request.encoding_format == "safetensors":
             tensors = {str(index): result.value for index, result in enumerate(results)}
-            body = await asyncio.to_thread(safetensors.numpy.save, tensors, {"model": name})
+            body = await asyncio.to_thread(safetensors_saved, tensors, {"model": name})
             return Response(body, media_type="application/octet-stream")
         return await _listing(name, results, _features_entry)
 
@@ -137,7 +136,7 @@ def _base64(content: bytes) -> str:
 def _features_entry(index: int, rows: HostArray) -> wire.Features:
     saved = _base64(torch_saved(rows))
     return wire.Features(
-        index=index, shape=list(rows.shape), dtype=rows.dtype.name, image_embeds=saved
+        index=index, shape=list(rows.shape), dtype=name_of(rows.dtype), image_embeds=saved
     )
 
 

@@ -4,7 +4,7 @@ from ctypes import POINTER, Structure, c_double, c_int64, c_void_p
 
 import numpy as np
 
-from vitpack.interop import BFLOAT16, HostArray
+from vitpack.dtypes import BFLOAT16, HostArray, as_float32
 from vitpack.spec import Activation, Precision
 
 PRECISIONS: dict[Precision, int] = {"float32": 0, "bfloat16": 1, "int8": 2, "int16": 3}
@@ -33,7 +33,7 @@ class Matrix(Structure):
         """Describes `array`, or a copy where the core cannot read it as it is."""
         is_bf16 = array.dtype == BFLOAT16
         if not is_bf16 and array.dtype != np.float32:
-            array = array.astype(np.float32, order="C")
+            array = as_float32(array)
         elif array.strides[1] != array.itemsize or not array.flags.aligned:
             array = array.copy(order="C")
         matrix = cls(array.ctypes.data, *array.shape, array.strides[0] // array.itemsize, is_bf16)

@@ -13,7 +13,8 @@ from vitpack.backends.base import FEATURE_DTYPES, Backend, Dense, Norm, Rotary
 from vitpack.backends.cpu import abi, memory
 from vitpack.backends.cpu.library import Core
 from vitpack.backends.hardware import compute_threads
-from vitpack.interop import Array, HostArray, to_numpy
+from vitpack.dtypes import HostArray, as_bfloat16, as_float32, named
+from vitpack.interop import Array, to_numpy
 from vitpack.spec import Packing, Precision
 
 
@@ -32,7 +33,7 @@ class CpuBackend(Backend[PackedLayer]):
         self.name = f"C++ core, {build}"
         # Enough rows to keep every thread busy, and few enough to stay in the last-level cache.
         self.token_budget = max(800, 200 * compute_threads())
-        self._core, self._dtype = core, np.dtype(FEATURE_DTYPES[precision])
+        self._core, self._dtype = core, named(FEATURE_DTYPES[precision])
         # For attention, and the layers that an 8-bit precision leaves out.
         self._unquantized = abi.PRECISIONS["int16" if precision == "int8" else precision]
         self._weights, self._results = memory.Arena(), memory.Recycler()
@@ -47,15 +48,15 @@ class CpuBackend(Backend[PackedLayer]):
         return rows
 
     def concatenate(self, parts: Sequence[HostArray], axis: int = 0) -> HostArray:
-        mixed = any(part.dtype != parts[0].dtype for part in parts)
-        joined = np.concatenate(parts, axis, dtype=np.float32 if mixed else None, casting="unsafe")
-        return np.ascontiguousarray(joined)
+        if any(part.dtype != parts[0].dtype for part in parts):
+            parts = list(map(as_float32, parts))
+        return np.ascontiguousarray(np.concatenate(parts, axis))
 
     def cast(self, x: HostArray, dtype: str) -> HostArray:
-        return x.astype(dtype, order="C")
+        return {"float32": as_float32, "bfloat16": as_bfloat16}[dtype](x)
 
     def lookup(self, table: HostArray) -> Callable[[HostArray], HostArray]:
-        return lambda indices: table[indices].astype(np.float32, copy=False)
+        return lambda indices: as_float32(table[indices])
 
     def pack(self, dense: Dense) -> PackedLayer:
         precision = abi.PRECISIONS[self.precision] if dense.quantize else self._unquantized
@@ -70,7 +71,7 @@ class CpuBackend(Backend[PackedLayer]):
         panels = self._weights.matrix(columns, column_bytes, np.dtype(np.uint8))
         per_column = np.zeros((3, columns), np.float32)  # bias, scales and sums
         if bias is not None:
-            per_column[0, : len(bias)] = bias
+            per_column[0, : len(bias)] = as_float32(bias)
         pointers = [array.ctypes.data for array in (panels, *per_column)]
         weights = abi.Weights(*pointers, columns, dense.gated, precision)
         self._core.call("pack", abi.Matrix.of(weight), weights)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitpack.interop import HostArray
+from vitpack.dtypes import HostArray
 
 _HUGE_PAGE = 2 << 20
 _ARENA_BYTES = 64 << 20

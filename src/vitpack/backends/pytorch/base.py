@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from vitpack.backends.base import FEATURE_DTYPES, Backend, Layer
-from vitpack.interop import Array, HostArray, to_torch, torch_dtype
+from vitpack.dtypes import HostArray
+from vitpack.interop import Array, to_torch, torch_dtype
 from vitpack.spec import Precision
 
 

@@ -12,8 +12,8 @@ from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, suffix_
 from vitpack.bulk.sources.item import Item, failure
 from vitpack.bulk.sources.lists import InputList, ListOptions
 from vitpack.bulk.sources.shards import Shard, is_shard
+from vitpack.engine import FORMATS, looks_like_image
 from vitpack.errors import InputError, Keyword, Message
-from vitpack.inputs.formats import FORMATS, looks_like_image
 
 PathLike = str | os.PathLike[str]
 

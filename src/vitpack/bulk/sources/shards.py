@@ -9,8 +9,8 @@ from typing import Self
 from vitpack.bulk.locations import Location, Status, cause_of, escape
 from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden, suffix_of
 from vitpack.bulk.sources.item import INSIDE, Item, digest, failure
+from vitpack.engine import looks_like_image
 from vitpack.errors import InputError
-from vitpack.inputs.formats import looks_like_image
 from vitpack.spec import DecodeSettings
 
 _READ_BYTES = 1 << 16

@@ -97,5 +97,10 @@ def list_parts(store: Location) -> list[Part]:
 
 
 def vectors_of(table: Any) -> NDArray[np.float32]:
-    values = table["embedding"].combine_chunks().flatten().to_numpy()
-    return np.asarray(values, np.float32).reshape(len(table), -1)
+    """Read from the buffer, since `to_numpy` imports pandas, which takes longer than a search."""
+    vectors = table["embedding"].combine_chunks()
+    values, dim = vectors.values, vectors.type.list_size
+    start = values.offset + vectors.offset * dim
+    return np.frombuffer(values.buffers()[1], np.float32)[start:][: len(table) * dim].reshape(
+        -1, dim
+    )

@@ -12,7 +12,7 @@ from vitpack.bulk.locations import Location
 from vitpack.bulk.store.index import Index
 from vitpack.bulk.store.parts import Part, list_parts
 from vitpack.bulk.store.writer import Writer
-from vitpack.inputs.batching import batches
+from vitpack.engine import batches
 
 _SMALL_BYTES = 32 << 20
 _MERGED_BYTES = 128 << 20
