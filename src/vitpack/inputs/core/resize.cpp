@@ -46,14 +46,14 @@ void store(void* address, T value) {
 }
 
 struct Sum {
-  __m256i high = _mm256_setzero_si256(), low = _mm256_setzero_si256();
+  __v8su high{}, low{};  // as __m256i, GCC copies and spills them in the loops
 
   void add(__m256i levels, __m256i high_weights, __m256i low_weights) {
-    high = _mm256_add_epi32(high, _mm256_madd_epi16(levels, high_weights));
-    low = _mm256_add_epi32(low, _mm256_madd_epi16(levels, low_weights));
+    high += (__v8su)_mm256_madd_epi16(levels, high_weights);
+    low += (__v8su)_mm256_madd_epi16(levels, low_weights);
   }
 
-  __m256i total() const { return _mm256_add_epi32(_mm256_slli_epi32(high, LOW_BITS), low); }
+  __m256i total() const { return (__m256i)((high << LOW_BITS) + low); }
 };
 
 __m256i rounded_words(__m256i first, __m256i second) {
