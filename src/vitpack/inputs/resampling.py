@@ -58,10 +58,10 @@ def _library() -> ctypes.CDLL | None:
     except OSError:
         return None
     address, number = ctypes.c_void_p, ctypes.c_int64
-    plan = [number, address, address, number]
-    library.vitpack_plan.argtypes = [number, number, *plan]
+    plan = (number, address, address, number)
+    library.vitpack_plan.argtypes = (number, number, *plan)
     for function in (library.vitpack_across, library.vitpack_down):
-        function.argtypes = [address, address, number, number, *plan]
+        function.argtypes = (address, address, number, number, *plan)
     return library
 
 
