@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import PIL
@@ -59,10 +58,10 @@ def _library() -> ctypes.CDLL | None:
     except OSError:
         return None
     address, number = ctypes.c_void_p, ctypes.c_int64
-    plan: list[Any] = [number, address, address, number]
-    library.vitpack_plan.argtypes = [number, number, *plan]
+    plan = (number, address, address, number)
+    library.vitpack_plan.argtypes = (number, number, *plan)
     for function in (library.vitpack_across, library.vitpack_down):
-        function.argtypes = [address, address, number, number, *plan]
+        function.argtypes = (address, address, number, number, *plan)
     return library
 
 
