@@ -5,7 +5,7 @@ BENCH ?= speed pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
 CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/*)
 
-.PHONY: demo test test-gpu test-install bench bench-gpu clean
+.PHONY: demo test test-gpu test-install test-emulator bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -24,6 +24,10 @@ test-gpu: .venv/test
 # Into clean environments, two of them with CUDA builds of PyTorch: it needs 15 GB of free disk.
 test-install: .venv/test
 	$(BIN)/pytest -v tests/install
+
+# Every build of the core on emulated processors. It needs Bochs (3.0 for all), which BOCHS may name.
+test-emulator: .venv/test
+	$(BIN)/pytest -v tests/emulator
 
 # In the environment at hand, which needs a CUDA build of PyTorch and transformers.
 bench-gpu:

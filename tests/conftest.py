@@ -25,7 +25,8 @@ transformers.logging.disable_progress_bar()
 for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
     del os.environ[_name]
 
-collect_ignore = ["install"]  # slow, with gigabytes to download: `make test-install` runs it
+# Make targets of their own run these: one downloads gigabytes, and the other needs Bochs.
+collect_ignore = ["install", "emulator"]
 
 CORES = list(usable_builds()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []

@@ -78,19 +78,24 @@ inline void widen_onto(Ints& total, Ints halves, Ints multipliers) {
 #endif
 
 #ifdef VITPACK_HAS_BF16
-inline Bits rounded(Floats values) {
-  const Bits bits = Bits(values);
-  return values == values ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : Bits{} + 0x7fc0;
+// These instructions take subnormal numbers as zeros, and give none.
+inline Floats flushed(Bits bits) { return Floats(bits & (Bits(-Ints(bits & 0x7f800000) >> 31) | 0x80000000)); }
+
+OUTLINED Bits rounded(Floats values) {
+  const Bits bits = Bits(flushed(Bits(values)));
+  return values == values ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : bits >> 16 | 0x40;
 }
 inline void store_bf16(uint16_t* to, Floats values) { store_halves(to, Ints(rounded(values))); }
 inline Ints pair_bf16(Floats low, Floats high) { return Ints(rounded(low) | rounded(high) << 16); }
 
+OUTLINED Floats add_bf16_products(Floats sums, Bits a, Bits b) {
+  sums = multiply_add(flushed(a & 0xffff0000), flushed(b & 0xffff0000), flushed(Bits(sums)));
+  return flushed(Bits(multiply_add(flushed(a << 16), flushed(b << 16), flushed(Bits(sums)))));
+}
+
 template <int Count>
-OUTLINED void dot_bf16(Floats (&sums)[Count], Ints a, const Ints* b) {
-  EACH_VECTOR {
-    sums[v] += Floats(Bits(a) & 0xffff0000) * Floats(Bits(b[v]) & 0xffff0000);
-    sums[v] += Floats(Bits(a) << 16) * Floats(Bits(b[v]) << 16);
-  }
+void dot_bf16(Floats (&sums)[Count], Ints a, const Ints* b) {
+  EACH_VECTOR sums[v] = add_bf16_products(sums[v], Bits(a), Bits(b[v]));
 }
 #endif
 
