@@ -147,16 +147,8 @@ def test_the_best_build_is_chosen(model, best, tmp_path):
 @pytest.mark.parametrize("build", BUILDS)
 def test_the_instructions_give_the_bits_of_the_stand_in(build, tmp_path):
     emulate(MODELS[build], tmp_path, "-DPROBE_ONLY")  # skips before the slow compilations
-    run(
-        tmp_path,
-        "g++",
-        *FLAGS,
-        *BARE,
-        *BUILDS[build].flags,
-        "-fPIC",
-        "-c",
-        SOURCES / f"{build}.cpp",
-    )
+    flags = [*FLAGS, *BARE, *BUILDS[build].flags, "-fPIC", "-include", HERE / "errata.h"]
+    run(tmp_path, "g++", *flags, "-c", SOURCES / f"{build}.cpp")
     real = emulate(MODELS[build], tmp_path, f"{build}.o")
     stand_in = compile_core(f"emulated {build}", tmp_path)
     run(tmp_path, "g++", *FLAGS, *BARE, HERE / "cases.cpp", stand_in, "-o", "native")
