@@ -50,6 +50,16 @@ _HOMES = {
     "open_store": "bulk.search",
 }
 
+
+def _version() -> str:
+    from importlib import metadata  # slow to import
+
+    try:
+        return metadata.version("vitpack")
+    except metadata.PackageNotFoundError:
+        return metadata.version("vitpack-lean")
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

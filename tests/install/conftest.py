@@ -8,7 +8,13 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import torch
+import transformers as hf
 from packaging.requirements import Requirement
+from PIL import Image
+from support.installed import PHOTOS
+
+from vitpack.spec import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[2]
 
@@ -80,9 +86,41 @@ def sdist(distributions):
 
 
 @pytest.fixture(scope="session")
-def oldest_versions():
+def lean(repository, tmp_path_factory):
+    """vitpack-lean as a user installs it: the newest dependencies, with their bytecode."""
+    environment = Environment(tmp_path_factory.mktemp("lean"))
+    environment.run("pip", "install", f"git+{repository.as_uri()}#subdirectory=lean")
+    yield environment
+    shutil.rmtree(environment.bin.parent)
+
+
+@pytest.fixture(scope="session")
+def lean_wheel(repository, tmp_path_factory):
+    """Built from the sdist, which therefore has to stand alone."""
+    folder = tmp_path_factory.mktemp("lean-dist")
+    call(sys.executable, "-m", "build", "--outdir", folder, repository / "lean")
+    (path,) = folder.glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="session")
+def reference():
+    processor = hf.SiglipImageProcessorPil.from_pretrained(DEFAULT_MODEL)
+    pixels = processor([Image.open(path).convert("RGB") for path in PHOTOS], return_tensors="pt")
+    with torch.no_grad():
+        return (
+            hf.AutoModel.from_pretrained(DEFAULT_MODEL).get_image_features(**pixels).pooler_output
+        )
+
+
+@pytest.fixture(scope="session")
+def project():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+@pytest.fixture(scope="session")
+def oldest_versions(project):
     """Every dependency, those of the extras too, at the lowest version that we declare."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
     declared = [Requirement(line) for group in groups for line in group]
     bounds = [(each.name, bound) for each in declared for bound in each.specifier]

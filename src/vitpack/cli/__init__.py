@@ -7,11 +7,11 @@ import os
 import signal
 import sys
 import warnings
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from vitpack import _version
 from vitpack.cli import check, classify, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, say
 from vitpack.errors import InputError, VitpackError
@@ -36,7 +36,7 @@ app.command(context_settings={"auto_envvar_prefix": "VITPACK"})(serve.serve)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"vitpack {metadata.version('vitpack')}")
+        print(f"vitpack {_version()}")
         raise typer.Exit
 
 

@@ -1,6 +1,5 @@
 """`vitpack info`."""
 
-from importlib import metadata
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +19,8 @@ def info(
     device: options.Device = "auto",
 ) -> None:
     """Show the hardware, the back end that runs and why, and a model's towers and sizes."""
+    from importlib import metadata
+
     from vitpack.backends import choose_backend, hardware
     from vitpack.interop import has_torch
 

@@ -5,7 +5,6 @@ import base64
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from vitpack import _version
 from vitpack.engine import label_texts
 from vitpack.errors import InputError, VitpackError
 from vitpack.interop import HostArray
@@ -32,7 +32,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in
 def make_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="vitpack",
-        version=metadata.version("vitpack"),
+        version=_version(),
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
     )

@@ -1,0 +1,62 @@
+"""Builds vitpack-lean: the root project, renamed, without the dependency on PyTorch.
+
+Each hook runs the root's own back end on a temporary copy of the root, in which only
+pyproject.toml differs. So the sdist is an ordinary project that needs nothing of this folder.
+"""
+
+import contextlib
+import shutil
+import tempfile
+import tomllib
+from importlib import import_module
+from pathlib import Path
+
+import tomli_w
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).resolve().parents[1]
+FILES = ("setup.py", "MANIFEST.in", "README*", "LICENSE*", "NOTICE*")
+LEFT_BY_BUILDS = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
+
+
+def _settings():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    project = settings["project"]
+    project["name"] += "-lean"
+    project["description"] += ", without PyTorch"
+    project["dependencies"] = [
+        line for line in project["dependencies"] if Requirement(line).name != "torch"
+    ]
+    return settings
+
+
+def _run(hook, output, *arguments):
+    settings, output = _settings(), Path(output).resolve()
+    backend = import_module(settings["build-system"]["build-backend"])
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copytree(ROOT / "src", "src", ignore=LEFT_BY_BUILDS)
+        for pattern in FILES:
+            for path in ROOT.glob(pattern):
+                shutil.copy(path, path.name)
+        Path("pyproject.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
+        return getattr(backend, hook)(str(output), *arguments)
+
+
+def get_requires_for_build_wheel(config_settings=None):
+    return _settings()["build-system"]["requires"]
+
+
+get_requires_for_build_sdist = get_requires_for_build_wheel
+
+
+def prepare_metadata_for_build_wheel(metadata_directory, config_settings=None):
+    return _run("prepare_metadata_for_build_wheel", metadata_directory, config_settings)
+
+
+def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    # The metadata comes out the same when it is made again.
+    return _run("build_wheel", wheel_directory, config_settings)
+
+
+def build_sdist(sdist_directory, config_settings=None):
+    return _run("build_sdist", sdist_directory, config_settings)
