@@ -47,7 +47,7 @@ def choose_backend(device: object, precision: str) -> Choice:
 
 
 def _resolve_device(device: object) -> str:
-    if device == "cpu" or (device == "auto" and not (may_have_gpu() and has_torch())):
+    if device in ("cpu", "cpu:0") or (device == "auto" and not (may_have_gpu() and has_torch())):
         return "cpu"
     require_torch(f"the device '{device}'")
     from vitpack.backends.pytorch.resolving import resolve_device

@@ -18,14 +18,13 @@ from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
 from vitpack.engine import Engine, open_engine
 from vitpack.errors import VitpackError
+from vitpack.installation import distribution
 from vitpack.parallel.attempts import Attempts
 
 try:
     import ray
 except ImportError as error:
-    raise VitpackError(
-        "this needs Ray: install vitpack with its extra, as 'vitpack[ray]'"
-    ) from error
+    raise VitpackError(f"this needs Ray: install '{distribution()[0]}[ray]'") from error
 
 _UNIT_ITEMS = 256
 _ROUND_UNITS, _ROUND_BYTES = 20_000, 4 << 30  # sent at once; each round starts its actors anew

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import warnings
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -15,6 +14,7 @@ import typer
 from vitpack.cli import check, classify, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, say
 from vitpack.errors import InputError, Message, VitpackError
+from vitpack.installation import distribution
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -36,7 +36,7 @@ app.command(context_settings={"auto_envvar_prefix": "VITPACK"})(serve.serve)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"vitpack {metadata.version('vitpack')}")
+        print(f"vitpack {distribution()[1]}")
         raise typer.Exit
 
 

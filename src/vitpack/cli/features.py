@@ -79,11 +79,8 @@ def features(
                 skipped += 1
             for index, rows in zip(indices, results, strict=True):
                 target = folder / _file_name(names[index])
-                target.write(
-                    safetensors_saved(
-                        {"features": to_numpy(rows)}, {**metadata, "image": names[index]}
-                    )
-                )
+                notes = {**metadata, "image": names[index]}
+                target.write(safetensors_saved({"features": to_numpy(rows)}, notes))
                 print(f"{printable(names[index])}\t{printable(str(target))}")
     except OSError as error:
         raise VitpackError(f"{output} cannot be written: {error.strerror}") from error

@@ -8,6 +8,7 @@ import typer
 
 from vitpack.cli import options
 from vitpack.errors import VitpackError
+from vitpack.installation import distribution
 from vitpack.server.settings import Settings
 from vitpack.spec import DEFAULT_MODEL, MAX_PIXELS
 
@@ -51,7 +52,7 @@ def serve(
     if not api_key and "" in (api_key, os.environ.get("VITPACK_API_KEY")):
         raise typer.BadParameter("--api-key is empty; leave it out for no key")
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx", "cachetools"))):
-        raise VitpackError("the server needs more packages: install vitpack as 'vitpack[serve]'")
+        raise VitpackError(f"the server needs more packages: install '{distribution()[0]}[serve]'")
     from vitpack.server.running import run
 
     devices = options.split_devices(device)

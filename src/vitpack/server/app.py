@@ -5,7 +5,6 @@ import base64
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from starlette.exceptions import HTTPException
 from vitpack.dtypes import HostArray, name_of
 from vitpack.engine import label_texts
 from vitpack.errors import InputError, VitpackError
+from vitpack.installation import distribution
 from vitpack.server import wire
 from vitpack.server.cache import Result
 from vitpack.server.failure import error_response
@@ -31,7 +31,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in
 def make_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="vitpack",
-        version=metadata.version("vitpack"),
+        version=distribution()[1],
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
     )
