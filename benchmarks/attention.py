@@ -1,0 +1,42 @@
+"""Attention alone, on one long item, beside PyTorch's and the cores' limit."""
+
+import statistics
+
+import torch
+from torch.nn import functional
+
+from benchmarks.harness import cosines, interleave, table
+from benchmarks.limit import limit
+from vitpack.backends import choose_backend
+from vitpack.spec import Packing
+
+TOKENS, HEADS, WIDTH = 4096, 16, 64
+
+torch.manual_seed(0)
+operands, packing = torch.randn(3, TOKENS, HEADS * WIDTH), Packing(*[(TOKENS,)] * 3)
+heads = [x.view(1, TOKENS, HEADS, WIDTH).transpose(1, 2).contiguous() for x in operands]
+limits: dict[str, list[int]] = {"float32": [], "int16": []}
+
+
+def ours(precision: str) -> object:
+    ops = choose_backend("cpu", precision).backend
+    return lambda: ops.attention(*operands.numpy(), packing, WIDTH, WIDTH**-0.5)
+
+
+runs = {
+    "PyTorch float32": lambda: functional.scaled_dot_product_attention(*heads),
+    **{f"vitpack {precision}": ours(precision) for precision in limits},
+    "limits": lambda: [found.append(limit(precision)) for precision, found in limits.items()],
+}
+seconds, results = interleave(runs, 7)
+del seconds["limits"]
+exact = results["PyTorch float32"] = results["PyTorch float32"][0].transpose(0, 1).flatten(1)
+operations, rows = 4 * TOKENS**2 * HEADS * WIDTH, []
+for name, taken in seconds.items():
+    share = operations / taken / statistics.median(limits[name.split()[1]])
+    rows.append(
+        [name, f"{taken:.3f}", f"{share:.0%}", f"{cosines(results[name], exact).min():.6f}"]
+    )
+table(
+    f"Attention, {TOKENS} tokens", ["Engine", "Seconds", "Share of the limit", "Worst cosine"], rows
+)
