@@ -183,3 +183,9 @@ def test_no_pooled_output(zoo, name):
 def test_a_vlms_vector_is_its_towers_pooled_output(zoo, name):
     vectors = load(zoo, name).embed_images([IMAGE], normalize=False)
     assert_close(vectors, zoo(name).tower_outputs(IMAGE)[2])
+
+
+def test_a_rotary_tower_keeps_no_rows_for_each_size(zoo):
+    model = vitpack.load(zoo("pixtral").path)
+    model.image_features(AWKWARD)
+    assert model._engine.image_tower().embedding._constant_rows.cache_info().currsize == 0

@@ -217,5 +217,6 @@ def test_a_model_from_weights_makes_a_store_but_no_pickle(zoo, tmp_path):
     assert vitpack.embed_to_store(model, photos, tmp_path / "store").embedded == 2
     found = vitpack.open_store(tmp_path / "store", model=model).search(image=photos[1])
     assert found[0].id == str(photos[1])
+    assert copy.copy(model).dim == model.dim
     with pytest.raises(vitpack.VitpackError, match="came from from_weights"):
         pickle.dumps(model)

@@ -60,6 +60,9 @@ def failures(path, mode, group):
         "bad image": lambda: model.embed_images([good, b"junk" if rank == 1 else good]),
         "cut off": lambda: model.embed_images([good, cut]),
         "other image": lambda: model.embed_images([good.rotate(90 * rank)]),
+        "other bad one": lambda: list(
+            model.iter_image_embeddings([good, b"x"][:: 1 if rank else -1], "skip")
+        ),
         "other count": lambda: model.embed_texts(["a"] * rank),
         "other method": lambda: model.embed_texts("a") if rank else model.embed_images(good),
         "other option": lambda: model.image_features(good, layers=[rank]),

@@ -77,7 +77,7 @@ def test_a_failure_on_one_rank_is_raised_on_all(ranks, mode):
     assert found["bad image"][1].startswith("input 1: on rank 1: the image is not an image")
     assert "cut off" in found["cut off"][1] and "on rank 1: layer 9" in found["bad option"][1]
     assert found["bad model"][0] == "CheckpointError" and "cannot be used" in found["bad device"][1]
-    for name in ("other image", "other count", "other method", "other option"):
+    for name in ("other image", "other bad one", "other count", "other method", "other option"):
         assert "every rank must make the same calls" in found[name][1]
     assert found["skipped"] == ([0, 3], [1, 2])
 

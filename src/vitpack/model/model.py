@@ -44,6 +44,9 @@ class Model:
     def __repr__(self) -> str:
         return f"<vitpack.Model {self._spec.family}, {self.precision} on {self._info.device}>"
 
+    def __copy__(self) -> "Model":
+        return type(self)(self._engine)
+
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         """A pickle names the checkpoint, since packed weights suit only one kind of processor."""
         return _load_again, (self._info.recipe(),)

@@ -38,6 +38,8 @@ class PatchEmbedding:
         self.gain, self.offset = (
             self.ops.upload([v / std]) for v in (preprocessing.rescale, -mean)
         )
+        self._blank = self.ops.upload([np.zeros((1, 3 * area), np.float32)])
+        self._adds = self.positions.adds or spec.patch_bias or spec.class_token
         self._constant_rows = lru_cache(CACHED_GRIDS)(self._compute_constant_rows)
         self._rotary = lru_cache(CACHED_GRIDS)(self._compute_rotary)
 
@@ -50,18 +52,17 @@ class PatchEmbedding:
             pixels += self.offset
         if any(layout.rows > layout.grid.area for layout in layouts):
             pixels = self._with_blank_rows(pixels, layouts)
-        x = self.ops.concatenate([self._constant_rows(layout) for layout in layouts])
+        x = self.ops.concatenate(list(map(self._constant_rows, layouts))) if self._adds else None
         x = self.ops.output_linear(pixels, self.patch, residual=x)
         tables = [table for layout in layouts if (table := self._rotary(layout.grid)) is not None]
         return x, Rotary(*self.ops.concatenate(tables, axis=1)) if tables else None
 
     def _with_blank_rows(self, pixels: Array, layouts: Sequence[Layout]) -> Array:
         """They stand in for prefix and padding tokens, so one product serves the whole batch."""
-        blank, parts, start = self.ops.concatenate([pixels[:1]]), [], 0
-        blank[:] = 0
+        parts, start = [], 0
         for layout in layouts:
             own = pixels[start : start + layout.grid.area]
-            parts += [*[blank] * layout.prefix, own, *[blank] * layout.padding]
+            parts += [*[self._blank] * layout.prefix, own, *[self._blank] * layout.padding]
             start += layout.grid.area
         return self.ops.concatenate(parts)
 

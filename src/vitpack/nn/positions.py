@@ -10,6 +10,8 @@ _CUBIC_SLOPE = -0.75  # PyTorch's, where Pillow has -0.5
 
 
 class Positions:
+    adds = False
+
     def added(self, grid: Grid) -> HostArray | float:
         """What is added to the patches' rows."""
         return 0.0
@@ -23,6 +25,8 @@ class Positions:
 
 
 class PositionTable(Positions):
+    adds = True
+
     def __init__(self, build: Builder, spec: LearnedPositions, prefix: int, width: int) -> None:
         table = build.floats("positions", prefix + spec.side**2, width)
         self._prefix, self._plane = table[:prefix], table[prefix:].reshape(spec.side, -1, width)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from vitpack.checkpoint import Checkpoint
 from vitpack.engine import Done, Engine, Item, Task, batches, usable_cores
+from vitpack.engine.interface import Entry
 from vitpack.engine.loading import Options, assemble, backend_for, check_options
 from vitpack.engine.local import LocalEngine
 from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageTask
@@ -67,8 +68,10 @@ class RankEngine(Engine):
             yield from super().stream(task, sources, skip)
             self.ranks.agree((task, skip, "no more"))
 
-    def _agree(self, task: Task, items: list[Item]) -> None:
-        self.ranks.agree((task, [_digest(item.value) for item in items]))
+    def _start(self, task: Task, batch: list[Entry]) -> Iterable[Any]:
+        digests = [_digest(item.value) if isinstance(item, Item) else None for _, item in batch]
+        self.ranks.agree((task, digests))
+        return super()._start(task, batch)
 
 
 class TensorParallel(RankEngine):
@@ -81,7 +84,6 @@ class TensorParallel(RankEngine):
         self._out_of_memory = out_of_memory
 
     def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
-        self._agree(task, items)
         with self.ranks.alone():  # the others are in the middle of a sum
             try:
                 return list(self.local.run(task, items))
@@ -117,7 +119,6 @@ class DataParallel(RankEngine):
         return Item(_Undecoded(source, _content_digest(source)), rows, rows)
 
     def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
-        self._agree(task, items)
         owners = share_out([item.cost for item in items], self.ranks.size)
         own = [place for place, owner in enumerate(owners) if owner == self.ranks.rank]
         results: dict[int, Any] = {}

@@ -76,6 +76,7 @@ class HeadAttention {
                         reinterpret_cast<float*>(panel->steps));
       std::fill_n(panel->peaks, kTileVectors, splat(kMasked));
       std::fill_n(panel->totals, kTileVectors, Floats{});
+      std::fill_n(panel->results, head.row_width * kTileVectors, Floats{});
     }
     for (int64_t key = 0; key < span.keys; key += kKeyBlock)
       for (Panel* panel = panels; panel < last; ++panel) {
@@ -111,6 +112,10 @@ class HeadAttention {
     constexpr int unrolled = 4;  // the words past a head's width are zeros
     const int64_t step = head.key_words, words = round_up(divide_up(head.width, kPerWord), unrolled);
     for (int64_t key = 0; key < count; key += kTileRows) {
+      // The values are read across their rows, which the processor does not foresee.
+      const Word* values = head.values + (first_key + key) / kPerWord * head.row_width;
+      for (int64_t word = 0; word < kTileRows / kPerWord * head.row_width; word += kLineWords)
+        __builtin_prefetch(values + word, 0, 2);
       Tile<Format, Vectors> tile;
       tile.clear();
       const Word* a = head.keys + (first_key + key) * step;
@@ -191,8 +196,7 @@ class HeadAttention {
       const float* steps = head.value_steps + first_key / kKeyBlock * step + channel;
       tile.for_each([&](Sums& sum, int row, int v) {
         Floats& result = results[row * kTileVectors + v];
-        const Floats fresh = scaled(sum, steps[row]) * blend.fresh[v];
-        result = first_key ? multiply_add(result, blend.old[v], fresh) : fresh;
+        result = multiply_add(result, blend.old[v], scaled(sum, steps[row]) * blend.fresh[v]);
       });
     }
   }

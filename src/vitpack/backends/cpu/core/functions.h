@@ -5,31 +5,40 @@
 constexpr float kLog2E = 1.44269504089f;
 constexpr float kRounder = 12582912.f;  // adding 1.5 * 2^23 leaves an integer in the low bits
 
+// Adding this rounds a number, and leaves in the low bits the exponent field of two to its power.
+constexpr float kExponentRounder = kRounder + 127;
+
+// GCC makes a comparison and a blend of a maximum with a constant that it can see.
+VITPACK_INLINE Floats hidden(float constant) {
+  asm("" : "+r"(constant));
+  return splat(constant);
+}
+
 // 2^x for x up to 127. Tiny results are exactly 0, so that no product becomes subnormal and slow.
 VITPACK_INLINE Floats power_of_two(Floats x) {
-  const Floats shifted = x + kRounder;
-  const Floats fraction = x - (shifted - kRounder);
+  const Floats shifted = x + kExponentRounder;
+  const Floats fraction = x - (shifted - kExponentRounder);
   Floats series = splat(1.3276472e-3f);
   for (float coefficient : {9.6755413e-3f, 5.5507133e-2f, 2.4022120e-1f, 6.9314697e-1f, 1.0000001f})
     series = multiply_add(series, fraction, splat(coefficient));
-  const Floats power = Floats((Bits(shifted) + 127) << 23);
+  const Floats power = Floats(Bits(shifted) << 23);
   return x < -80.f ? Floats{} : series * power;
 }
 
 // 2^x to one part in ten thousand, for a result that is rounded to an integer.
 VITPACK_INLINE Floats rough_power_of_two(Floats x) {
-  x = larger(splat(-40.f), x);
-  const Floats shifted = x + kRounder;
-  const Floats fraction = x - (shifted - kRounder);
+  x = larger(hidden(-40.f), x);
+  const Floats shifted = x + kExponentRounder;
+  const Floats fraction = x - (shifted - kExponentRounder);
   Floats series = splat(5.5171669e-2f);
   for (float coefficient : {2.4261113e-1f, 6.9326099e-1f, 9.9992807e-1f})
     series = multiply_add(series, fraction, splat(coefficient));
-  return series * Floats((Bits(shifted) + 127) << 23);
+  return series * Floats(Bits(shifted) << 23);
 }
 
 // x / (1 + 2^exponent)
 VITPACK_INLINE Floats times_logistic(Floats x, Floats exponent) {
-  return x / (1.f + power_of_two(smaller(splat(60.f), exponent)));
+  return x / (1.f + power_of_two(smaller(hidden(60.f), exponent)));
 }
 
 // The normal distribution's tail, from Abramowitz and Stegun 7.1.26.
