@@ -43,7 +43,7 @@ def drift() -> None:
     table("Cosine against float32, mean / worst", header, rows)
 
 
-def fashion(count: int = 2000) -> None:
+def fashion(count: int = 1000) -> None:
     if not FASHION.exists():
         print("\nFashion-MNIST is left out: install Debian's dataset-fashion-mnist.")
         return
