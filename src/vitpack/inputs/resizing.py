@@ -12,13 +12,13 @@ from vitpack.spec import Preprocessing, Size
 _MOST_WORKING_PIXELS = 32_000_000
 
 
-def fit(image: Image.Image, size: Size, pixels: Preprocessing) -> NDArray[np.uint8]:
+def fit(image: Image.Image, size: Size, preprocessing: Preprocessing) -> NDArray[np.uint8]:
     """`size` is the image's own, which a JPEG that was decoded at a reduced scale has lost."""
-    target = resized_size(size, pixels)
-    crop = pixels.crop or target
-    resample = Image.Resampling(pixels.resample)
-    if pixels.pad_to_square:
-        image = _pad_to_square(image, pixels, resample)
+    target = resized_size(size, preprocessing)
+    crop = preprocessing.crop or target
+    resample = Image.Resampling(preprocessing.resample)
+    if preprocessing.pad_to_square:
+        image = _pad_to_square(image, preprocessing, resample)
     left, top = (target.width - crop.width) // 2, (target.height - crop.height) // 2
     if target.width * target.height > _MOST_WORKING_PIXELS and min(left, top) >= 0:
         across, down = image.width / target.width, image.height / target.height
@@ -32,12 +32,12 @@ def fit(image: Image.Image, size: Size, pixels: Preprocessing) -> NDArray[np.uin
 
 
 def _pad_to_square(
-    image: Image.Image, pixels: Preprocessing, resample: Image.Resampling
+    image: Image.Image, preprocessing: Preprocessing, resample: Image.Resampling
 ) -> Image.Image:
     side = max(image.size)
     if side**2 > max(_MOST_WORKING_PIXELS, 4 * image.width * image.height):
         width, height = (max(1, round(length * 4096 / side)) for length in image.size)
         image, side = resize(image, Size(width=width, height=height), resample), 4096
-    square = Image.new("RGB", (side, side), tuple(int(mean * 255) for mean in pixels.mean))
+    square = Image.new("RGB", (side, side), tuple(int(mean * 255) for mean in preprocessing.mean))
     square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
     return square
