@@ -114,7 +114,7 @@ def test_a_unit_that_always_kills_its_actor_ends_the_job(model, cluster, monkeyp
     fatal = Item("bomb.png", "", "1", SimpleNamespace(read=partial(os._exit, 1)))
     monkeypatch.setattr("vitpack.bulk.cluster._MOST_ATTEMPTS", 1)
     with pytest.raises(vitpack.VitpackError, match=r"keep dying on the inputs from bomb\.png"):
-        list(embed_on_cluster(cluster, model, [fatal], texts=False))
+        list(embed_on_cluster(cluster, model._engine, [fatal], texts=False))
 
 
 def test_the_embedder_and_what_batches_hold(zoo, model):
