@@ -1,6 +1,6 @@
 """`Embedder`, for Ray Data pipelines of your own."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow
 from vitpack.engine import Vectors
 from vitpack.errors import InputError
 from vitpack.model.loading import load
-from vitpack.model.model import skips_errors
+from vitpack.model.skipping import skips_errors, warn_of_skipped
 from vitpack.spec import DEFAULT_MODEL
 
 __all__ = ["Embedder"]
@@ -32,6 +32,8 @@ class Embedder:
         on_error: Literal["raise", "skip"] = "raise",
         **options: Any,
     ) -> None:
+        if not isinstance(column, Hashable) or not isinstance(output_column, Hashable):
+            raise InputError("column and output_column must each be one column's name")
         self._skips = skips_errors(on_error)
         self._model = load(model, **{"towers": ["text" if texts else "image"], **options})
         self._column, self._output_column = column, output_column
@@ -40,6 +42,8 @@ class Embedder:
     def __call__(self, batch: Mapping[str, Any]) -> Any:
         if isinstance(batch, pyarrow.Table):
             raise InputError("Embedder does not take Arrow batches; leave batch_format= out")
+        if not isinstance(batch, Mapping) and not hasattr(batch, "columns"):
+            raise InputError(f"a batch is a dictionary of columns, not {type(batch).__name__}")
         if self._column not in batch:
             raise InputError(f"the batch has no column {self._column!r}; choose one with column=")
         embed = self._embed_texts if self._texts else self._embed_images
@@ -51,12 +55,11 @@ class Embedder:
 
     def _embed_texts(self, values: list[Any]) -> tuple[list[int], Vectors]:
         kept = [at for at, value in enumerate(values) if not self._skips or isinstance(value, str)]
+        dropped = sorted(set(range(len(values))).difference(kept))
+        warn_of_skipped([InputError("the row has no text", index) for index in dropped])
         return kept, self._model.embed_texts([values[index] for index in kept])
 
     def _embed_images(self, values: list[Any]) -> tuple[list[int], Vectors]:
-        images: list[Any] = [
-            v.get("bytes") or v.get("path") if isinstance(v, dict) else v for v in values
-        ]
-        results = list(self._model.iter_image_embeddings(images, self._on_error))
+        results = list(self._model.iter_image_embeddings(values, self._on_error))
         vectors = np.concatenate([self._model.embed_images([]), *(r.embeddings for r in results)])
         return [index for result in results for index in result.indices], vectors

@@ -1,23 +1,26 @@
 """`open_store`, and exact search that streams a store."""
 
+import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vitpack.arguments import is_integer
-from vitpack.bulk.locations import Location, cause_of
+from vitpack.bulk.locations import Location
 from vitpack.bulk.sources import PathLike
 from vitpack.bulk.sources.arrow_values import python_values
 from vitpack.bulk.store.index import Index
 from vitpack.bulk.store.manifest import Manifest, required_manifest
-from vitpack.bulk.store.parts import UNFINISHED, Part, list_parts, vectors_of
-from vitpack.engine import ImageLike, Vectors
+from vitpack.bulk.store.parts import Part, vectors_of
+from vitpack.bulk.store.reading import read_consistently
+from vitpack.engine import EmbedTexts, ImageLike, Vectors
 from vitpack.errors import InputError, VitpackError
+from vitpack.model.arguments import is_one_image
+from vitpack.model.columns import names_an_image
 from vitpack.model.loading import load
 from vitpack.model.model import Model, engine_of
-
-_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class Store:
             self._check(model)
 
     def __len__(self) -> int:
-        parts = list_parts(self._location)
-        return Index(parts).rows if self._unfinished() else sum(p.describe()[0] for p in parts)
+        return read_consistently(self._location, _count)
 
     @property
     def model(self) -> Model:
@@ -58,24 +60,27 @@ class Store:
             raise InputError("search by either a text or an image")
         if not is_integer(k) or k < 1:
             raise InputError(f"k must be a positive whole number, not {k!r}")
-        if image is None:
-            query = self.model.embed_texts([text])[0]  # type: ignore[list-item]
-        else:
-            query = self.model.embed_images([image])[0]
-        for _ in range(_ATTEMPTS):
-            try:
-                parts = list_parts(self._location)
-                matches = self._scan(parts, query, k)
-                if set(parts) <= set(list_parts(self._location)):
-                    return matches
-            except FileNotFoundError:  # a job merged parts meanwhile
-                continue
-            except OSError as error:
-                raise VitpackError(f"{self._location} cannot be read: {cause_of(error)}") from error
-        raise VitpackError(f"{self._location} is being rewritten; search again when that is done")
+        query = self._embed(text, image)
+        return read_consistently(self._location, partial(self._scan, query, k))
 
-    def _scan(self, parts: list[Part], query: Vectors, k: int) -> list[Match]:
-        outdated = Index(parts).outdated if self._unfinished() else {}
+    def _embed(self, text: Any, image: Any) -> Vectors:
+        if is_one_image(text) and not isinstance(text, str | bytes):
+            image = text
+        if isinstance(image, list | tuple) or (image is None and not isinstance(text, str)):
+            kind = type(text if image is None else image).__name__
+            raise InputError(f"a query is one text (a str) or one image=, not {kind}")
+        if image is not None:
+            return self.model.embed_images([image])[0]
+        if names_an_image(text):
+            warnings.warn(
+                f"the query is searched for as words; for the picture, pass image={text!r}",
+                stacklevel=3,
+            )
+        (done,) = engine_of(self.model).stream(EmbedTexts(), [text])
+        return done.results[0]
+
+    def _scan(self, query: Vectors, k: int, parts: list[Part], unfinished: bool) -> list[Match]:
+        outdated = Index(parts).outdated if unfinished else {}
         best: list[Match] = []
         for part in parts:
             start = 0
@@ -91,14 +96,15 @@ class Store:
                 best = sorted(best, key=lambda match: -match.score)[:k]
         return best
 
-    def _unfinished(self) -> bool:
-        return (self._location / UNFINISHED).status() is not None
-
     def _check(self, model: Model) -> Model:
         info = engine_of(model).info
         given = Manifest.of(info, not info.has_images, [], None)
         self._manifest.require_same_model(given, self._location)
         return model
+
+
+def _count(parts: list[Part], unfinished: bool) -> int:
+    return Index(parts).rows if unfinished else sum(part.describe()[0] for part in parts)
 
 
 def _match(row: Any, score: float) -> Match:

@@ -1,13 +1,14 @@
 """`vitpack search`."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vitpack.cli import options
-from vitpack.cli.output import printable
+from vitpack.cli.output import printable, say
 from vitpack.errors import VitpackError
 
 
@@ -30,7 +31,11 @@ def search(
     from vitpack.bulk.contact_sheet import contact_sheet
     from vitpack.bulk.search import open_store
     from vitpack.bulk.store.manifest import required_manifest
+    from vitpack.model.columns import names_an_image
 
+    if names_an_image(text):
+        say("warning: the query is searched for as words; for the picture, put --image before it")
+        warnings.filterwarnings("ignore", "the query is searched for as words")
     keywords = required_manifest(store).keywords()
     own = keywords.pop("model")
     loaded = options.load_model(model or own, precision=precision, device=device, **keywords)

@@ -1,9 +1,12 @@
 """From a text, or a caller's token ids, to what a text tower takes."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+from PIL import Image
 
 from vitpack.errors import InputError
 from vitpack.inputs.tensors import as_array, integer_rows, leading_ones, per_item
@@ -42,12 +45,7 @@ class TextPreparer:
     def tokenize(self, text: object) -> list[int]:
         """The ids of one text, without padding."""
         if not isinstance(text, str):
-            kind = type(text).__name__
-            raise InputError(f"a text is a str, not {kind}; token ids go in input_ids=")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f"the text is not valid Unicode: {error.reason}") from None
+            raise InputError(f"a text is a str, not {type(text).__name__}; {_cure(text)}")
         ids, cut = self.tokenizer().encode(text, self.spec.positions)
         if cut:
             warnings.warn(f"a text was cut to the model's {len(ids)} tokens", stacklevel=2)
@@ -109,6 +107,17 @@ class TextPreparer:
             raise InputError(f"{problem}; append it", index)
         warnings.warn(f"{problem}, so `pooled` says nothing about the text", stacklevel=2)
         return 0
+
+
+def _cure(value: object) -> str:
+    """For what was given in place of a text."""
+    if value is None or isinstance(value, float) or type(value).__name__ == "NAType":
+        return "drop or fill the missing values"
+    if isinstance(value, os.PathLike | Image.Image):
+        return "images go to embed_images, and a text file must be read first"
+    if isinstance(value, bytes):
+        return "decode it"
+    return "pass a flat list of texts, or token ids as input_ids="
 
 
 def _match(values: Sequence[Any], ids: list[list[int]], name: str) -> None:

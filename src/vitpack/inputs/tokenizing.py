@@ -3,6 +3,7 @@
 import json
 import re
 import string
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 
 from vitpack.checkpoint import Checkpoint
 from vitpack.checkpoint.files import Files, read_json
-from vitpack.errors import CheckpointError, VitpackError
+from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.inputs import gemma
+from vitpack.inputs.truncation import leading_ids
 
 _CLIP_START, _CLIP_END = "<|startoftext|>", "<|endoftext|>"
 _CLIP_WORDS = "|".join(
@@ -37,8 +39,15 @@ class Tokenizer:
 
     def encode(self, text: str, positions: int) -> tuple[list[int], bool]:
         """At most `positions` ids, always with the end token; and whether the text was cut."""
-        ids = [*self.start, *self.split(text)]
+        ids = [*self.start, *leading_ids(self._split_composed, text, positions)]
         return [*ids[: positions - 1], self.end], len(ids) >= positions
+
+    def _split_composed(self, text: str) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"the text is not valid Unicode: {error.reason}") from None
+        return self.split(unicodedata.normalize("NFC", text))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from vitpack.errors import InputError
 from vitpack.inputs.tensors import split_pixel_values
 from vitpack.inputs.texts import TextPreparer
 from vitpack.interop import is_tensor
+from vitpack.model.columns import names_an_image, unwrap_image, values_of
 from vitpack.spec import Grid, Size
 
 _PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")
@@ -21,8 +23,9 @@ _TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds
 
 
 def is_one_image(images: object) -> bool:
+    images = unwrap_image(images)
     if isinstance(images, np.ndarray):
-        return images.ndim < 4 and images.dtype.kind not in "OUS"
+        return images.ndim < 4 and images.dtype.kind not in "OUST"
     return isinstance(
         images, str | os.PathLike | bytes | bytearray | memoryview | io.IOBase | Image.Image | Size
     )
@@ -30,13 +33,16 @@ def is_one_image(images: object) -> bool:
 
 def list_of_images(images: Any) -> Iterable[object]:
     if is_one_image(images):
-        return [images]
+        return [unwrap_image(images)]
+    if isinstance(images, Mapping) and "pixel_values" not in images:
+        raise InputError("images is a dictionary; pass a list, such as list(images.values())")
     if is_tensor(images) or isinstance(images, Mapping) or not isinstance(images, Iterable):
         raise InputError(
             f"images must be an image or an iterable of images, not {type(images).__name__}; "
             "normalised tensors go in pixel_values="
         )
-    return images
+    unwrapped = map(unwrap_image, values_of(images, "images"))
+    return list(unwrapped) if isinstance(images, list | tuple) else unwrapped  # a stream is copied
 
 
 def grids_of(side: ImageSide, images: Any) -> list[Grid]:
@@ -66,7 +72,16 @@ def text_sources(
     if texts is None:
         ids, mask, positions, embeddings = (tensors.get(name) for name in _TOKEN_KEYWORDS)
         return preparer.from_tensors(ids, mask, positions, embeddings, pooled_only)
-    return [texts] if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) else texts
+    return _minding_paths(values_of(texts, "texts"))
+
+
+def _minding_paths(texts: Iterable[object]) -> Iterator[object]:
+    for index, text in enumerate(texts):
+        if not index and names_an_image(text):
+            warnings.warn(
+                f"{text!r} is embedded as words; for the picture, use embed_images", stacklevel=2
+            )
+        yield text
 
 
 def _check_keywords(

@@ -8,6 +8,7 @@ import numpy as np
 
 from vitpack.arguments import is_integer
 from vitpack.engine import (
+    Done,
     EmbedImages,
     EmbedTexts,
     Engine,
@@ -24,7 +25,9 @@ from vitpack.inputs.placeholders import ExpandedPrompt, PromptExpander
 from vitpack.inputs.tensors import as_array, integer_rows
 from vitpack.interop import require_torch, stack, to_torch, torch_device, torch_dtype
 from vitpack.model.arguments import grids_of, image_sources, is_one_image, text_sources
+from vitpack.model.columns import values_of
 from vitpack.model.results import EmbeddingBatch, TextFeatures
+from vitpack.model.skipping import skips_errors, warn_of_skipped
 from vitpack.spec import Grid, Selection, Size
 
 if TYPE_CHECKING:
@@ -104,12 +107,22 @@ class Model:
         return self._info.images.most_feature_rows
 
     def embed_images(
-        self, images: Images | None = None, *, normalize: bool = True, **tensors: Any
+        self,
+        images: Images | None = None,
+        *,
+        normalize: bool = True,
+        on_error: Literal["raise", "skip"] = "raise",
+        **tensors: Any,
     ) -> Vectors:
-        """Float32 `[n, dim]` in input order, or `[dim]` for one bare image."""
+        """Float32 `[n, dim]` in input order, or `[dim]` for one bare image.
+
+        Under "skip", a bad image among several has no row, and a warning gives its index.
+        """
         task, sources = EmbedImages(normalize), image_sources(self._info.images, images, tensors)
-        vectors = self._vectors(task, sources)
-        return vectors[0] if is_one_image(images) else vectors
+        bare = is_one_image(images)
+        vectors, errors = self._vectors(task, sources, skips_errors(on_error) and not bare)
+        warn_of_skipped(errors)
+        return vectors[0] if bare else vectors
 
     def iter_image_embeddings(
         self,
@@ -123,19 +136,19 @@ class Model:
         skip, task = skips_errors(on_error), EmbedImages(normalize)
         self._info.dim_of(task)  # a model that cannot embed says so now
         stream = self._engine.stream(task, image_sources(self._info.images, images, tensors), skip)
-        return (EmbeddingBatch(*done) for done in stream)
+        return _batches(stream)
 
     def embed_texts(
         self, texts: Texts | None = None, *, normalize: bool = True, **tensors: Any
     ) -> Vectors:
         """Float32 `[n, dim]` in input order, or `[dim]` for one bare text."""
         sources = text_sources(self._info.texts, texts, tensors, pooled_only=True)
-        vectors = self._vectors(EmbedTexts(normalize), sources)
+        vectors, _ = self._vectors(EmbedTexts(normalize), sources)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
         """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP."""
-        texts = label_texts(labels, template)
+        texts = label_texts(values_of(labels, "labels"), template)
         return self._info.scorer()(self.embed_texts(texts), self.embed_images(images))
 
     def image_features(
@@ -208,18 +221,22 @@ class Model:
             raise InputError("expand_prompt takes one prompt at a time")
         return PromptExpander(spec, int(image_token), self._info.token_id)(prompts[0], grids)
 
-    def _vectors(self, task: EmbedImages | EmbedTexts, sources: Iterable[object]) -> Vectors:
+    def _vectors(
+        self, task: EmbedImages | EmbedTexts, sources: Iterable[object], skip: bool = False
+    ) -> tuple[Vectors, list[InputError]]:
         none = np.empty((0, self._info.dim_of(task)), np.float32)
-        return np.concatenate([none, *(d.results for d in self._engine.stream(task, sources))])
+        batches = list(self._engine.stream(task, sources, skip))
+        errors = [error for done in batches for error in done.errors]
+        return np.concatenate([none, *(done.results for done in batches)]), errors
 
     def _results(self, task: Task, sources: Iterable[object]) -> list[Any]:
         return [result for done in self._engine.stream(task, sources) for result in done.results]
 
 
-def skips_errors(on_error: str) -> bool:
-    if on_error not in ("raise", "skip"):
-        raise InputError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-    return on_error == "skip"
+def _batches(stream: Iterable[Done]) -> Iterator[EmbeddingBatch]:
+    for done in stream:
+        warn_of_skipped(done.errors)
+        yield EmbeddingBatch(*done)
 
 
 def engine_of(model: object) -> Engine:

@@ -18,6 +18,7 @@ from vitpack.errors import VitpackError
 OWN_COLUMNS = ("id", "source", "fingerprint", "embedding")
 UNFINISHED = "_unfinished"  # there while some ids may have more than one row
 ROW_GROUP = 4096
+_LENGTH_TOLERANCE = 1e-3
 _NAME = re.compile(r"part-(\d{8,})-\w+\.parquet")
 _PRECISION = b"vitpack.precision"
 
@@ -33,6 +34,7 @@ class Part:
     location: Location
     number: int
     size: int = 0
+    modified_ns: int = 0  # so that a part is unequal to what it is rewritten as
 
     @classmethod
     def new(cls, store: Location, number: int) -> "Part":
@@ -50,7 +52,19 @@ class Part:
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
         with self._open() as file:
             for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns, use_threads=False)
+                table = file.read_row_group(group, columns, use_threads=False)
+                if len(table) != file.metadata.row_group(group).num_rows:
+                    raise ValueError("rows are missing")
+                yield table
+
+    def tables_to_copy(self) -> Iterator[Any]:
+        """A copy gets new checksums, so a part that has none is judged by its vectors' lengths."""
+        for table in self.tables():
+            vectors = vectors_of(table)
+            squares = np.einsum("nd,nd->n", vectors, vectors)
+            if not np.all(abs(squares - 1) < _LENGTH_TOLERANCE):
+                raise self._unreadable("a vector is not of unit length")
+            yield table
 
     def labels(self) -> Iterator[tuple[str, ...]]:
         """Each row's id, source and fingerprint."""
@@ -63,7 +77,12 @@ class Part:
         with (
             self.location.replacing() as file,
             parquet.ParquetWriter(
-                file, schema, compression=compression, use_dictionary=False, write_statistics=["id"]
+                file,
+                schema,
+                compression=compression,
+                use_dictionary=False,
+                write_statistics=["id"],
+                write_page_checksum=True,
             ) as writer,
         ):
             waiting = schema.empty_table()
@@ -79,20 +98,44 @@ class Part:
     def _open(self) -> Iterator[Any]:
         try:
             with self.location.open() as file:
-                yield parquet.ParquetFile(file, pre_buffer=False)
+                opened = parquet.ParquetFile(
+                    file, pre_buffer=False, page_checksum_verification=True
+                )
+                _check_footer(opened)
+                yield opened
         except FileNotFoundError:
             raise
-        except (pyarrow.ArrowException, OSError) as error:
-            raise VitpackError(
-                f"{self.location} cannot be read ({cause_of(error)}); if it is damaged, delete it "
-                "and run the same embed command, which makes its rows again"
-            ) from error
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise self._unreadable(cause_of(error)) from error
+
+    def _unreadable(self, cause: str) -> VitpackError:
+        return VitpackError(
+            f"{self.location} cannot be read ({cause}); if it is damaged, delete that file and run "
+            "each embed command that filled the store again, which makes only the missing rows"
+        )
+
+
+def _check_footer(file: Any) -> None:
+    """Checksums cover only the pages."""
+    footer, schema = file.metadata, file.schema_arrow
+    rows = sum(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+    if (
+        rows != footer.num_rows
+        or tuple(schema.names[: len(OWN_COLUMNS)]) != OWN_COLUMNS
+        or not pyarrow.types.is_fixed_size_list(schema.field("embedding").type)
+        or _PRECISION not in (schema.metadata or {})
+    ):
+        raise ValueError("its footer is not that of a store's part")
 
 
 def list_parts(store: Location) -> list[Part]:
     """Oldest first."""
     named = ((_NAME.fullmatch(name), status) for name, status in store.children().items())
-    parts = [Part(store / match[0], int(match[1]), status.size) for match, status in named if match]
+    parts = [
+        Part(store / match[0], int(match[1]), status.size, status.modified_ns)
+        for match, status in named
+        if match
+    ]
     return sorted(parts, key=lambda part: (part.number, part.location.name))
 
 

@@ -36,7 +36,7 @@ def drop_where(store: Location, condemned: Callable[[str, str, str], bool]) -> i
 def _drop(part: Part, unwanted: NDArray[np.bool_]) -> None:
     def remaining() -> Iterator[Any]:
         start = 0
-        for table in part.tables():
+        for table in part.tables_to_copy():
             yield table.filter(~unwanted[start : start + len(table)])
             start += len(table)
 
@@ -55,7 +55,7 @@ def move_sources(store: Location, old_folder: str, new_folder: str) -> None:
         return table.set_column(1, "source", pyarrow.array(sources, pyarrow.string()))
 
     for part in list_parts(store):
-        part.write(part.describe()[1], map(moved, part.tables()))
+        part.write(part.describe()[1], map(moved, part.tables_to_copy()))
 
 
 def merge_small_parts(store: Location, writer: Writer) -> None:
@@ -68,7 +68,7 @@ def merge_small_parts(store: Location, writer: Writer) -> None:
         for group in batches(parts, lambda part: part.size, _MERGED_BYTES):
             if len(group) > 1:
                 writer.mark_unfinished()
-                tables = (table for part in group for table in part.tables())
+                tables = (table for part in group for table in part.tables_to_copy())
                 writer.new_part().write(group[0].describe()[1], tables)
                 for part in group:
                     part.location.delete()

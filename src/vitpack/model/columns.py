@@ -1,0 +1,59 @@
+"""The containers in which images, texts and labels arrive: tables, columns, sets, dictionaries."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from vitpack.errors import InputError
+
+_IMAGE_NAME = re.compile(r"\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|jxl)\Z", re.IGNORECASE)
+
+
+def values_of(container: Any, name: str) -> Iterable[Any]:
+    """The inputs in an argument, as Python values. What holds none is itself the only one."""
+    if isinstance(container, np.ndarray) and not container.ndim:
+        return [container.item()]
+    if (columns := _column_names(container)) is not None:
+        if len(columns) != 1:
+            raise InputError(
+                f"{name} is a table with the columns {columns!r:.200}; pass one, as table[name]"
+            )
+        container = container[columns[0]]
+    if isinstance(container, Mapping):
+        if tensor := next((key for key in ("input_ids", "pixel_values") if key in container), None):
+            raise InputError(f"{name} is a processor's output; pass its tensor as {tensor}=")
+        _warn(f"{name} is a dictionary, so its keys are used; pass its .keys() or its .values()")
+    elif isinstance(container, set | frozenset) and len(container) > 1:
+        _warn(f"{name} is a set, so the results' order changes from run to run; pass a list")
+    elif hasattr(container, "to_pylist"):  # Arrow
+        return (scalar.as_py() for scalar in container)
+    bare = isinstance(container, str | bytes) or not isinstance(container, Iterable)
+    return [container] if bare else container
+
+
+def _column_names(table: Any) -> list[Any] | None:
+    """Those of a table of Arrow, Hugging Face's datasets, pandas or Polars."""
+    if hasattr(type(table), "column_names"):
+        return list(table.column_names or ())
+    return list(table.columns) if hasattr(type(table), "columns") else None
+
+
+def unwrap_image(value: Any) -> Any:
+    """Hugging Face data sets keep an image as its bytes, its path or both."""
+    fields = map(value.get, ("bytes", "path")) if isinstance(value, dict) else ()
+    return next((f for f in fields if isinstance(f, bytes | str | os.PathLike) and f), value)
+
+
+def names_an_image(text: object) -> bool:
+    """Whether a text is the path of an image file, and so was probably meant as the picture."""
+    if not isinstance(text, str) or not _IMAGE_NAME.search(text[-5:]):
+        return False
+    return os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113 (these never raise)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=5)
