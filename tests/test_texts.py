@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+import tracemalloc
+import unicodedata
+from dataclasses import replace
 
 import pytest
 import torch
 import transformers as hf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import vocabularies
 from support import zoo as zoo_module
@@ -35,9 +38,61 @@ def test_tokenizers_agree_with_the_reference(zoo, name):
 
     @given(st.text(max_size=100) | st.lists(pieces | st.text(max_size=3)).map("".join))
     def check(text):
-        assert encoder.pad(encoder.tokenize(text)) == saved.ids([text])[0].tolist()
+        composed = unicodedata.normalize("NFC", text)
+        assert encoder.pad(encoder.tokenize(text)) == saved.ids([composed])[0].tolist()
 
     check()
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
+def test_normal_forms_give_one_vector(zoo, name):
+    texts = ["café au lait", "한국어 が", "a ≠ b", "Tiếng Việt", "İstanbul"]
+    model, decomposed = load(zoo(name).path), [unicodedata.normalize("NFD", t) for t in texts]
+    assert_close(model.embed_texts(decomposed, normalize=False), zoo(name).text_vectors(texts))
+
+
+PIECES = ["a cat ", "the", " ", "\n", "\u3000", "!", ".", "'", "\x01", "\x1c", "\u200b", "\u2581", "東京", "0", "Σ", "e\u0301", "</s>", "<eos>", "<|endoftext|>"]  # fmt: skip
+LONG_TEXTS = st.lists(
+    st.tuples(
+        st.sampled_from(PIECES) | st.lists(st.sampled_from(PIECES), max_size=3).map("".join),
+        st.sampled_from([1, 2, 70, 1023, 1024, 3000]),
+    ),
+    min_size=2,
+    max_size=8,
+).map(lambda runs: "".join(piece * times for piece, times in runs))
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
+def test_a_long_text_has_the_ids_of_tokenizing_it_whole(zoo, name):
+    tokenizer = load(zoo(name).path)._info.texts.tokenizer()
+
+    @given(LONG_TEXTS, st.sampled_from([8, 16]))
+    @example("</s>" + " " * 3000 + "\x01 " + "!" * 3000 + "a", 8)
+    @example("aΣ" + "." * 1500 + "!" + "." * 1500 + "a", 8)
+    @example("a" + "!" * 1500 + " " + "!" * 1500 + "cat", 8)
+    @example(" " * 1022 + "<|endoftext|></s><eos>", 8)
+    def check(text, positions):
+        whole = [*tokenizer.start, *tokenizer.split(unicodedata.normalize("NFC", text))]
+        expected = [*whole[: positions - 1], tokenizer.end], len(whole) >= positions
+        assert tokenizer.encode(text, positions) == expected
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["clip", "siglip", "naflex"])
+@pytest.mark.parametrize("piece", ["a cat ", "a", "東", " \n", "!", "\x01"])
+def test_the_cost_of_a_text_follows_the_model(zoo, name, piece):
+    preparer, lengths = load(zoo(name).path)._info.texts, []
+    whole = preparer.tokenizer()
+    counting = replace(whole, split=lambda text: lengths.append(len(text)) or whole.split(text))
+    text = piece * (2_000_000 // len(piece)) + " cat"
+    tracemalloc.start()
+    try:
+        replace(preparer, tokenizer=lambda: counting).tokenize(text)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert sum(lengths) < 20_000 and peak < len(text)
 
 
 @pytest.fixture

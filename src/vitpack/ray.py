@@ -1,6 +1,6 @@
 """`Embedder`, for Ray Data pipelines of your own."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -46,8 +46,11 @@ class Embedder:
             raise InputError(f"a batch is a dictionary of columns, not {type(batch).__name__}")
         if self._column not in batch:
             raise InputError(f"the batch has no column {self._column!r}; choose one with column=")
+        column = batch[self._column]
+        if isinstance(column, str | bytes | Mapping) or not isinstance(column, Collection):
+            raise InputError("Embedder takes a batch of rows, not one row; use map_batches")
         embed = self._embed_texts if self._texts else self._embed_images
-        kept, vectors = embed(list(batch[self._column]))
+        kept, vectors = embed(list(column))
         if hasattr(batch, "iloc"):  # pandas, whose nullable columns would not survive as arrays
             return batch.iloc[kept].assign(**{self._output_column: list(vectors)})
         rest = {name: np.asarray(rows)[kept] for name, rows in batch.items()}

@@ -15,7 +15,7 @@ from vitpack.errors import InputError
 from vitpack.inputs.tensors import split_pixel_values
 from vitpack.inputs.texts import TextPreparer
 from vitpack.interop import is_tensor
-from vitpack.model.columns import names_an_image, unwrap_image, values_of
+from vitpack.model.columns import column_names, names_an_image, unwrap_image, values_of
 from vitpack.spec import Grid, Size
 
 _PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")
@@ -36,7 +36,8 @@ def list_of_images(images: Any) -> Iterable[object]:
         return [unwrap_image(images)]
     if isinstance(images, Mapping) and "pixel_values" not in images:
         raise InputError("images is a dictionary; pass a list, such as list(images.values())")
-    if is_tensor(images) or isinstance(images, Mapping) or not isinstance(images, Iterable):
+    holds_many = isinstance(images, Iterable) or column_names(images) is not None
+    if is_tensor(images) or isinstance(images, Mapping) or not holds_many:
         raise InputError(
             f"images must be an image or an iterable of images, not {type(images).__name__}; "
             "normalised tensors go in pixel_values="
@@ -82,6 +83,13 @@ def _minding_paths(texts: Iterable[object]) -> Iterator[object]:
                 f"{text!r} is embedded as words; for the picture, use embed_images", stacklevel=2
             )
         yield text
+
+
+def flag(value: object, name: str) -> bool:
+    try:
+        return bool(value)
+    except (TypeError, ValueError, RuntimeError):  # arrays and tables are neither
+        raise InputError(f"{name} must be True or False, not {type(value).__name__}") from None
 
 
 def _check_keywords(

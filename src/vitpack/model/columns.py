@@ -1,5 +1,6 @@
 """The containers in which images, texts and labels arrive: tables, columns, sets, dictionaries."""
 
+import io
 import os
 import re
 import warnings
@@ -8,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from vitpack.arguments import as_list
 from vitpack.errors import InputError
+from vitpack.interop import is_tensor
 
 _IMAGE_NAME = re.compile(r"\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|jxl)\Z", re.IGNORECASE)
 
 
 def values_of(container: Any, name: str) -> Iterable[Any]:
     """The inputs in an argument, as Python values. What holds none is itself the only one."""
-    if isinstance(container, np.ndarray) and not container.ndim:
+    if (isinstance(container, np.ndarray) or is_tensor(container)) and not container.ndim:
         return [container.item()]
-    if (columns := _column_names(container)) is not None:
+    if isinstance(container, io.IOBase) and container.closed:
+        raise InputError(f"{name} is a file that has been closed; use it inside its `with` block")
+    if (columns := column_names(container)) is not None:
         if len(columns) != 1:
             raise InputError(
                 f"{name} is a table with the columns {columns!r:.200}; pass one, as table[name]"
@@ -31,11 +36,11 @@ def values_of(container: Any, name: str) -> Iterable[Any]:
         _warn(f"{name} is a set, so the results' order changes from run to run; pass a list")
     elif hasattr(container, "to_pylist"):  # Arrow
         return (scalar.as_py() for scalar in container)
-    bare = isinstance(container, str | bytes) or not isinstance(container, Iterable)
-    return [container] if bare else container
+    is_lazy = isinstance(container, Iterable) and not isinstance(container, str | bytes)
+    return container if is_lazy else as_list(container)
 
 
-def _column_names(table: Any) -> list[Any] | None:
+def column_names(table: Any) -> list[Any] | None:
     """Those of a table of Arrow, Hugging Face's datasets, pandas or Polars."""
     if hasattr(type(table), "column_names"):
         return list(table.column_names or ())
@@ -56,4 +61,4 @@ def names_an_image(text: object) -> bool:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
+    warnings.warn(message, stacklevel=3)

@@ -24,7 +24,7 @@ from vitpack.errors import InputError
 from vitpack.inputs.placeholders import ExpandedPrompt, PromptExpander
 from vitpack.inputs.tensors import as_array, integer_rows
 from vitpack.interop import require_torch, stack, to_torch, torch_device, torch_dtype
-from vitpack.model.arguments import grids_of, image_sources, is_one_image, text_sources
+from vitpack.model.arguments import flag, grids_of, image_sources, is_one_image, text_sources
 from vitpack.model.columns import values_of
 from vitpack.model.results import EmbeddingBatch, TextFeatures
 from vitpack.model.skipping import skips_errors, warn_of_skipped
@@ -118,7 +118,8 @@ class Model:
 
         Under "skip", a bad image among several has no row, and a warning gives its index.
         """
-        task, sources = EmbedImages(normalize), image_sources(self._info.images, images, tensors)
+        task = EmbedImages(flag(normalize, "normalize"))
+        sources = image_sources(self._info.images, images, tensors)
         bare = is_one_image(images)
         vectors, errors = self._vectors(task, sources, skips_errors(on_error) and not bare)
         warn_of_skipped(errors)
@@ -133,7 +134,7 @@ class Model:
         **tensors: Any,
     ) -> Iterator[EmbeddingBatch]:
         """Batches in input order. Under "skip", a bad image is listed in its batch's `errors`."""
-        skip, task = skips_errors(on_error), EmbedImages(normalize)
+        skip, task = skips_errors(on_error), EmbedImages(flag(normalize, "normalize"))
         self._info.dim_of(task)  # a model that cannot embed says so now
         stream = self._engine.stream(task, image_sources(self._info.images, images, tensors), skip)
         return _batches(stream)
@@ -143,7 +144,7 @@ class Model:
     ) -> Vectors:
         """Float32 `[n, dim]` in input order, or `[dim]` for one bare text."""
         sources = text_sources(self._info.texts, texts, tensors, pooled_only=True)
-        vectors, _ = self._vectors(EmbedTexts(normalize), sources)
+        vectors, _ = self._vectors(EmbedTexts(flag(normalize, "normalize")), sources)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
@@ -162,6 +163,9 @@ class Model:
     ) -> list["torch.Tensor"]:
         """A `[tokens, width]` tensor for each image: for a VLM, what its language model takes."""
         require_torch("image_features, which returns tensors,")
+        if not isinstance(select, str | None):
+            raise InputError(f"select is a name such as 'all', not {type(select).__name__}")
+        final_norm = None if final_norm is None else flag(final_norm, "final_norm")
         task = self._info.images.features(layers, select, final_norm)
         features = self._results(task, image_sources(self._info.images, images, tensors))
         return list(map(to_torch, features))
@@ -178,7 +182,9 @@ class Model:
         require_torch("text_features, which returns tensors,")
         preparer = self._info.texts
         wanted = resolve_layers([-1] if layers is None else layers, preparer.spec.transformer.depth)
-        task = TextStates(wanted, layers is None if final_norm is None else final_norm)
+        task = TextStates(
+            wanted, layers is None if final_norm is None else flag(final_norm, "final_norm")
+        )
         pairs = self._results(task, text_sources(preparer, texts, tensors, pooled_only=False))
         hidden, pooled = [rows for rows, _ in pairs], [row for _, row in pairs if row is not None]
         if len(set(map(len, hidden))) != 1:

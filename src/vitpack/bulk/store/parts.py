@@ -46,8 +46,10 @@ class Part:
             return file.metadata.num_rows, file.schema_arrow
 
     def precision(self) -> bytes:
-        precision: bytes = self.describe()[1].metadata[_PRECISION]
-        return precision
+        metadata: dict[bytes, bytes] = self.describe()[1].metadata or {}
+        if _PRECISION not in metadata:
+            raise self._unreadable("its footer names no precision")
+        return metadata[_PRECISION]
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
         with self._open() as file:
@@ -123,7 +125,6 @@ def _check_footer(file: Any) -> None:
         rows != footer.num_rows
         or tuple(schema.names[: len(OWN_COLUMNS)]) != OWN_COLUMNS
         or not pyarrow.types.is_fixed_size_list(schema.field("embedding").type)
-        or _PRECISION not in (schema.metadata or {})
     ):
         raise ValueError("its footer is not that of a store's part")
 
