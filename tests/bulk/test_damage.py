@@ -49,6 +49,14 @@ def test_zeros_anywhere_are_named_or_harmless(model, photos, store):
     assert named > len(places) / 2
 
 
+def test_a_footer_that_has_lost_a_type(model, photos, store):
+    (part,) = store.glob("*.parquet")
+    table = parquet.read_table(part)
+    parquet.write_table(table.set_column(1, "source", table["source"].cast("binary")), part)
+    with pytest.raises(vitpack.VitpackError, match=f"{part.name} cannot be read"):
+        vitpack.open_store(store, model=model).search("a cat")
+
+
 def test_another_reader_can_verify(photos, store):
     (part,) = store.glob("*.parquet")
     zero_in(part, 3)

@@ -124,6 +124,7 @@ def _check_footer(file: Any) -> None:
     if (
         rows != footer.num_rows
         or tuple(schema.names[: len(OWN_COLUMNS)]) != OWN_COLUMNS
+        or pyarrow.binary() in schema.types[: len(OWN_COLUMNS)]
         or not pyarrow.types.is_fixed_size_list(schema.field("embedding").type)
     ):
         raise ValueError("its footer is not that of a store's part")
