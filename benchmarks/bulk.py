@@ -31,12 +31,14 @@ from vitpack.model.model import engine_of
 VITPACK = [sys.executable, "-m", "vitpack"]
 
 
-def jpegs(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
+def jpegs(
+    folder: Path, count: int, size: tuple[int, int], profile: bytes | None = None
+) -> list[Path]:
     folder.mkdir()
     for index, image in enumerate(material.photographs(count)):
         grain = np.random.default_rng(index).integers(-6, 7, (size[1], size[0], 1), np.int16)
         pixels = np.clip(np.asarray(image.resize(size)) + grain, 0, 255).astype(np.uint8)
-        Image.fromarray(pixels).save(folder / f"{index:03d}.jpg", quality=90)
+        Image.fromarray(pixels).save(folder / f"{index:03d}.jpg", quality=90, icc_profile=profile)
     return sorted(folder.iterdir())
 
 
@@ -53,9 +55,11 @@ def rates(folder: Path) -> None:
     )
     small, model = jpegs(folder / "small", 24, (640, 480)), load(precision="int8")
     pixels = processor([Image.open(path) for path in small], return_tensors="pt").pixel_values
+    jpegs(folder / "p3", 24, (640, 480), material.display_p3())
     runs = {
         "model only, int8": partial(model.embed_images, pixel_values=pixels),
         "files to store, int8": partial(job, model, folder / "small"),
+        "the same, in Display P3": partial(job, model, folder / "p3"),
     }
     seconds, _ = interleave(runs, 3)
     rows = [

@@ -2,13 +2,14 @@
 
 import itertools
 import random
+import struct
 from pathlib import Path
 from typing import Any
 
 import skimage
 import torch
 import transformers as hf
-from PIL import Image
+from PIL import Image, ImageCms
 
 _NAMES = (
     "astronaut.png camera.png chelsea.png coffee.png coins.png hubble_deep_field.jpg "
@@ -20,12 +21,28 @@ PHOTOGRAPHS = [Path(skimage.__file__).parent / "data" / name for name in _NAMES.
 def photographs(count: int) -> list[Image.Image]:
     """Those that scikit-image ships, and then random crops of them."""
     originals = [Image.open(path).convert("RGB") for path in PHOTOGRAPHS]
+    for image in originals:
+        image.info.clear()  # vitpack would heed a colour profile, and its peers would not
     chance, images = random.Random(0), originals[:count]
     for image in itertools.islice(itertools.cycle(originals), count - len(images)):
         width, height = (int(side * chance.uniform(0.4, 0.9)) for side in image.size)
         left, top = chance.randrange(image.width - width), chance.randrange(image.height - height)
         images.append(image.crop((left, top, left + width, top + height)))
     return images
+
+
+def display_p3() -> bytes:
+    """The profile of a phone's photographs: sRGB's curve with wider primaries."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = {
+        b"rXYZ": (0.5151, 0.2412, -0.0011),
+        b"gXYZ": (0.2920, 0.6922, 0.0419),
+        b"bXYZ": (0.1571, 0.0666, 0.7841),
+    }
+    for tag, xyz in primaries.items():
+        (place,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, place + 8, *(round(value * 65536) for value in xyz))
+    return bytes(profile)
 
 
 def captions(count: int) -> list[str]:

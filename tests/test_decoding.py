@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support.measures import cosines
-from support.pictures import encode, picture
+from support.pictures import encode, heic, picture
 
 import vitpack
 from vitpack.inputs import decoding
@@ -48,13 +48,6 @@ def keyed(image, key):
     if image.mode == "P":
         result.putpalette(image.getpalette() + [0] * 3 * 60)
     return result
-
-
-def heic(image, **options):
-    heif = pytest.importorskip("pillow_heif", reason="pillow-heif is not installed")
-    buffer = io.BytesIO()
-    heif.from_pillow(image).save(buffer, quality=-1, chroma=444, **options)
-    return buffer.getvalue()
 
 
 PALETTE = PLAIN.quantize(190)
@@ -95,7 +88,7 @@ FORMS = {
     "16-bit big-endian tiff": lambda: (encode(Image.fromarray(np.asarray(DEEP).astype(">u2")), "TIFF"), GREY),
     "32-bit tiff": lambda: (encode(DEEP.convert("I"), "TIFF"), GREY),
     "32-bit tiff to 255": lambda: (encode(GREY.convert("I"), "TIFF"), GREY),
-    "dark signed 16-bit tiff": lambda: (encode(Image.fromarray(LEVELS.astype(np.uint16)), "TIFF", tiffinfo={339: 2}), GREY.point(lambda level: level > 128)),
+    "dark signed 16-bit tiff": lambda: (encode(Image.fromarray(LEVELS.astype(np.uint16)), "TIFF", tiffinfo={339: 2}), ImageOps.autocontrast(GREY)),
     "float tiff": lambda: (encode(Image.fromarray(LEVELS / np.float32(255)), "TIFF"), GREY),
     "float tiff to 255": lambda: (encode(GREY.convert("F"), "TIFF"), GREY),
 }  # fmt: skip
@@ -322,12 +315,12 @@ def test_large_images_wait_for_memory(model, monkeypatch):
     monkeypatch.setattr(decoding, "PIXEL_BUDGET", Budget(2 * 96 * 64))
     inside, most, decode = [], [], decoding.to_rgb
 
-    def watched(image):
+    def watched(*arguments):
         inside.append(1)
         time.sleep(0.02)
         most.append(len(inside))
         inside.pop()
-        return decode(image)
+        return decode(*arguments)
 
     monkeypatch.setattr(decoding, "to_rgb", watched)
     sources = [encode(PLAIN)] * 8 + [encode(picture(300, 200))]

@@ -22,6 +22,7 @@ class DecodeSettings:
     max_pixels: int = MAX_PIXELS
     max_bytes: int = MAX_FILE_BYTES
     fast: bool = False  # decode large JPEGs at a reduced scale
+    color_profiles: bool = True  # convert to sRGB, tone-map HDR, stretch deep grey
 
     def check_file_size(self, name: str, size: int) -> None:
         if size == 0:

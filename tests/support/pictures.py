@@ -1,9 +1,15 @@
 import io
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 import skimage
 from PIL import Image
+
+from vitpack.inputs.decoding import open_image
+from vitpack.spec import DecodeSettings
 
 PHOTOGRAPH_FOLDER = Path(skimage.__file__).parent / "data"
 PHOTOGRAPHS = [
@@ -50,3 +56,27 @@ def fill_folder(folder, count, first=0):
 
 
 AWKWARD = [picture(*size) for size in [(80, 50), (33, 97), (45, 45), (1, 1), (200, 131)]]
+
+
+def seen(source, **settings):
+    """The pixels that the decoder gives."""
+    with open_image(source, DecodeSettings(**settings)) as opened:
+        size, image = opened.size, opened.decode()
+        assert (image.mode, image.size) == ("RGB", (size.width, size.height))
+        return np.asarray(image)
+
+
+def levels_off(pixels, twin):
+    return abs(pixels.astype(int) - np.asarray(twin.convert("RGB"))).mean()
+
+
+def png_chunk(kind, content):
+    checksum = struct.pack(">I", zlib.crc32(kind + content))
+    return struct.pack(">I", len(content)) + kind + content + checksum
+
+
+def heic(image, **options):
+    heif = pytest.importorskip("pillow_heif", reason="pillow-heif is not installed")
+    buffer = io.BytesIO()
+    heif.from_pillow(image).save(buffer, quality=-1, chroma=444, **options)
+    return buffer.getvalue()

@@ -54,9 +54,9 @@ def _picture(store: Store, match: Match) -> str:
     try:
         content = read_again(match.source, match.fingerprint, store._location)
         with open_image(image_source(content, settings), settings) as opened:
-            image = opened.decode(_THUMBNAIL)
+            image, to_srgb = opened.decode_unconverted(_THUMBNAIL)
             image.thumbnail((_THUMBNAIL.width, _THUMBNAIL.height))
-            image.save(encoded, "JPEG", quality=85)
+            to_srgb(image).save(encoded, "JPEG", quality=85)
     except (VitpackError, OSError):
         return '<div class="absent">no longer readable</div>'
     data = base64.b64encode(encoded.getvalue()).decode()

@@ -23,6 +23,7 @@ def check(
     device: options.Device = "auto",
     limit: Annotated[int, typer.Option(min=1, help="Use at most this many images.")] = 64,
     as_json: options.AsJson = False,
+    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Show a precision's drift from float32, and its speed, on your own images."""
     import numpy as np
@@ -34,7 +35,10 @@ def check(
 
     found = find_images(inputs)
     place = {"revision": revision, "subfolder": subfolder, "device": device, "towers": ["image"]}
-    engines = [options.load_engine(model, precision=p, **place) for p in (precision, "float32")]
+    engines = [
+        options.load_engine(model, precision=p, color_profiles=not no_color_profiles, **place)
+        for p in (precision, "float32")
+    ]
     info = engines[0].info
     # A VLM's users consume its features, so those are compared, row by row.
     pooled = info.spec.projector is None and info.dim() is not None

@@ -21,6 +21,7 @@ def classify(
     subfolder: options.Subfolder = None,
     precision: options.PrecisionName = "auto",
     device: options.Device = "auto",
+    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Score images against labels, with no training."""
     if template is not None and "{}" not in template:
@@ -33,7 +34,12 @@ def classify(
 
     found, texts = find_images(images), label_texts(label, template)
     engine = options.load_engine(
-        model, revision=revision, subfolder=subfolder, precision=precision, device=device
+        model,
+        revision=revision,
+        subfolder=subfolder,
+        precision=precision,
+        device=device,
+        color_profiles=not no_color_profiles,
     )
     label_vectors = np.concatenate([done.results for done in engine.stream(EmbedTexts(), texts)])
     names: list[str] = []

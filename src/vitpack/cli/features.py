@@ -44,6 +44,7 @@ def features(
     device: options.Device = "auto",
     image_size: options.ImageSize = None,
     max_patches: options.MaxPatches = None,
+    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Write each image's token features, as a VLM consumes them, to a safetensors file."""
     wanted = _parse_layers(layers)
@@ -55,7 +56,12 @@ def features(
     from vitpack.tensor_files import safetensors_saved
 
     found = find_images(images)
-    settings = {"subfolder": subfolder, "image_size": image_size, "max_patches": max_patches}
+    settings = {
+        "subfolder": subfolder,
+        "image_size": image_size,
+        "max_patches": max_patches,
+        "color_profiles": not no_color_profiles,
+    }
     engine = options.load_engine(
         model, revision=revision, precision=precision, device=device, **settings
     )

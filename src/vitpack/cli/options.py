@@ -31,6 +31,10 @@ MaxPatches = Annotated[int | None, typer.Option(min=1, help="NaFlex's budget for
 FastDecode = Annotated[
     bool, typer.Option("--fast-decode", help="Decode large JPEGs at a reduced scale.")
 ]
+NoColorProfiles = Annotated[
+    bool,
+    typer.Option("--no-color-profiles", help="Ignore colour profiles and HDR, like transformers."),
+]
 MaxMegapixels = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger images.")]
 MaxFileMb = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger files.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -43,6 +43,7 @@ def serve(
     max_fetch_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_fetch_mb,
     fetch_seconds: Annotated[float, typer.Option(min=0.001)] = Settings.fetch_seconds,
     cache_mb: Annotated[float, typer.Option(min=0, help="0 turns it off.")] = Settings.cache_mb,
+    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang."""
     paths = model or [DEFAULT_MODEL]
@@ -65,6 +66,7 @@ def serve(
             device=devices[0],
             max_patches=max_patches,
             fast_decode=fast_decode,
+            color_profiles=not no_color_profiles,
             max_pixels=round(max_megapixels * 1e6),
         )
         for name, path in zip(names, paths, strict=True)

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     parallel: Literal["tensor", "data"] | None
     group: Any
     fast_decode: bool
+    color_profiles: bool
     max_pixels: int | None
     max_file_bytes: int | None
 
@@ -83,6 +84,7 @@ def assemble(
         options.get("max_pixels") or DecodeSettings.max_pixels,
         options.get("max_file_bytes") or DecodeSettings.max_bytes,
         bool(options.get("fast_decode")),
+        bool(options.get("color_profiles", True)),
     )
     images = ImageSide(checkpoint, size, max_patches, decoding) if "image" in towers else None
     texts = None

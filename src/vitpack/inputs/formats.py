@@ -1,14 +1,16 @@
-"""Recognises an image file by its content."""
+"""Recognises an image file by its content, and says which formats this installation reads."""
 
+import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import IO, Any
 
-from PIL import Image, ImageFile
+from PIL import Image
 
 from vitpack.errors import InputError
+from vitpack.inputs import containers, raw
 from vitpack.installation import distribution
 
 # None of these runs an outside program, as Pillow's EPS reader does.
@@ -20,12 +22,33 @@ _PLUGINS = {
     "TIFF": "Tiff",
     "BMP": "Bmp",
     "AVIF": "Avif",
+    "JPEG2000": "Jpeg2K",
+    "PSD": "Psd",
+    "QOI": "Qoi",
+    "DDS": "Dds",
+    "SUN": "Sun",
+    "DCX": "Dcx",
 }
-FORMATS = "JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF or HEIC"
+# These have short signatures or none, so more of their headers must fit than Pillow asks for.
+_VAGUE_PLUGINS = {
+    "PPM": ("Ppm", rb"P[1-6f]\s+(#|\d+\s+[\d#])"),
+    "PCX": ("Pcx", rb"\x0a[\0\2\3\5]\x01[\1\2\4\x08]"),
+    "SGI": ("Sgi", rb"\x01\xda[\0\1][\1\2]\0[\1-\3]"),
+    "DIB": ("Bmp", rb"[\x28\x6c\x7c]\0\0\0.{8}\x01\0[\1\4\x08\x10\x18\x20]\0"),
+    "TGA": (
+        "Tga",
+        rb".(\0[\2\3\x0a\x0b]\0{4}.|\x01[\1\x09].{4}[\x10\x18\x20]).{8}[\1\x08\x10\x18\x20]",
+    ),
+}
+_HEIF = re.compile(rb".{4}ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
+_ICO = re.compile(rb"\0\0\x01\0[^\0]\0...\0[\0\1]\0.\0", re.DOTALL)
+_JXL = (b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n")
+_TIFF = (b"II*\0", b"MM\0*")
+FORMATS = "JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF, HEIC and others"
 
 _PILLOW_SUFFIXES = (
     "jpg jpeg jpe jfif jif pjpeg pjp mpo png apng webp gif tif tiff bmp dib avif avifs "
-    "jp2 j2k j2c jpc jpf jpx psd pbm pgm ppm pnm pfm qoi tga pcx dcx ico cur icns dds sgi ras"
+    "jp2 j2k j2c jpc jpf jpx psd pbm pgm ppm pnm pfm qoi tga pcx dcx ico dds sgi ras"
 )
 # The suffixes that each optional module adds.
 _OPTIONAL_SUFFIXES = {
@@ -37,7 +60,7 @@ _OPTIONAL_SUFFIXES = {
 _EXTRAS = {"pillow_jxl": "jxl", "rawpy": "raw"}
 _UNREAD_SUFFIXES = (
     "svg svgz eps ai wmf emf exr hdr jxr wdp hdp bpg flif xcf kra ora psb dcm dicom fits fit fts "
-    "pam pict pct ktx ktx2 x3f gpr jls xpm xbm wbmp"
+    "pam pict pct ktx ktx2 x3f gpr jls cur icns xpm xbm wbmp"
 )
 
 
@@ -63,33 +86,87 @@ def _install(module: str) -> str:
     return "pip install pillow-heif"
 
 
-@cache
-def _pillow_reader(kind: str) -> tuple[Callable[..., ImageFile.ImageFile], Any]:
-    import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    return Image.OPEN[kind]
-
-
-def _readers(start: bytes) -> Iterator[Callable[..., ImageFile.ImageFile]]:
-    for kind in _PLUGINS:
-        reader, accepts = _pillow_reader(kind)
-        if accepts(start) is True:
-            yield reader
-    if start[4:8] == b"ftyp" and import_module("pillow_heif").is_supported(start):
-        yield import_module("pillow_heif").HeifImageFile
+Admit = Callable[[int, int], None]  # takes a width and a height, before pixels are decoded
+_Reader = Callable[[IO[bytes]], Image.Image]
 
 
 def looks_like_image(start: bytes) -> bool:
-    """Judges by a file's first 32 bytes."""
-    return next(_readers(start), None) is not None
+    """Judges by a file's first 32 bytes, whether or not its reader is installed."""
+    return next(_readers(start, "", lambda width, height: None), None) is not None
 
 
-def identify(file: IO[bytes], name: str) -> ImageFile.ImageFile:
+def identify(file: IO[bytes], name: str, admit: Admit) -> Image.Image:
     # Not Image.open: its pixel limit and list of formats are global settings of the application.
-    failure: Exception = InputError(f"{name} is not an image: expected {FORMATS}")
-    for reader in _readers(file.read(32)):
+    file.seek(0)
+    start, suffix = file.read(32), name.rpartition(".")[2].lower()
+    readers = _readers(start, name, admit)
+    if start.startswith(_TIFF) and raw.is_raw_tiff(file):
+        readers = iter([partial(_read_raw, name)])
+    failure: Exception = InputError(
+        f"{name} is in a format that is not supported; convert it to JPEG or PNG"
+        if suffix in _UNREAD_SUFFIXES.split()
+        else f"{name} is not an image in a known format ({FORMATS})"
+    )
+    for reader in readers:
         file.seek(0)
         try:
-            return reader(file, "")
+            return reader(file)
         except Exception as error:  # AVIF and HEIC can begin alike
             failure = error
     raise failure
+
+
+def _readers(start: bytes, name: str, admit: Admit) -> Iterator[_Reader]:
+    named_as_raw = name.rpartition(".")[2].lower() in _OPTIONAL_SUFFIXES["rawpy"].split()
+    if raw.SIGNATURE.match(start) or (named_as_raw and start.startswith(_TIFF)):
+        yield partial(_read_raw, name)
+        return
+    for kind, plugin in _PLUGINS.items():
+        if _pillow_plugin(kind, plugin)[1](start) is True:
+            yield partial(_read, kind, plugin)
+    if _HEIF.match(start):
+        yield lambda file: _optional("pillow_heif", name, "HEIC").HeifImageFile(file, "")
+    if start.startswith(_JXL):
+        yield partial(_read_jxl, name, admit)
+    if _ICO.match(start):  # its largest picture, unloaded, which Pillow's own reader would load
+        yield lambda file: import_module("PIL.IcoImagePlugin").IcoFile(file).frame(0)
+    for kind, (plugin, header) in _VAGUE_PLUGINS.items():
+        if re.match(header, start, re.DOTALL):
+            yield partial(_read, kind, plugin)
+
+
+@cache
+def _pillow_plugin(kind: str, plugin: str) -> tuple[Callable[..., Image.Image], Any]:
+    import_module(f"PIL.{plugin}ImagePlugin")
+    return Image.OPEN[kind]
+
+
+def _optional(module: str, name: str, kind: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f"{name} is {kind}, which needs a package: {_install(module)}") from None
+
+
+def _read(kind: str, plugin: str, file: IO[bytes]) -> Image.Image:
+    image = _pillow_plugin(kind, plugin)[0](file, "")
+    if kind == "PNG" and (codes := containers.png_code_points(file)):
+        image.info["cicp"] = codes
+    if kind == "AVIF" and "icc_profile" not in image.info:
+        image.info["cicp"] = containers.avif_code_points(file)
+    return image
+
+
+def _read_raw(name: str, file: IO[bytes]) -> Image.Image:
+    _optional("rawpy", name, "camera raw")
+    return raw.RawImageFile(file, "")
+
+
+def _read_jxl(name: str, admit: Admit, file: IO[bytes]) -> Image.Image:
+    plugin = _optional("pillow_jxl", name, "JPEG XL").JpegXLImagePlugin
+    admit(*containers.jxl_size(file))  # the plugin decodes as it opens
+    file.seek(0)
+    image = plugin.JXLImageFile(file, "")
+    if not image.jpeg:  # the decoder has turned it, and the format says to ignore EXIF's turn
+        image.info.pop("exif", None)
+    return image

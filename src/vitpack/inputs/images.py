@@ -7,6 +7,7 @@ from PIL import Image
 from vitpack.errors import InputError
 from vitpack.inputs import sizing
 from vitpack.inputs.decoding import open_image
+from vitpack.inputs.memory import release_after
 from vitpack.inputs.resizing import fit
 from vitpack.interop import Array
 from vitpack.nn.patches import Patches
@@ -26,10 +27,14 @@ class ImagePreparer:
             size = opened.size
             self.grid(size)
             may_reduce = self.settings.fast and not isinstance(source, Image.Image)
-            image = opened.decode(
+            image, to_srgb = opened.decode_unconverted(
                 sizing.resized_size(size, self.preprocessing) if may_reduce else None
             )
-            return self.patchify(fit(image, size, self.preprocessing)[None])[0]
+            patches = self.patchify(fit(image, size, self.preprocessing, to_srgb)[None])[0]
+        decoded_pixels = image.width * image.height
+        del opened, image
+        release_after(decoded_pixels)
+        return patches
 
     def measure(self, source: object) -> Grid:
         """The grid of an image or a `Size`, from its header alone where the format allows."""

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from vitpack.inputs.profiles import Conversion, unchanged
 from vitpack.inputs.resampling import resize
 from vitpack.inputs.sizing import resized_size
 from vitpack.spec import Preprocessing, Size
@@ -12,23 +13,25 @@ from vitpack.spec import Preprocessing, Size
 _MOST_WORKING_PIXELS = 32_000_000
 
 
-def fit(image: Image.Image, size: Size, preprocessing: Preprocessing) -> NDArray[np.uint8]:
+def fit(
+    image: Image.Image, size: Size, preprocessing: Preprocessing, to_srgb: Conversion = unchanged
+) -> NDArray[np.uint8]:
     """`size` is the image's own, which a JPEG that was decoded at a reduced scale has lost."""
     target = resized_size(size, preprocessing)
     crop = preprocessing.crop or target
     resample = Image.Resampling(preprocessing.resample)
-    if preprocessing.pad_to_square:
-        image = _pad_to_square(image, preprocessing, resample)
+    if preprocessing.pad_to_square:  # the padding's colour is in sRGB already
+        image, to_srgb = _pad_to_square(to_srgb(image), preprocessing, resample), unchanged
     left, top = (target.width - crop.width) // 2, (target.height - crop.height) // 2
     if target.width * target.height > _MOST_WORKING_PIXELS and min(left, top) >= 0:
         across, down = image.width / target.width, image.height / target.height
         right, bottom = (left + crop.width) * across, (top + crop.height) * down
         box = (left * across, top * down, min(right, image.width), min(bottom, image.height))
-        return np.array(image.resize((crop.width, crop.height), resample, box))
+        return np.array(to_srgb(image.resize((crop.width, crop.height), resample, box)))
     image = resize(image, target, resample)
     if crop != target:
         image = image.crop((left, top, left + crop.width, top + crop.height))
-    return np.array(image)
+    return np.array(to_srgb(image))
 
 
 def _pad_to_square(

@@ -29,6 +29,7 @@ def load(
     max_patches: NaFlex's budget for one image.
     parallel, group: "tensor" or "data", over a torch.distributed process group.
     fast_decode: decode large JPEGs at a reduced scale, which changes vectors slightly.
+    color_profiles: False ignores colour profiles and HDR, as transformers does.
     max_pixels, max_file_bytes: refuse larger images.
     """
     return _start(lambda: Checkpoint.open(model, revision, subfolder), options, eager=False)

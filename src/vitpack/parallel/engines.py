@@ -180,4 +180,4 @@ def _content_digest(source: Any) -> int:
     elif isinstance(source, Image.Image):
         with open_image(source, DecodeSettings(max_pixels=sys.maxsize)) as opened:
             source = opened.image.tobytes()
-    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(source).data)
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(to_numpy(source)).data)
