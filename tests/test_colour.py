@@ -1,6 +1,9 @@
 """Profiles, HDR and deep grey, each against the sRGB picture that it was made from."""
 
+import base64
 import io
+import json
+import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +12,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 from support import colour
 from support.colour import BT2020, P3, PROPHOTO, as_image, light_of, srgb_signal
+from support.commands import vitpack_command
 from support.pictures import encode, heic, levels_off, picture, png_chunk, seen
 
 import vitpack
@@ -134,6 +138,25 @@ def test_converting_after_the_resize_matches_converting_first(zoo, name):
 
     assert abs(patches(wide("PNG")).astype(int) - patches(PLAIN)).mean() < 1
     assert np.array_equal(patches(wide("PNG"), color_profiles=False), patches(WIDE))
+
+
+def test_the_flag(zoo, tmp_path):
+    paths = tmp_path / "tagged.png", tmp_path / "bare.png"
+    paths[0].write_bytes(wide("PNG"))
+    WIDE.save(paths[1])
+    command = "classify", *paths, "-l", "a", "-l", "b", "--json", "-m", zoo("clip").path
+    for flags, alike in [((), False), (("--no-color-profiles",), True)]:
+        tagged, bare = json.loads(vitpack_command(*command, *flags).output)
+        assert (tagged["scores"] == pytest.approx(bare["scores"], abs=1e-5)) == alike
+
+
+def test_a_contact_sheet_shows_the_converted_picture(zoo, tmp_path):
+    path, store, page = tmp_path / "a.png", tmp_path / "store", tmp_path / "page.html"
+    path.write_bytes(wide("PNG"))
+    vitpack.embed_to_store(vitpack.load(zoo("clip").path), path, store)
+    vitpack_command("search", store, "a cat", "--html", page)
+    thumbnail = base64.b64decode(re.search('base64,([^"]*)', page.read_text())[1])
+    assert levels_off(seen(thumbnail), PLAIN) < 5
 
 
 def test_threads_share_a_transform():

@@ -11,13 +11,18 @@ from vitpack.inputs.containers import png_chunks
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # all but those that stand inside a scan
-_SCAN, _COMMENT = 0xDA, 0xFE
+_SCAN = 0xDA
+_METADATA = range(0xE0, 0xFF)
 _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE = (0xC2, 0xCA)
-# Unlike data for a decoder that wants more, with restart markers for one that looks for those.
+# For a decoder that wants more data, or a restart marker. It stalls on one that is just ahead.
 _NOISES = [
-    b"".join(data + bytes([0xFF, 0xD0 + n]) for n in range(8)) * 2
-    for data in (bytes(24), bytes(range(91, 250, 7)), bytes(range(200, 40, -7)))
+    b"".join(data + bytes([0xFF, 0xD0 + (first + n) % 8]) for n in range(8)) * 2
+    for first, data in [
+        (0, bytes(24)),
+        (3, bytes(range(91, 250, 7))),
+        (6, bytes(range(200, 40, -7))),
+    ]
 ]
 # What says how a PNG is to be shown.
 _PNG_LOOKS = re.compile(
@@ -91,14 +96,14 @@ def _segments(content: bytes) -> Iterator[tuple[int, bytes]]:
 
 def _clean_jpeg(content: bytes) -> bytes:
     """Leaves out the end marker too, so that `_with_end_marker` has to vouch for the pixels."""
-    metadata, picture = [], []
-    for marker, segment in _segments(content):
-        (metadata if 0xE0 <= marker <= _COMMENT else picture).append((marker, segment))
+    segments = list(_segments(content))
+    picture = [(marker, segment) for marker, segment in segments if marker not in _METADATA]
     frame = next((segment for marker, segment in picture if marker in _FRAMES), b"")
     sound = [
         segment
-        for _, segment in metadata
-        if _opens(JpegImagePlugin.JpegImageFile, _START + segment + frame + b"\xff\xda\0\2")
+        for marker, segment in segments
+        if marker in _METADATA
+        and _opens(JpegImagePlugin.JpegImageFile, _START + segment + frame + b"\xff\xda\0\2")
     ]
     while picture and picture[-1][0] != _SCAN:
         picture.pop()
