@@ -1,6 +1,7 @@
 """The two published SigLIP base checkpoints, on photographs."""
 
 import socket
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,7 @@ def real(request):
 
 
 def test_float32(real, device):
-    model = vitpack.load(real.path, device=device, precision="float32")
+    model = vitpack.load(real.path, device=device, precision="float32", color_profiles=False)
     assert_close(
         model.embed_images(pixel_values=real.pixel_values[:3], normalize=False), real.images[:3]
     )
@@ -61,7 +62,7 @@ def test_float32(real, device):
     [("bfloat16", 0.9998, 0.999), ("int16", 0.9998, 0.999), ("int8", 0.999, 0.995)],
 )
 def test_narrow_precisions(real, device, precision, mean, worst):
-    model = vitpack.load(real.path, device=device, precision=precision)
+    model = vitpack.load(real.path, device=device, precision=precision, color_profiles=False)
     images, texts = model.embed_images(PHOTOGRAPHS), model.embed_texts(CAPTIONS)
     for found in (cosines(images, real.images), cosines(texts, real.texts)):
         assert found.mean() >= mean
@@ -72,7 +73,7 @@ def test_narrow_precisions(real, device, precision, mean, worst):
 def test_fp8_simulated_on_the_cpu(real, monkeypatch):
     simulated = PortableBackend(torch.device("cpu"), "fp8")
     monkeypatch.setattr("vitpack.engine.loading.choose_backend", lambda *_: (simulated, ""))
-    model = vitpack.load(real.path)
+    model = vitpack.load(real.path, color_profiles=False)
     for ours, exact in [
         (model.embed_images(PHOTOGRAPHS), real.images),
         (model.embed_texts(CAPTIONS), real.texts),
@@ -91,6 +92,7 @@ def test_tokenizer(real):
     @example("the end</s>")
     @example("word " * 100)
     def check(text):
+        text = unicodedata.normalize("NFC", text)
         lowered = "".join(letter.lower() for letter in text) if "siglip2" in real.path else text
         assert encoder.pad(encoder.tokenize(text)) == real.ids([lowered])[0].tolist()
 

@@ -22,7 +22,9 @@ _PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_atten
 _TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds")
 
 
-def is_one_image(images: object) -> bool:
+def is_one_image(images: Any) -> bool:
+    if is_tensor(images):
+        return bool(images.ndim < 4)
     images = unwrap_image(images)
     if isinstance(images, np.ndarray):
         return images.ndim < 4 and images.dtype.kind not in "OUST"
@@ -37,7 +39,7 @@ def list_of_images(images: Any) -> Iterable[object]:
     if isinstance(images, Mapping) and "pixel_values" not in images:
         raise InputError("images is a dictionary; pass a list, such as list(images.values())")
     holds_many = isinstance(images, Iterable) or column_names(images) is not None
-    if is_tensor(images) or isinstance(images, Mapping) or not holds_many:
+    if isinstance(images, Mapping) or not holds_many:
         raise InputError(
             f"images must be an image or an iterable of images, not {type(images).__name__}; "
             "normalised tensors go in pixel_values="
