@@ -9,7 +9,7 @@ from vitpack.engine.scoring import label_texts
 from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, Item, Task
 from vitpack.inputs.batching import batches
 from vitpack.inputs.decoding import ImageLike, open_image
-from vitpack.inputs.formats import FORMATS, looks_like_image
+from vitpack.inputs.formats import FORMATS, cure_for, image_suffixes, looks_like_image
 from vitpack.inputs.texts import TokenIds
 
 __all__ = [
@@ -26,7 +26,9 @@ __all__ = [
     "TokenIds",
     "Vectors",
     "batches",
+    "cure_for",
     "finish_vectors",
+    "image_suffixes",
     "label_texts",
     "looks_like_image",
     "open_engine",
