@@ -29,7 +29,7 @@ parallel precision towers"""
 PARAMETERS = {
     "load": "model revision subfolder options",
     "from_weights": "config weights options",
-    "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress",
+    "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress exclude",
     "ray.Embedder": "model column output_column texts on_error options",
     "open_store": "store model",
     "Store.search": "self text image k",
@@ -46,7 +46,7 @@ PARAMETERS = {
 FIELDS = {
     "EmbeddingBatch": "indices embeddings errors",
     "ExpandedPrompt": "token_ids image_positions",
-    "JobReport": "embedded unchanged failed pruned last_error",
+    "JobReport": "embedded unchanged failed pruned last_error passed_over passed_over_by_kind",
     "Match": "id score source fingerprint columns",
     "Size": "width height",
     "TextFeatures": "hidden pooled",
@@ -79,7 +79,7 @@ METRICS = (
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
-        keep-column texts prune ray commit-seconds max-megapixels max-file-mb""",
+        keep-column exclude texts prune ray commit-seconds max-megapixels max-file-mb""",
     "search": f"{COMMON} image json html",
     "classify": f"{COMMON} revision subfolder label template json",
     "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches",

@@ -106,7 +106,7 @@ def test_only_the_layout_of_a_type_may_change(store, embed, value, first, second
 def test_a_value_that_is_not_utf_8_costs_only_its_row(store, embed, errors_of):
     assert embed(kept=pyarrow.array([b"caf\xe9", b"tea"]).view(pyarrow.string())).embedded == 1
     (reason,) = errors_of(store).values()
-    assert "a row's kept" in reason and "utf-8" in reason
+    assert "row 1 of" in reason and "unusable kept" in reason and "utf-8" in reason
 
 
 def test_a_type_that_cannot_be_kept_is_named(embed):

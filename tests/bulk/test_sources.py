@@ -29,7 +29,7 @@ def test_a_folder_as_people_have_it(model, store, tmp_path, holds):
         os.fsdecode(b"caf\xe9.png"),
         r"caf\xe9.png",
     ]
-    passed_over = [".hidden.png", ".cache/x.png", "@eaDir/x.png", "x.thm", "raw.NEF"]
+    passed_over = [".hidden.png", ".cache/x.png", "@eaDir/x.png", "x.thm", "raw.X3F"]
     for seed, name in enumerate(names + passed_over):
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_bytes(encode(picture(seed=seed)))
@@ -153,8 +153,8 @@ def test_lists_as_spreadsheets_save_them(model, store, tmp_path, holds, name):
         (b"Pic,PIC\na,b\n", {"column": "pic"}, "several columns"),
         (b"a,b\n1,2\n", {}, "its columns are a, b"),
         (b"image\na\n", {"id_column": "key"}, "no column named key"),
-        (b"image\ncaf\xe9.png\n", {}, "save it as UTF-8"),
-        (b'image\n"a.png\nb.png\n', {}, "not valid CSV"),
+        ("image\na.png\n".encode("utf-16-le"), {}, "save it as UTF-8"),
+        (b"l\xe9gende\na\n", {"column": "l\xe9gende"}, "header is not valid UTF-8"),
         (b"image,id\na,b\n", {"keep_columns": ["id"]}, "its own column 'id'"),
     ],
 )

@@ -1,6 +1,7 @@
 """Embeds a stream of items with one engine, in this process."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from vitpack.bulk.locations import LocalLocation, Location
 from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.passing import PassedOver
 from vitpack.bulk.sources.shards import Shard
 from vitpack.engine import EmbedImages, EmbedTexts, Engine, Vectors, batches
 from vitpack.errors import InputError
@@ -18,6 +20,13 @@ _UNIT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
+class ShardTally:
+    fingerprint: str
+    images: int | None  # None if the shard could not be read to its end
+    passed_over: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What became of some items. They no longer hold their content."""
 
@@ -25,7 +34,7 @@ class Outcome:
     items: list[Item] = field(default_factory=list)
     vectors: Vectors = field(default_factory=lambda: np.empty((0, 0), np.float32))
     failures: list[tuple[Item, str]] = field(default_factory=list)
-    shard_sizes: dict[str, int] = field(default_factory=dict)  # of shards read to their end
+    shards: list[ShardTally] = field(default_factory=list)
 
 
 def embed_entries(
@@ -46,11 +55,13 @@ def _embed_texts(engine: Engine, items: Iterator[Item]) -> Iterator[Outcome]:
 def _embed_images(engine: Engine, entries: Iterable[Item | Shard]) -> Iterator[Outcome]:
     settings = engine.info.images.decoding
     in_flight: dict[int, Item] = {}
-    shard_sizes: dict[str, int] = {}
+    shards: list[ShardTally] = []
 
     def items() -> Iterator[Item]:
         for entry in entries:
-            yield from [entry] if isinstance(entry, Item) else members(entry, settings, shard_sizes)
+            yield from (
+                [entry] if isinstance(entry, Item) else members(entry, settings, shards.append)
+            )
 
     def contents() -> Iterator[object]:
         for index, item in enumerate(items()):
@@ -60,19 +71,22 @@ def _embed_images(engine: Engine, entries: Iterable[Item | Shard]) -> Iterator[O
     for batch in engine.stream(EmbedImages(), contents(), skip=True):
         done = [in_flight.pop(index) for index in batch.indices]
         failures = [(in_flight.pop(error.index or 0), error.reason) for error in batch.errors]
-        yield Outcome(engine.info.precision, done, batch.results, failures, dict(shard_sizes))
-        shard_sizes.clear()
-    yield Outcome(engine.info.precision, shard_sizes=shard_sizes)
+        yield Outcome(engine.info.precision, done, batch.results, failures, list(shards))
+        shards.clear()
+    yield Outcome(engine.info.precision, shards=shards)
 
 
-def members(shard: Shard, settings: DecodeSettings, sizes: dict[str, int]) -> Iterator[Item]:
-    """A shard's items. If it can be read to its end, their number is noted in `sizes`."""
-    ids = set()
-    for item in shard.items(settings):
-        ids.add(item.id)
-        yield item
-    if shard.id not in ids:
-        sizes[shard.fingerprint] = len(ids)
+def members(
+    shard: Shard, settings: DecodeSettings, on_end: Callable[[ShardTally], None]
+) -> Iterator[Item]:
+    images, is_whole, passed = 0, True, Counter[str]()
+    for entry in shard.entries(settings):
+        if isinstance(entry, PassedOver):
+            passed[entry.kind] += 1
+        else:
+            images, is_whole = images + 1, entry.id != shard.id
+            yield entry
+    on_end(ShardTally(shard.fingerprint, images if is_whole else None, dict(passed)))
 
 
 def image_source(content: object, settings: DecodeSettings) -> object:

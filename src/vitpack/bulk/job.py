@@ -1,17 +1,19 @@
 """`embed_to_store`: brings a store up to date with its inputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from unicodedata import normalize
 
-from vitpack.arguments import as_list
-from vitpack.bulk.embedding import Outcome, embed_entries, members
+from vitpack.arguments import as_list, other_normal_forms
+from vitpack.bulk.embedding import Outcome, ShardTally, embed_entries, members
 from vitpack.bulk.locations import Location, cause_of, escape, unescape
 from vitpack.bulk.pruning import Pruning
 from vitpack.bulk.roots import follow_root
 from vitpack.bulk.sources import PathLike, Sources, is_input
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
+from vitpack.bulk.sources.passing import EXCLUDED, REPEATED, PassedOver
 from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.store import tidying
 from vitpack.bulk.store.index import Index, SeenIds
@@ -36,6 +38,8 @@ class JobReport:
     failed: int = 0
     pruned: int = 0
     last_error: str | None = None
+    passed_over: int = 0
+    passed_over_by_kind: dict[str, int] = field(default_factory=dict)  # a suffix, or a reason
 
 
 def embed_to_store(
@@ -53,6 +57,7 @@ def embed_to_store(
     devices: Sequence[str] = (),
     commit_seconds: float = 20.0,
     on_progress: Callable[[JobReport], None] | None = None,
+    exclude: PathLike | Iterable[PathLike] = (),
 ) -> JobReport:
     """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
     engine = engine_of(model)
@@ -71,7 +76,8 @@ def embed_to_store(
         root = unescape(stored.root)
     if stored is not None and set(kept) == set(stored.columns):
         kept = list(stored.columns)  # fingerprints and parts depend on the order
-    sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts))
+    globs = [] if exclude is None else as_list(exclude)
+    sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts), globs)
     fields = sources.kept_fields()
     manifest = Manifest.of(engine.info, texts, fields, sources.root)
     embed = _choose_workers(engine, texts, ray, _strings(devices, "devices"))
@@ -120,6 +126,14 @@ def _choose_workers(engine: Engine, texts: bool, ray: str | None, devices: Seque
     return partial(embed_on_cluster, ray, engine, texts=texts)
 
 
+def _meaning(item: Item) -> str:
+    """Equal for two inputs of one id if the second would add nothing to the store."""
+    if isinstance(item.content, Location):  # the file, and its kept columns
+        return normalize("NFC", item.source) + item.fingerprint.partition("+")[2]
+    is_bad_row = isinstance(item.content, InputError) and item.row_id
+    return item.source if is_bad_row else item.fingerprint
+
+
 class _Job:
     def __init__(
         self,
@@ -150,38 +164,54 @@ class _Job:
 
     def _pending(self) -> Iterator[Item | Shard]:
         for entry in self._sources:
-            if isinstance(entry, Item):
-                yield from filter(self._needs_work, [entry])
+            if isinstance(entry, PassedOver):
+                self._pass_over({entry.kind: 1})
+            elif isinstance(entry, Item):
+                yield from filter(self._needs_work, [self._under_stored_id(entry)])
             elif self._seen.add(entry.id, entry.fingerprint) is None:
                 yield from self._pending_in(entry)
+            else:
+                self._pass_over({REPEATED.kind: 1})
+
+    def _under_stored_id(self, item: Item) -> Item:
+        """A copy to another system can change the Unicode normal form of a file's name."""
+        if item.id.isascii() or not isinstance(item.content, Location) or item.id in self._index:
+            return item
+        forms = other_normal_forms(item.id)
+        stored = (other for other in forms if self._index.is_current(other, item.fingerprint))
+        return replace(item, id=next(stored, item.id))
 
     def _pending_in(self, shard: Shard) -> Iterator[Item | Shard]:
         self._shards[shard.fingerprint] = shard
         stored = self._index.count(shard.fingerprint)
-        if stored == self._writer.shards.get(shard.fingerprint):
+        if stored == self._writer.images_in(shard.fingerprint):
             self._report.unchanged += stored
-            self._on_progress(self._report)
+            self._pass_over(self._writer.passed_over[shard.fingerprint])
             return
         self._writer.errors.pop(shard.id, None)
         if not stored:
             yield shard  # whole, so that another machine can be the one to read it
             return
-        for item in members(shard, self._settings, self._writer.shards):
+        for item in members(shard, self._settings, self._note_shard):
             if item.id == shard.id and isinstance(item.content, InputError):
                 self._fail(item, item.content.reason)
             elif self._needs_work(item):
                 yield item
 
     def _needs_work(self, item: Item) -> bool:
+        if item.excluded:
+            self._pruning.note_excluded(item.id)
+            self._pass_over({EXCLUDED.kind: 1})
+            return False
         current = self._index.is_current(item.id, item.fingerprint)
         if not current and item.id not in self._index and not is_input(item):
+            self._pass_over({PassedOver.by_suffix(item.source).kind: 1})
             return False
-        meaning = item.source if isinstance(item.content, Location) else item.fingerprint
-        if (same := self._seen.add(item.id, meaning)) is not None:
-            if not same:
-                clash = replace(item, id=f"{item.id} (again, at {item.source})", fingerprint="")
-                self._seen.add(clash.id, "")
-                self._fail(clash, f"the id {item.id!r} is already that of another input")
+        if (same := self._seen.add(item.id, _meaning(item))) is not None:
+            if same:
+                self._pass_over({REPEATED.kind: 1})
+            else:
+                self._fail_as_clash(item)
             return False
         if current:
             self._report.unchanged += 1
@@ -192,7 +222,8 @@ class _Job:
 
     def _record(self, outcome: Outcome) -> None:
         self._writer.add(outcome.items, outcome.vectors, outcome.precision)
-        self._writer.shards |= outcome.shard_sizes
+        for tally in outcome.shards:
+            self._note_shard(tally)
         self._report.embedded += len(outcome.items)
         for item in (*outcome.items, *(item for item, _ in outcome.failures)):
             from_shard = item.fingerprint in self._shards
@@ -201,6 +232,26 @@ class _Job:
         for item, reason in outcome.failures:
             self._fail(item, reason)
         self._on_progress(self._report)
+
+    def _note_shard(self, tally: ShardTally) -> None:
+        if tally.images is not None:
+            self._writer.note_shard(tally.fingerprint, tally.images, tally.passed_over)
+        self._pass_over(tally.passed_over)
+
+    def _pass_over(self, counts: Mapping[str, int]) -> None:
+        by_kind = self._report.passed_over_by_kind
+        for kind, count in counts.items():
+            by_kind[kind] = by_kind.get(kind, 0) + count
+            self._report.passed_over += count
+        self._on_progress(self._report)
+
+    def _fail_as_clash(self, item: Item) -> None:
+        reason = f"the id {item.id!r} is already that of another input"
+        if item.row_id:  # both spellings, since the store's note has both kinds of reader
+            reason += "; to keep both, name a column of unique ids with --id-column (id_column=)"
+        clash_id = f"{item.row_id or item.id} (again, at {item.source})"
+        self._seen.add(clash_id, "")
+        self._fail(replace(item, id=clash_id, fingerprint=""), reason)
 
     def _fail(self, item: Item, reason: str) -> None:
         reason = escape(reason)
@@ -225,8 +276,9 @@ class _Job:
         if self._stale:
             tidying.drop_where(store, lambda item_id, *_: item_id in self._stale)
         if self._prune:
-            for fingerprint in self._shards.keys() & writer.shards.keys():
-                self._pruning.note_whole_shard(self._shards[fingerprint])
+            for fingerprint, shard in self._shards.items():
+                if writer.images_in(fingerprint) is not None:
+                    self._pruning.note_whole_shard(shard)
             self._report.pruned = tidying.drop_where(store, self._pruning.is_gone)
         for item_id in list(filter(self._pruning.was_removed, writer.errors)):
             del writer.errors[item_id]

@@ -15,6 +15,7 @@ from typing import IO, Any, Self, cast
 import pyarrow
 from pyarrow import fs
 
+from vitpack.arguments import local_path, other_normal_forms
 from vitpack.errors import InputError, VitpackError, first_line
 
 TEMPORARY = ".writing-"  # readers of Parquet folders pass over names that start with a dot
@@ -63,8 +64,8 @@ class Location(ABC):
     def parse(text: str | os.PathLike[str]) -> "Location":
         if not isinstance(text, str | os.PathLike):
             raise InputError(f"a place is a path or a URI, not {text!r}")
-        text = os.fspath(text).removeprefix("file://")
-        if match := _URI.fullmatch(text):
+        text = os.fspath(text)
+        if not text.startswith("file:") and (match := _URI.fullmatch(text)):
             if match[1].startswith("http"):
                 raise VitpackError(f"{text} is a web address; download it first")
             scheme, _, host = match[1].partition("://")
@@ -72,8 +73,8 @@ class Location(ABC):
             if at and scheme in ("s3", "gs", "gcs"):
                 raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
             return RemoteLocation(match[2].rstrip("/"), match[1], match[3] or "")
-        path = os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 (links stay)
-        return LocalLocation(path)
+        path = local_path(os.path.expanduser(text))  # noqa: PTH111
+        return LocalLocation(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
     def __truediv__(self, name: str) -> Self:
         return self._at(f"{self.path.rstrip('/')}/{name}")
@@ -88,7 +89,7 @@ class Location(ABC):
 
     def resolve(self, written: str) -> "Location":
         """A path as written in a list that lies in this folder."""
-        if "://" in written or written.startswith(("/", "~/")):
+        if "://" in written or written.startswith(("/", "~/", "file:/")):
             return Location.parse(written)
         return self._at(os.path.normpath((self / written).path))
 
@@ -110,6 +111,10 @@ class Location(ABC):
     @abstractmethod
     def address(self) -> str:
         """What `parse` takes. Unlike `str`, it may hold secrets."""
+
+    @abstractmethod
+    def respelt(self) -> Self:
+        """If there is nothing here, the place with this name in another Unicode normal form."""
 
     @abstractmethod
     def status(self) -> Status | None:
@@ -144,6 +149,9 @@ class LocalLocation(Location):
 
     def address(self) -> str:
         return self.path
+
+    def respelt(self) -> Self:
+        return self._at(local_path(self.path))
 
     def status(self) -> Status | None:
         try:
@@ -206,6 +214,13 @@ class RemoteLocation(Location):
         if isinstance(other, RemoteLocation) and other.bucket == self.bucket and not other.options:
             return self._at(other.path)
         return other
+
+    def respelt(self) -> Self:
+        others = [self._at(path) for path in other_normal_forms(self.path)]
+        with suppress(OSError):  # the caller will meet it again
+            if others and not self.status():
+                return next((other for other in others if other.status()), self)
+        return self
 
     def status(self) -> Status | None:
         with self._system() as (system, path):

@@ -40,6 +40,6 @@ def follow_root(store: Location, manifest: Manifest, root: Location | None) -> N
 
 
 def _is_at(root: Location, source: str, fingerprint: str) -> bool:
-    status = (root / unescape(container_of(source))).status()
+    status = (root / unescape(container_of(source))).respelt().status()
     size, is_file, _ = fingerprint.partition(":")  # a copy keeps a file's size, if not its time
     return status is not None and (not is_file or size == str(status.size))

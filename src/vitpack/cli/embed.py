@@ -24,13 +24,19 @@ def embed(
     max_patches: options.MaxPatches = None,
     fast_decode: options.FastDecode = False,
     root: Annotated[str | None, typer.Option(help="Make ids relative to this folder.")] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Pass over the files and folders that match."),
+    ] = None,
     column: Annotated[str | None, typer.Option(help="A list's column of images or texts.")] = None,
     id_column: Annotated[str | None, typer.Option(help="A list's column of ids.")] = None,
     keep_column: Annotated[
         list[str] | None, typer.Option(help="Copy this column of a list into the store.")
     ] = None,
     texts: Annotated[bool, typer.Option("--texts", help="Embed a list's texts.")] = False,
-    prune: Annotated[bool, typer.Option("--prune", help="Drop rows whose files are gone.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Drop rows whose files are gone or excluded.")
+    ] = False,
     ray: Annotated[
         str | None, typer.Option(help="Run on the Ray cluster at this address; local starts one.")
     ] = None,
@@ -40,6 +46,7 @@ def embed(
 ) -> None:
     """Embed images into a store. Run it again to resume, or to add what is new or changed."""
     from vitpack.bulk.job import embed_to_store
+    from vitpack.bulk.sources.passing import describe_passed_over
     from vitpack.bulk.store.manifest import existing_manifest
     from vitpack.cli.progress import job_progress
 
@@ -63,7 +70,7 @@ def embed(
         **keywords,
     )
     try:
-        with job_progress(inputs) as show:
+        with job_progress(inputs, exclude or []) as show:
             report = embed_to_store(
                 loaded,
                 inputs,
@@ -78,14 +85,17 @@ def embed(
                 devices=devices if len(devices) > 1 else (),
                 commit_seconds=commit_seconds,
                 on_progress=show,
+                exclude=exclude or (),
             )
     except KeyboardInterrupt:
         say("interrupted; finished work is saved, and the same command resumes")
         raise typer.Exit(130) from None
     pruned = f", {report.pruned} pruned" if prune else ""
-    print(
-        f"{report.embedded} embedded, {report.unchanged} unchanged, {report.failed} failed{pruned}"
-    )
+    passed = f", {report.passed_over} passed over" if report.passed_over else ""
+    counts = f"{report.embedded} embedded, {report.unchanged} unchanged, {report.failed} failed"
+    print(counts + pruned + passed, flush=True)
+    for line in describe_passed_over(report.passed_over_by_kind):
+        say(line)
     if report.failed:
         say(f"the store's _errors.jsonl lists the inputs that {output.partition('?')[0]} lacks")
         raise typer.Exit(SOME_SKIPPED)

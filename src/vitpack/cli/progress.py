@@ -12,6 +12,7 @@ from vitpack.bulk.job import JobReport
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
+from vitpack.bulk.sources.shards import Shard
 from vitpack.cli.output import say
 from vitpack.errors import VitpackError
 
@@ -20,7 +21,7 @@ _LOG_SECONDS = 60
 
 
 @contextmanager
-def job_progress(inputs: list[str]) -> Iterator[Callable[[JobReport], None]]:
+def job_progress(inputs: list[str], exclude: list[str]) -> Iterator[Callable[[JobReport], None]]:
     console = Console(stderr=True)
     bar = progress.Progress(
         progress.BarColumn(),
@@ -48,19 +49,19 @@ def job_progress(inputs: list[str]) -> Iterator[Callable[[JobReport], None]]:
                 say(f"{done} inputs done, {rate}")
 
     if console.is_terminal:
-        count = lambda: bar.update(task, total=_count_files(inputs))  # noqa: E731
+        count = lambda: bar.update(task, total=_count_files(inputs, exclude))  # noqa: E731
         threading.Thread(target=count, daemon=True).start()
     with bar if console.is_terminal else nullcontext():
         yield show
 
 
-def _count_files(inputs: list[str]) -> int | None:
+def _count_files(inputs: list[str], exclude: list[str]) -> int | None:
     """An estimate. None where shards or lists would have to be read for it."""
     with suppress(VitpackError, OSError):  # the job itself reports these
-        sources, total = Sources(inputs, None, ListOptions()), 0
+        sources, total = Sources(inputs, None, ListOptions(), exclude), 0
         for entry in sources:
-            if sources.lists or not isinstance(entry, Item):
+            if sources.lists or isinstance(entry, Shard):
                 return None
-            total += not entry.doubtful
+            total += isinstance(entry, Item) and not entry.doubtful
         return total
     return None

@@ -1,51 +1,89 @@
 """Turns a job's inputs (files, folders, shards and lists) into a stream of items."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow
 
 from vitpack.arguments import as_list
 from vitpack.bulk.locations import Location, Status, cause_of
-from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, suffix_of, walk
+from vitpack.bulk.sources.exclusions import Exclusions
+from vitpack.bulk.sources.folders import walk
 from vitpack.bulk.sources.item import Item, failure
 from vitpack.bulk.sources.lists import InputList, ListOptions
+from vitpack.bulk.sources.passing import (
+    EXCLUDED,
+    PassedOver,
+    describe_passed_over,
+    is_other_format,
+    is_system_folder,
+    suffix_of,
+)
 from vitpack.bulk.sources.shards import Shard, is_shard
-from vitpack.engine import FORMATS, looks_like_image
+from vitpack.engine import FORMATS, image_suffixes, looks_like_image
 from vitpack.errors import InputError, Keyword, Message
 
 PathLike = str | os.PathLike[str]
+Entry = Item | Shard | PassedOver
 
 
 class Sources:
     """Making one checks every input, so that a mistake is refused before a store is touched."""
 
     def __init__(
-        self, inputs: PathLike | Iterable[PathLike], root: PathLike | None, options: ListOptions
+        self,
+        inputs: PathLike | Iterable[PathLike],
+        root: PathLike | None,
+        options: ListOptions,
+        exclude: Iterable[PathLike] = (),
     ) -> None:
         listed = as_list(inputs)
         if not listed or not all(
             isinstance(entry, str | os.PathLike) and entry for entry in listed
         ):
             raise InputError("inputs are the paths of one or more files, folders, shards or lists")
-        self.options = options
-        self.root = None if root is None else Location.parse(root)
-        self.inputs = {place: _require(place) for place in map(Location.parse, listed)}
-        files = [place for place, status in self.inputs.items() if not status.is_folder]
-        opened = {place: InputList.open(place, options) for place in files}
-        self.lists = {place: found for place, found in opened.items() if found is not None}
-        others = [place for place in self.inputs if place not in self.lists]
-        if options.texts and others:
-            raise InputError(
-                Message(Keyword("texts"), f" reads lists only, and {others[0]} is not one")
-            )
-        if not self.lists and (options.column or options.id_column or options.keep_columns):
+        self.options, self._exclusions = options, Exclusions(exclude)
+        self.root = None if root is None else Location.parse(root).respelt()
+        places = (Location.parse(entry).respelt() for entry in listed)
+        self.inputs = {place: _require(place) for place in places}
+        self._excluded = set(filter(self._exclusions.matches, self.inputs))
+        self.lists: dict[Location, InputList] = {}  # and those of folders, once they are met
+        for place, status in self.inputs.items():
+            if place not in self._excluded:
+                self._check(place, status)
+        if not self.lists and options.name_columns:
             raise InputError(
                 "columns belong to lists (.csv, .jsonl, .parquet), and no input is one"
             )
-        for place in others:
-            self.id_of(place)
+
+    def _check(self, place: Location, status: Status) -> None:
+        if not status.is_folder and (found := InputList.open(place, self.options)):
+            self.lists[place] = found
+            return
+        has_lists = False
+        if status.is_folder and (self.options.texts or self.options.name_columns):
+            has_lists = self._find_lists(place)  # now, since their types shape the store
+        if self.options.texts and not has_lists:
+            cause = f" reads lists only, and {place} is not one"
+            more = ", and holds no Parquet file with that column" if status.is_folder else ""
+            raise InputError(Message(Keyword("texts"), cause, more))
+        self.id_of(place)
+
+    def _find_lists(self, folder: Location) -> bool:
+        opened, errors = False, []
+        for place, status in walk(folder, self._exclusions):
+            if isinstance(status, Status) and suffix_of(place.name) == "parquet":
+                try:
+                    opened |= self._list_in_folder(place) is not None
+                except InputError as error:
+                    errors.append(error)
+        if errors and not self.lists:
+            raise errors[0]
+        return opened
 
     def kept_fields(self) -> list[Any]:
         """A column keeps its Parquet type if all lists agree on it. Otherwise it is text."""
@@ -55,14 +93,16 @@ class Sources:
             fields.append(pyarrow.field(name, types.pop() if len(types) == 1 else pyarrow.string()))
         return fields
 
-    def __iter__(self) -> Iterator[Item | Shard]:
+    def __iter__(self) -> Iterator[Entry]:
         for place in self.inputs:
             yield from self.entries(place)
 
-    def entries(self, place: Location) -> Iterator[Item | Shard]:
+    def entries(self, place: Location) -> Iterator[Entry]:
         status = self.inputs[place]
-        if place in self.lists:
-            yield from self.lists[place].items(self.id_of(place), self._listed_file)
+        if place in self._excluded:
+            yield EXCLUDED
+        elif place in self.lists:
+            yield from self._rows(place)
         elif status.is_folder:
             yield from self._folder(place)
         elif is_shard(place.name):
@@ -72,18 +112,38 @@ class Sources:
 
     def require_some(self, each: bool = False) -> None:
         """With `each`, every input must hold something: else a drive may not be mounted."""
+        passed: Counter[str] = Counter()
         for place in self.inputs:
-            filled = any(_is_there(entry, each) for entry in self.entries(place))
+            filled = self._holds_something(place, each, passed)
             if filled and not each:
                 return
-            if each and not filled:
+            if each and not filled and place not in self._excluded:
                 raise InputError(
                     f"no images were found for {place}, so nothing is pruned: is its drive mounted?"
                 )
         if not each:
             names = ", ".join(map(str, list(self.inputs)[:3]))
             what = "texts" if self.options.texts else f"images ({FORMATS})"
-            raise InputError(f"there are no {what} in {names}")
+            causes = [f"there are no {what} in {names}", *describe_passed_over(passed)]
+            raise InputError("; ".join(causes))
+
+    def _holds_something(self, place: Location, strictly: bool, passed: Counter[str]) -> bool:
+        for entry in self.entries(place):
+            if isinstance(entry, Shard):
+                return True
+            if isinstance(entry, PassedOver):
+                passed[entry.kind] += 1
+            elif not is_input(entry):
+                passed[PassedOver.by_suffix(entry.source).kind] += 1
+            elif not (strictly and isinstance(entry.content, InputError)):
+                return True
+        return False
+
+    def leaves_out(self, place: Location, top: Location) -> bool:
+        """Whether a place at or below the input `top` is excluded, or in a system folder."""
+        names = place.path.removeprefix(top.path).split("/")
+        excluded = top in self._excluded or self._exclusions.covers(place, top)
+        return excluded or any(map(is_system_folder, names))
 
     def id_of(self, place: Location) -> str:
         if self.root is None or (place in self.lists and not self._is_under_root(place)):
@@ -96,22 +156,47 @@ class Sources:
     def _is_under_root(self, place: Location) -> bool:
         return self.root is not None and f"{place}/".startswith(str(self.root / ""))
 
-    def _folder(self, folder: Location) -> Iterator[Item | Shard]:
-        for place, status in walk(folder):
+    def _folder(self, folder: Location) -> Iterator[Entry]:
+        for place, status in walk(folder, self._exclusions):
             suffix = suffix_of(place.name)
-            if suffix in OTHER_SUFFIXES and isinstance(status, Status):
-                continue
-            if isinstance(status, OSError):
+            if isinstance(status, PassedOver):
+                yield status
+            elif isinstance(status, OSError):
                 yield self._unreadable(place, status)
+            elif place in self.lists and place in self.inputs:
+                continue  # it is read in its own turn
+            elif suffix == "parquet":
+                yield from self._data_set(place)
+            elif self.options.texts or is_other_format(suffix):
+                yield PassedOver.by_suffix(place.name)
             elif is_shard(place.name):
                 yield Shard(self.id_of(place), place, status)
             else:
-                yield self._file(place, status, doubtful=suffix not in IMAGE_SUFFIXES)
+                yield self._file(place, status, doubtful=suffix not in image_suffixes())
+
+    def _data_set(self, place: Location) -> Iterator[Entry]:
+        try:
+            is_list = self._list_in_folder(place) is not None
+            yield from self._rows(place) if is_list else [PassedOver.by_suffix(place.name)]
+        except InputError as error:
+            yield failure(self.id_of(place), str(place), error.reason)
+
+    def _list_in_folder(self, place: Location) -> InputList | None:
+        if place not in self.lists and (found := InputList.open_data_set(place, self.options)):
+            self.lists[place] = found
+        return self.lists.get(place)
+
+    def _rows(self, place: Location) -> Iterator[Item]:
+        return self.lists[place].items(self.id_of(place), partial(self._listed_file, place.parent))
 
     def _file(self, place: Location, status: Status, doubtful: bool = False) -> Item:
         return Item(self.id_of(place), str(place), status.fingerprint, place, doubtful=doubtful)
 
-    def _listed_file(self, place: Location) -> Item:
+    def _listed_file(self, folder: Location, place: Location) -> Item:
+        if not place.path.isascii():
+            place = place.respelt()
+        if self._exclusions.covers(place, folder):
+            return Item(self.id_if_any(place), str(place), "", place, excluded=True)
         try:
             if status := place.status():
                 return self._file(place, status)
@@ -119,6 +204,12 @@ class Sources:
             return self._unreadable(place, error)
         missing = InputError(f"{place} does not exist")
         return Item(self.id_of(place), str(place), "", missing, gone=place.is_gone())
+
+    def id_if_any(self, place: Location) -> str:
+        """What is excluded need not lie under the root."""
+        with suppress(InputError):
+            return self.id_of(place)
+        return str(place)
 
     def _unreadable(self, place: Location, error: OSError) -> Item:
         return failure(self.id_of(place), str(place), f"{place} cannot be read: {cause_of(error)}")
@@ -132,12 +223,6 @@ def _require(place: Location) -> Status:
     if status is None:
         raise InputError(f"{place} does not exist; check the path, and that its drive is mounted")
     return status
-
-
-def _is_there(entry: Item | Shard, strictly: bool) -> bool:
-    if isinstance(entry, Shard):
-        return True
-    return is_input(entry) and not (strictly and isinstance(entry.content, InputError))
 
 
 def is_input(item: Item) -> bool:

@@ -20,6 +20,8 @@ class Item:
     columns: tuple[Any, ...] = ()
     doubtful: bool = False  # found in a folder, under a name that does not say it is an image
     gone: bool = False  # named by a list, but not there
+    excluded: bool = False  # named by a list, but matched by a glob of `exclude`
+    row_id: str = ""  # the list and the row that it comes from
 
 
 def digest(content: bytes) -> str:

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vitpack.bulk.locations import Location, escape
+from vitpack.bulk.sources.delimited import Csv
 from vitpack.bulk.sources.item import INSIDE, Item, digest, failure
-from vitpack.bulk.sources.tables import Table, open_table
+from vitpack.bulk.sources.passing import suffix_of
+from vitpack.bulk.sources.tables import JsonLines, Lines, Parquet, Table
 from vitpack.errors import InputError, VitpackError
 
+LIST_SUFFIXES = ("txt", "lst", "csv", "tsv", "jsonl", "ndjson", "parquet")
 _IMAGE_COLUMNS = ("image", "path", "file", "filename", "file_name", "filepath", "image_path")
 _TEXT_COLUMNS = ("text", "caption")
 
@@ -21,6 +24,15 @@ class ListOptions:
     keep_columns: Sequence[str] = ()
     texts: bool = False
 
+    @property
+    def name_columns(self) -> bool:
+        return bool(self.column or self.id_column or self.keep_columns)
+
+    @property
+    def wanted(self) -> Sequence[str]:
+        """The names that the column of images or texts may have."""
+        return [self.column] if self.column else _TEXT_COLUMNS if self.texts else _IMAGE_COLUMNS
+
 
 class InputList:
     def __init__(self, table: Table, wanted: Sequence[str], options: ListOptions) -> None:
@@ -28,25 +40,46 @@ class InputList:
         self.column = table.find(wanted, "column")
         self._id = [table.find([options.id_column], "id_column")] if options.id_column else []
         self.kept = [table.find([name], "keep_columns") for name in options.keep_columns]
+        self.was_read_whole = False
 
     @classmethod
     def open(cls, location: Location, options: ListOptions) -> "InputList | None":
-        usual = _TEXT_COLUMNS if options.texts else _IMAGE_COLUMNS
-        wanted = [options.column] if options.column else usual
-        table = open_table(location, wanted)
-        return None if table is None else cls(table, wanted, options)
+        """None if the name is not that of a list."""
+        match suffix_of(location.name):
+            case "txt" | "lst":
+                return cls(Lines(location), options.wanted, options)
+            case "csv" | "tsv":
+                return cls(Csv(location, options.wanted, options.texts), options.wanted, options)
+            case "jsonl" | "ndjson":
+                return cls(JsonLines(location), options.wanted, options)
+            case "parquet":
+                table = Parquet(location)
+                is_named = options.column or options.texts or table.matching(options.wanted)
+                images = [] if is_named else table.image_columns()
+                return cls(table, images or options.wanted, options)
+        return None
+
+    @classmethod
+    def open_data_set(cls, location: Location, options: ListOptions) -> "InputList | None":
+        """A folder's Parquet file. None if it only describes inputs, and does not hold them."""
+        table = Parquet(location)
+        found = [n for n in table.matching(options.wanted) if options.texts or table.holds_bytes(n)]
+        if not (found or options.column or options.texts):
+            found = table.image_columns()
+        return cls(table, found, options) if found else None
 
     def items(self, list_id: str, file_item: Callable[[Location], Item]) -> Iterator[Item]:
-        for number, row in enumerate(self.table.rows([self.column, *self.kept, *self._id])):
+        rows = self.table.rows([self.column, *self.kept, *self._id])
+        for number, (line, row) in enumerate(rows):
             row_id = f"{list_id}/{number}"
             source = f"{self.table.location}{INSIDE}{self.column}/{number}"
             if isinstance(row, InputError):
-                yield failure(row_id, source, row.reason)
+                yield failure(row_id, source, f"{self.table.where(line)} {row.reason}")
                 continue
             try:
                 item = self._item(row[0], row_id, source, file_item)
             except VitpackError as error:
-                reason = f"row {number + 1} of {self.table.location}: {error}"
+                reason = f"{self.table.where(line)}: {error}"
                 item = Item(row_id, source, "unusable", InputError(reason))
             kept = row[1 : 1 + len(self.kept)]
             # An id may come to name another file, of the same size and time.
@@ -57,9 +90,10 @@ class InputList:
             if self._id and (given := as_text(row[-1])):
                 item = replace(item, id=given)
             elif self._id:
-                reason = f"row {number + 1} of {self.table.location} has no {self._id[0]}"
+                reason = f"{self.table.where(line)} has no {self._id[0]}"
                 item = failure(row_id, source, reason)
-            yield item
+            yield item if item.id == row_id else replace(item, row_id=row_id)
+        self.was_read_whole = not self.table.has_gaps
 
     def _item(
         self, value: Any, row_id: str, source: str, file_item: Callable[[Location], Item]

@@ -1,36 +1,27 @@
 """WebDataset shards: tar files in which the members of a sample share the start of their names."""
 
 import tarfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from itertools import count
+from typing import IO
 
 from vitpack.bulk.locations import Location, Status, cause_of, escape
-from vitpack.bulk.sources.folders import IMAGE_SUFFIXES, OTHER_SUFFIXES, is_hidden, suffix_of
+from vitpack.bulk.sources.archives import DAMAGE, read_members
 from vitpack.bulk.sources.item import INSIDE, Item, digest, failure
-from vitpack.engine import looks_like_image
+from vitpack.bulk.sources.passing import PassedOver, hidden_kind, is_other_format, suffix_of
+from vitpack.engine import image_suffixes, looks_like_image
 from vitpack.errors import InputError
 from vitpack.spec import DecodeSettings
 
-_READ_BYTES = 1 << 16
+_SUFFIXES = (
+    *(".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst"),
+    *(f".tar.{codec}" for codec in ("gz", "bz2", "xz", "zst", "zstd", "lz4")),
+)
 
 
 def is_shard(name: str) -> bool:
-    return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
-
-
-class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a missing or damaged header for the end, which would lose samples unseen."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
-            raise tarfile.ReadError(str(error)) from error
+    return name.lower().endswith(_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -45,46 +36,52 @@ class Shard:
         return f"{self.status.fingerprint}:{digest(self.id.encode())[:16]}"
 
     def items(self, settings: DecodeSettings) -> Iterator[Item]:
+        return (entry for entry in self.entries(settings) if isinstance(entry, Item))
+
+    def entries(self, settings: DecodeSettings) -> Iterator[Item | PassedOver]:
         """A damaged shard ends with a failure that has the shard's own id."""
         try:
             with self.location.open_buffered() as file:
-                stream = tarfile.open(  # noqa: SIM115
-                    fileobj=file, mode="r|*", bufsize=_READ_BYTES, tarinfo=_StrictHeader
-                )
-                with stream as archive:
-                    yield from self._samples(archive, settings)
-        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+                yield from self._samples(file, settings)
+        except DAMAGE as error:
             reason = f"{self.location} is cut off or damaged: {cause_of(error)}"
             yield failure(self.id, str(self.location), reason)
 
-    def _samples(self, archive: tarfile.TarFile, settings: DecodeSettings) -> Iterator[Item]:
+    def _samples(self, file: IO[bytes], settings: DecodeSettings) -> Iterator[Item | PassedOver]:
         keys: set[str] = set()
+        names: set[str] = set()
         fingerprint = self.fingerprint
-        for member in archive:
+        for member, opened in read_members(file):
             name = escape(member.name).removeprefix("./")
             folder, slash, base = name.rpartition("/")
-            suffix = suffix_of(base)
-            if suffix in OTHER_SUFFIXES or any(map(is_hidden, name.split("/"))):
-                continue
-            content = _content(archive, member, suffix in IMAGE_SUFFIXES, settings)
-            if content is None:
-                continue
-            key = folder + slash + base.split(".")[0]
-            key = name if key in keys else key  # a sample's further images keep their whole names
-            keys.add(key)
-            yield Item(f"{self.id}/{key}", f"{self.location}{INSIDE}{name}", fingerprint, content)
+            if hidden := next(filter(None, map(hidden_kind, name.split("/"))), None):
+                yield hidden
+            elif (content := _content(member, opened, suffix_of(base), settings)) is None:
+                yield PassedOver(".tar") if is_shard(base) else PassedOver.by_suffix(base)
+            else:
+                key = folder + slash + base.split(".")[0]
+                # A sample's further images keep their whole names.
+                key = _claim(name if key in keys else key, keys)
+                source = f"{self.location}{INSIDE}{_claim(name, names)}"
+                yield Item(f"{self.id}/{key}", source, fingerprint, content)
+
+
+def _claim(name: str, taken: set[str]) -> str:
+    """Shards that were joined may each have used the same names."""
+    if name in taken:
+        name = next(other for n in count(2) if (other := f"{name}#{n}") not in taken)
+    taken.add(name)
+    return name
 
 
 def _content(
-    archive: tarfile.TarFile,
-    member: tarfile.TarInfo,
-    named_as_image: bool,
-    settings: DecodeSettings,
+    member: tarfile.TarInfo, file: IO[bytes] | None, suffix: str, settings: DecodeSettings
 ) -> bytes | InputError | None:
-    """None for a member that is no input."""
+    """None for a member that is no image."""
+    named_as_image = suffix in image_suffixes()
     if named_as_image and (member.islnk() or member.issym()):
         return InputError(f"{member.name} is a link; make the shard with tar -h --hard-dereference")
-    if not member.isfile() or (file := archive.extractfile(member)) is None:
+    if file is None or is_other_format(suffix):
         return None
     start = file.read(32)
     if not named_as_image and not looks_like_image(start):

@@ -1,50 +1,63 @@
-"""Reads the rows of a list: plain text, CSV, JSON Lines or Parquet, as people save them."""
+"""Reads the rows of a list: plain text, JSON Lines or Parquet, as people save them."""
 
 import codecs
-import csv
 import io
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
+from itertools import islice, repeat
 from typing import Any
+from unicodedata import normalize
 
 import pyarrow
-from pyarrow import parquet
+from pyarrow import parquet, types
 
 from vitpack.bulk.locations import Location, cause_of
-from vitpack.bulk.sources.arrow_values import python_values, storable
-from vitpack.bulk.sources.folders import suffix_of
+from vitpack.bulk.sources.arrow_values import python_values, storable, without_layout
 from vitpack.errors import InputError, Keyword, Message
 
-Row = tuple[Any, ...] | InputError  # the values of the asked columns, or why there are none
-LIST_SUFFIXES = ("txt", "lst", "csv", "tsv", "jsonl", "ndjson", "parquet")
-_HEADER_SEARCH_ROWS = 30
+Row = tuple[Any, ...] | InputError  # the values of the asked columns, or what is wrong with the row
+NOT_UTF_8 = "is not valid UTF-8; save the list as UTF-8"
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def has_bad_bytes(text: str) -> bool:
+    return not text.isascii() and _BAD_BYTE.search(text) is not None
 
 
 def canonical(name: str) -> str:
-    return "_".join(name.strip().casefold().replace("-", " ").split())
+    return "_".join(normalize("NFC", name).strip().casefold().replace("-", " ").split())
 
 
 class Table(ABC):
     names: Sequence[str]
+    has_gaps = False  # whether some rows were out of reach
+    _unit = "line"
+    _advice = ""  # for when a column is not found
 
     def __init__(self, location: Location) -> None:
         self.location = location
 
     @abstractmethod
-    def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        """Without blank rows."""
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        """Those that are not blank, each with the number that `where` takes."""
+
+    def where(self, number: int) -> str:
+        return f"{self._unit} {number} of {self.location}"
 
     def type_of(self, column: str) -> Any:
         return pyarrow.string()
 
-    def find(self, wanted: Sequence[str], keyword: str) -> str:
-        """The one column that has one of the `wanted` names, in any letter case."""
+    def matching(self, wanted: Sequence[str]) -> list[str]:
+        """The columns that have one of the `wanted` names, in any letter case."""
         exact = [name for name in self.names if name in wanted]
         loose = [name for name in self.names if canonical(name) in map(canonical, wanted)]
-        found = exact if len(wanted) == 1 and exact else loose
+        return exact if len(wanted) == 1 and exact else loose
+
+    def find(self, wanted: Sequence[str], keyword: str) -> str:
+        found = self.matching(wanted)
         if len(found) > 1:
             raise InputError(
                 Message(
@@ -54,22 +67,29 @@ class Table(ABC):
                 )
             )
         if not found:
+            garbled = f". Its header {NOT_UTF_8}" if any(map(has_bad_bytes, self.names)) else ""
             raise InputError(
                 Message(
                     f"{self.location} has no column named {' or '.join(wanted)}; its columns are "
                     f"{', '.join(self.names) or 'not named'}. Choose one with ",
                     Keyword(keyword),
+                    garbled or self._advice,
                 )
             )
         return found[0]
 
-    @contextmanager
-    def _text(self, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        """With their numbers. A byte that is not UTF-8 becomes a lone surrogate."""
         try:
             with self.location.open_buffered() as file:
                 wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
                 file.seek(0)
-                yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors, newline="")
+                encoding = "utf-16" if wide else "utf-8"
+                text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+                for number, line in enumerate(text, 1):
+                    if number <= 2 and "\0" in line[:1000]:
+                        raise UnicodeError
+                    yield number, line.lstrip("\ufeff")  # lists that were joined have several
         except UnicodeError as error:
             raise InputError(
                 f"{self.location} is not UTF-8 text, and its encoding cannot be told; "
@@ -88,93 +108,45 @@ class Lines(Table):
             raise InputError(Message(cause, "; leave out ", Keyword(keyword)))
         return "line"
 
-    def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        with self._text("surrogateescape") as file:  # file names need not be UTF-8
-            for line in file:
-                if line.strip():
-                    yield (line.rstrip("\r\n"),) * len(columns)
-
-
-class Csv(Table):
-    def __init__(self, location: Location, expected: Sequence[str]) -> None:
-        """The header is the first row that names an `expected` column, and is not a title."""
-        super().__init__(location)
-        # By default a long cell is an error, and a reader has no limit of its own.
-        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-        with self._text() as file:
-            start = list(islice(file, _HEADER_SEARCH_ROWS))
-        if any("\0" in line for line in start):
-            raise InputError(f"{location} is not UTF-8 text; save it as UTF-8")
-        best: tuple[int, ...] = ()
-        self.names, self._delimiter, self._header_line = [], ",", 0
-        for delimiter in "\t,;|" if suffix_of(location.name) == "tsv" else ",;\t|":
-            for number, line in enumerate(start):
-                cells = [c.strip() for c in next(csv.reader([line], **_dialect(delimiter)), [])]
-                named = any(canonical(cell) in map(canonical, expected) for cell in cells)
-                # Failing that, the fullest row gives the message its list of columns.
-                filled = sum(map(bool, cells))
-                rank = (True, any(cells[1:]), -number, filled) if named else (False, filled)
-                if rank > best:
-                    best = rank
-                    self.names, self._delimiter, self._header_line = cells, delimiter, number
-
-    def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        places = [self.names.index(column) for column in columns]
-        with self._text() as file:
-            lines = islice(file, self._header_line + 1, None)
-            reader = csv.reader(lines, strict=True, **_dialect(self._delimiter))
-            try:
-                for cells in reader:
-                    stripped = [cell.strip() for cell in cells]
-                    if not any(stripped) or (stripped == self.names and len(stripped) > 1):
-                        continue
-                    if any(stripped[len(self.names) :]):
-                        yield InputError(
-                            f"line {self._header_line + 1 + reader.line_num} of {self.location} "
-                            "has more cells than its header; quote the values that hold "
-                            f"{self._delimiter!r}"
-                        )
-                    else:
-                        yield tuple(stripped[at] if at < len(cells) else None for at in places)
-            except csv.Error as error:
-                raise InputError(
-                    f"line {self._header_line + 1 + reader.line_num} of {self.location} is not "
-                    f"valid CSV ({error}); check the quotation marks there and above"
-                ) from error
-
-
-def _dialect(delimiter: str) -> dict[str, Any]:
-    return {"delimiter": delimiter, "skipinitialspace": delimiter != "\t"}
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        for number, line in self._lines():
+            if line.strip():
+                yield number, (line.rstrip("\r\n"),) * len(columns)
 
 
 class JsonLines(Table):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        first = [row for row in islice(self._objects(), 1000) if isinstance(row, dict)]
+        first = [row for _, row in islice(self._objects(), 1000) if isinstance(row, dict)]
         self.names = list(dict.fromkeys(name for row in first for name in row))
         if not self.names:
             raise InputError(
                 f"{location} is empty, or not JSON Lines: it needs one object on each line"
             )
 
-    def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        for row in self._objects(columns):
-            yield row if isinstance(row, InputError) else tuple(row.get(c) for c in columns)
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        for number, row in self._objects(columns):
+            yield number, row if isinstance(row, InputError) else tuple(map(row.get, columns))
 
-    def _objects(self, columns: Sequence[str] = ()) -> Iterator[dict[str, Any] | InputError]:
-        with self._text() as file:
-            for number, line in enumerate(file, 1):
-                if not line.strip():
-                    continue
-                try:  # numbers stay as written, so that the id 1.10 is not 1.1
-                    row = json.loads(line, parse_int=str, parse_float=str)
-                    if isinstance(row, dict) and (nested := _nested(row, columns)):
-                        plain = json.loads(line)  # but [1, 2] is not ["1", "2"]
-                        row |= {name: plain[name] for name in nested}
-                except (ValueError, RecursionError):
-                    row = None
-                reason = f"line {number} of {self.location} is not a JSON object"
-                yield row if isinstance(row, dict) else InputError(reason)
+    def _objects(
+        self, columns: Sequence[str] = ()
+    ) -> Iterator[tuple[int, dict[str, Any] | InputError]]:
+        for number, line in self._lines():
+            if line.strip():
+                yield number, _object(line, columns)
+
+
+def _object(line: str, columns: Sequence[str]) -> dict[str, Any] | InputError:
+    with suppress(ValueError, RecursionError):
+        # Numbers stay as written, so that the id 1.10 is not 1.1.
+        if isinstance(row := json.loads(line, parse_int=str, parse_float=str), dict):
+            if nested := _nested(row, columns):
+                plain = json.loads(line)  # but [1, 2] is not ["1", "2"]
+                row |= {name: plain[name] for name in nested}
+            asked = (json.dumps(row.get(name), ensure_ascii=False) for name in columns)
+            is_spoilt = has_bad_bytes(line) and any(map(has_bad_bytes, asked))
+            return InputError(NOT_UTF_8) if is_spoilt else row
+    return InputError("is not a JSON object")
 
 
 def _nested(row: dict[str, Any], columns: Sequence[str]) -> list[str]:
@@ -182,6 +154,8 @@ def _nested(row: dict[str, Any], columns: Sequence[str]) -> list[str]:
 
 
 class Parquet(Table):
+    _unit = "row"
+
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         with self._file() as file:
@@ -191,18 +165,37 @@ class Parquet(Table):
     def type_of(self, column: str) -> Any:
         return storable(self._schema.field(column).type)
 
-    def rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        with self._file() as file:
-            for batch in file.iter_batches(64, columns=list(dict.fromkeys(columns))):
-                for row in zip(*(python_values(batch[name]) for name in columns), strict=True):
-                    yield self._checked(row, columns)
+    def holds_bytes(self, column: str) -> bool:
+        kind = without_layout(self._schema.field(self.names.index(column)).type)
+        return types.is_binary(kind) or (
+            types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+        )
 
-    def _checked(self, row: tuple[Any, ...], columns: Sequence[str]) -> Row:
-        for at, value in enumerate(row):
-            if isinstance(value, Exception):
-                cause = cause_of(value)
-                return InputError(f"a row's {columns[at]} in {self.location} is unusable: {cause}")
-        return row
+    def image_columns(self) -> list[str]:
+        """Those of struct<bytes, path>, less what Hugging Face notes as sound, video or such."""
+        found = [
+            f.name for f in self._schema if types.is_struct(f.type) and self.holds_bytes(f.name)
+        ]
+        with suppress(LookupError, TypeError, ValueError):
+            features = json.loads(self._schema.metadata[b"huggingface"])["info"]["features"]
+            return [name for name in found if features[name]["_type"] == "Image"]
+        return found
+
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        with self._file() as file:
+            groups = range(file.num_row_groups)
+            yield from enumerate((r for g in groups for r in self._group(file, g, columns)), 1)
+
+    def _group(self, file: Any, group: int, columns: Sequence[str]) -> Iterator[Row]:
+        left = file.metadata.row_group(group).num_rows
+        try:
+            for batch in file.iter_batches(64, [group], list(dict.fromkeys(columns))):
+                for row in zip(*(python_values(batch[name]) for name in columns), strict=True):
+                    left -= 1
+                    yield _checked(row, columns)
+        except (OSError, pyarrow.ArrowException) as error:
+            self.has_gaps = True
+            yield from repeat(InputError(f"cannot be read: {cause_of(error)}"), left)
 
     @contextmanager
     def _file(self) -> Iterator[Any]:
@@ -215,15 +208,8 @@ class Parquet(Table):
             ) from error
 
 
-def open_table(location: Location, expected: Sequence[str]) -> Table | None:
-    """None if the name is not that of a list."""
-    match suffix_of(location.name):
-        case "txt" | "lst":
-            return Lines(location)
-        case "csv" | "tsv":
-            return Csv(location, expected)
-        case "jsonl" | "ndjson":
-            return JsonLines(location)
-        case "parquet":
-            return Parquet(location)
-    return None
+def _checked(row: tuple[Any, ...], columns: Sequence[str]) -> Row:
+    for name, value in zip(columns, row, strict=True):
+        if isinstance(value, Exception):
+            return InputError(f"has an unusable {name}: {cause_of(value)}")
+    return row

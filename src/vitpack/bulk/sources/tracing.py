@@ -2,11 +2,10 @@
 
 from vitpack.bulk.locations import Location, unescape
 from vitpack.bulk.sources import Sources
-from vitpack.bulk.sources.folders import suffix_of
 from vitpack.bulk.sources.item import INSIDE, Item
-from vitpack.bulk.sources.lists import ListOptions
+from vitpack.bulk.sources.lists import LIST_SUFFIXES, ListOptions
+from vitpack.bulk.sources.passing import suffix_of
 from vitpack.bulk.sources.shards import Shard, is_shard
-from vitpack.bulk.sources.tables import LIST_SUFFIXES
 from vitpack.spec import DecodeSettings
 
 

@@ -18,6 +18,7 @@ from vitpack.errors import VitpackError
 
 ERRORS = "_errors.jsonl"
 SHARDS = "_shards.json"
+PASSED_OVER = "_passed_over.json"
 _MOST_WAITING_BYTES = 64 << 20
 
 
@@ -35,6 +36,12 @@ def _column(field: Any, values: list[Any]) -> Any:
         ) from error
 
 
+def _as_file(name: str, note: dict[str, Any]) -> str:
+    if name != ERRORS:
+        return json.dumps(note)
+    return "".join(json.dumps({"id": key, "error": text}) + "\n" for key, text in note.items())
+
+
 class Writer:
     def __init__(self, store: Location, dim: int, kept: Sequence[Any]) -> None:
         self._store, self._dim = store, dim
@@ -49,15 +56,34 @@ class Writer:
         self._waiting_bytes = 0
         self._lock = threading.RLock()
         self._failure: Exception | None = None
-        # Both notes can be rebuilt by running the job again, so damage to them is not an error.
+        # The notes can be rebuilt by running the job again, so damage to them is not an error.
         self.errors: dict[str, str] = {}
         self.shards: dict[str, int] = {}  # from a shard's fingerprint to its number of images
+        self.passed_over: dict[str, dict[str, int]] = {}  # and to its other members, by kind
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             entries = map(json.loads, (store / ERRORS).read().splitlines())
             self.errors = {entry["id"]: entry["error"] for entry in entries}
         with suppress(FileNotFoundError, ValueError, TypeError):
             self.shards = dict(json.loads((store / SHARDS).read()))
-        self._written = {ERRORS: dict(self.errors), SHARDS: dict(self.shards)}
+        with suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
+            noted = json.loads((store / PASSED_OVER).read()).items()
+            self.passed_over = {key: {k: int(n) for k, n in kinds.items()} for key, kinds in noted}
+        self._written = self._notes()
+
+    def _notes(self) -> dict[str, dict[str, Any]]:
+        return {
+            ERRORS: dict(self.errors),
+            SHARDS: dict(self.shards),
+            PASSED_OVER: dict(self.passed_over),
+        }
+
+    def note_shard(self, fingerprint: str, images: int, passed_over: dict[str, int]) -> None:
+        with self._lock:
+            self.shards[fingerprint], self.passed_over[fingerprint] = images, passed_over
+
+    def images_in(self, fingerprint: str) -> int | None:
+        """Of a shard read to its end. A count with no note of the rest stopped at an end marker."""
+        return self.shards.get(fingerprint) if fingerprint in self.passed_over else None
 
     @contextmanager
     def committing_every(self, seconds: float) -> Iterator[None]:
@@ -110,13 +136,11 @@ class Writer:
                 self.new_part().write(tables[0].schema, [pyarrow.concat_tables(tables)])
                 del self._waiting[precision]
             self._waiting_bytes = 0
-            errors, shards = dict(self.errors), dict(self.shards)
-            if errors != self._written[ERRORS]:
-                lines = (json.dumps({"id": key, "error": text}) for key, text in errors.items())
-                (self._store / ERRORS).write("".join(f"{line}\n" for line in lines).encode())
-            if shards != self._written[SHARDS]:
-                (self._store / SHARDS).write(json.dumps(shards).encode())
-            self._written = {ERRORS: errors, SHARDS: shards}
+            notes = self._notes()
+            for name, note in notes.items():
+                if note != self._written[name]:
+                    (self._store / name).write(_as_file(name, note).encode())
+            self._written = notes
 
     def mark_unfinished(self) -> None:
         if (self._store / UNFINISHED).status() is None:
