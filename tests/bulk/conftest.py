@@ -1,10 +1,10 @@
-import io
+import gzip
 import json
-import tarfile
 
 import numpy as np
 import pytest
 from support.commands import rows_of
+from support.archives import tar_of
 from support.measures import assert_close
 from support.pictures import encode, picture
 
@@ -47,11 +47,8 @@ def errors_of():
 def write_shard():
     def write(path, seeds, extra=()):
         members = [(f"s{seed:04d}.png", encode(picture(seed=seed))) for seed in seeds]
-        with tarfile.open(path, "w:gz" if path.name.endswith("gz") else "w") as archive:
-            for name, content in [*members, ("s0000.json", b"{}"), *extra]:
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
+        content = tar_of([*members, ("s0000.json", b"{}"), *extra])
+        path.write_bytes(gzip.compress(content) if path.name.endswith("gz") else content)
         return {f"{path}/s{seed:04d}": seed for seed in seeds}
 
     return write

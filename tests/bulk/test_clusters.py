@@ -152,6 +152,7 @@ def test_ray_writes_the_same_store_though_an_actor_is_killed(
 
     report = embed_to_store(model, folder, store, ray=cluster, on_progress=kill_an_actor)
     assert killed and (report.embedded, report.unchanged, report.failed) == (1540, 10, 1)
+    assert report.passed_over_by_kind == {".json": 1}  # which an actor met in the shard
     holds(store, seeds)
     assert list(errors_of(store)) == [str(folder / "bad.png")]
     (folder / "bad.png").unlink()

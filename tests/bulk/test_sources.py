@@ -151,6 +151,7 @@ def test_lists_as_spreadsheets_save_them(model, store, tmp_path, holds, name):
     [
         (b"image,path\na,b\n", {}, "several columns"),
         (b"Pic,PIC\na,b\n", {"column": "pic"}, "several columns"),
+        (b"", {}, "is empty"),
         (b"a,b\n1,2\n", {}, "its columns are a, b"),
         (b"image\na\n", {"id_column": "key"}, "no column named key"),
         ("image\na.png\n".encode("utf-16-le"), {}, "save it as UTF-8"),

@@ -40,6 +40,8 @@ class Csv(Table):
     def _find_header(self, expected: set[str], texts: bool) -> None:
         """It is the first row that names an `expected` column, and is neither a title nor data."""
         start = [line for _, line in islice(self._lines(), _HEADER_SEARCH_ROWS)]
+        if not start:
+            raise InputError(f"{self.location} is empty")
         best: tuple[int, ...] = ()
         for delimiter in "\t,;|" if suffix_of(self.location.name) == "tsv" else ",;\t|":
             rows = [_cells_of(line, delimiter) for line in start]

@@ -87,7 +87,7 @@ class Table(ABC):
                 encoding = "utf-16" if wide else "utf-8"
                 text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
                 for number, line in enumerate(text, 1):
-                    if number <= 2 and "\0" in line[:1000]:
+                    if number == 1 and "\0" in line:  # UTF-16 with no byte-order mark
                         raise UnicodeError
                     yield number, line.lstrip("\ufeff")  # lists that were joined have several
         except UnicodeError as error:
