@@ -3,8 +3,8 @@ import json
 
 import numpy as np
 import pytest
-from support.commands import rows_of
 from support.archives import tar_of
+from support.commands import rows_of
 from support.measures import assert_close
 from support.pictures import encode, picture
 

@@ -1,5 +1,6 @@
 """A real local Ray, and a real local S3 server."""
 
+import lzma
 import os
 import signal
 import socket
@@ -10,6 +11,7 @@ import pandas
 import pyarrow
 import pytest
 from pyarrow import fs, parquet
+from support.archives import tar_of
 from support.commands import vitpack_command
 from support.measures import assert_close
 from support.pictures import encode, fill_folder, picture
@@ -81,6 +83,20 @@ def test_a_store_and_shards_on_s3(model, s3, tmp_path, write_shard, holds):
     )
     result = vitpack_command("search", store, "a cat", "--html", tmp_path / "page.html")
     assert result.status == 0 and (tmp_path / "page.html").read_text().count("data:image/jpeg") == 4
+
+
+def test_what_a_folder_on_s3_holds(model, s3, store, holds):
+    system, query = s3
+    parts = [tar_of([(f"{seed}.png", encode(picture(seed=seed)))]) for seed in range(2)]
+    files = dict.fromkeys(["#recycle/a.png", "raw/a.png", "s/_vitpack.json", "s/a.png"], b"junk")
+    files["a.tar.xz"] = b"".join(map(lzma.compress, parts))
+    for name, content in files.items():
+        with system.open_output_stream(f"bucket/e\u0301/{name}", compression=None) as file:
+            file.write(content)
+    folder = f"s3://bucket/\u00e9{query}"
+    report = embed_to_store(model, folder, store, root=folder, exclude="raw")
+    assert report.passed_over_by_kind == {"system folder": 1, "excluded": 1, "store": 1}
+    holds(store, {"a.tar.xz/0": 0, "a.tar.xz/1": 1})
 
 
 def test_a_list_on_s3_is_fetched_in_large_pieces(s3, caplog):

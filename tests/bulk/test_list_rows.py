@@ -53,6 +53,7 @@ def test_a_row_of_data_is_not_taken_for_the_header(read, content):
         "Export\nid,text\n1,a cat\n2,text\n",
         "Exported by,me\n\nid,text\n1,a cat\n2,other\n",
         "# made by a script, today\nid,text\n1,a cat\n2,text\n",
+        "Exported by me, today, at noon\nid,text\n1,a cat\n2,other\n",
         "sep=,\ntext\na cat\ntext\n",
         "Export\n\ntext\na cat\nother\n",
     ],

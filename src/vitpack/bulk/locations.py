@@ -64,7 +64,7 @@ class Location(ABC):
     def parse(text: str | os.PathLike[str]) -> "Location":
         if not isinstance(text, str | os.PathLike):
             raise InputError(f"a place is a path or a URI, not {text!r}")
-        text = os.fspath(text)
+        text = os.fsdecode(text)
         if not text.startswith("file:") and (match := _URI.fullmatch(text)):
             if match[1].startswith("http"):
                 raise VitpackError(f"{text} is a web address; download it first")
@@ -73,8 +73,8 @@ class Location(ABC):
             if at and scheme in ("s3", "gs", "gcs"):
                 raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
             return RemoteLocation(match[2].rstrip("/"), match[1], match[3] or "")
-        path = local_path(os.path.expanduser(text))  # noqa: PTH111
-        return LocalLocation(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+        path = os.path.expanduser(re.sub("^file://~", "~", text))  # noqa: PTH111
+        return LocalLocation(os.path.abspath(local_path(path)))  # noqa: PTH100 (links stay)
 
     def __truediv__(self, name: str) -> Self:
         return self._at(f"{self.path.rstrip('/')}/{name}")

@@ -52,7 +52,7 @@ class Sources:
         self.inputs = {place: _require(place) for place in places}
         self._excluded = set(filter(self._exclusions.matches, self.inputs))
         self.lists: dict[Location, InputList] = {}  # and those of folders, once they are met
-        for place, status in self.inputs.items():
+        for place, status in sorted(self.inputs.items(), key=lambda pair: pair[1].is_folder):
             if place not in self._excluded:
                 self._check(place, status)
         if not self.lists and options.name_columns:

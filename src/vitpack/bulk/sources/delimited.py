@@ -100,7 +100,7 @@ class Csv(Table):
                 yield line
 
         quoting = csv.QUOTE_NONE if self._is_unquoted else csv.QUOTE_MINIMAL
-        dialect = _dialect(self._delimiter) | {"strict": True, "quoting": quoting}
+        dialect = _dialect(self._delimiter, strict=True, quoting=quoting)
         number = self._header_line + 1
         while True:
             try:
@@ -123,8 +123,8 @@ class Csv(Table):
         return line.count(self._delimiter) == len(self.names) - 1
 
 
-def _dialect(delimiter: str) -> dict[str, Any]:
-    return {"delimiter": delimiter, "skipinitialspace": delimiter != "\t"}
+def _dialect(delimiter: str, **more: object) -> dict[str, Any]:
+    return {"delimiter": delimiter, "skipinitialspace": delimiter != "\t", **more}
 
 
 def _cells_of(line: str, delimiter: str) -> list[str]:
@@ -156,8 +156,7 @@ def _is_data(rows: list[list[str]], at: int, column: int, texts: bool) -> bool:
         return False
     if width > 1 and sum(len(row) > 1 for row in below) < len(below) / 2:
         return True  # one cell, with a delimiter in it
-    # A title is narrower than the header, or else is set off by a blank row that the data lacks.
+    # A title is not as wide as the table, or else is set off by a blank row that the data lacks.
     is_set_off = not repeats and any(map(any, rows[at + 1 : at + 2]))
-    return any(
-        _width(row) >= width for row in (takewhile(any, above[::-1]) if is_set_off else above)
-    )
+    rivals = takewhile(any, reversed(above)) if is_set_off else above
+    return any(width <= _width(row) <= max(map(len, [cells, *below])) for row in rivals)

@@ -137,16 +137,17 @@ class JsonLines(Table):
 
 
 def _object(line: str, columns: Sequence[str]) -> dict[str, Any] | InputError:
-    with suppress(ValueError, RecursionError):
-        # Numbers stay as written, so that the id 1.10 is not 1.1.
-        if isinstance(row := json.loads(line, parse_int=str, parse_float=str), dict):
-            if nested := _nested(row, columns):
-                plain = json.loads(line)  # but [1, 2] is not ["1", "2"]
-                row |= {name: plain[name] for name in nested}
-            asked = (json.dumps(row.get(name), ensure_ascii=False) for name in columns)
-            is_spoilt = has_bad_bytes(line) and any(map(has_bad_bytes, asked))
-            return InputError(NOT_UTF_8) if is_spoilt else row
-    return InputError("is not a JSON object")
+    try:  # numbers stay as written, so that the id 1.10 is not 1.1
+        row = json.loads(line, parse_int=str, parse_float=str)
+        if not isinstance(row, dict):
+            return InputError("is not a JSON object")
+        if nested := _nested(row, columns):
+            plain = json.loads(line)  # but [1, 2] is not ["1", "2"]
+            row |= {name: plain[name] for name in nested}
+    except (ValueError, RecursionError) as error:
+        return InputError(f"is not a JSON object: {getattr(error, 'msg', error)}")
+    asked = (json.dumps(row.get(name), ensure_ascii=False) for name in columns)
+    return InputError(NOT_UTF_8) if has_bad_bytes(line) and any(map(has_bad_bytes, asked)) else row
 
 
 def _nested(row: dict[str, Any], columns: Sequence[str]) -> list[str]:
