@@ -1,5 +1,8 @@
 """A path in another Unicode normal form, or as a file URI."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 from unicodedata import normalize
 
@@ -53,3 +56,16 @@ def test_a_copy_that_changed_the_form_of_names_doubles_no_row(model, store, tmp_
     report = embed_to_store(model, tmp_path, store, prune=True)
     assert (report.embedded, report.unchanged, report.pruned) == (0, 1, 0)
     assert list(rows_of(store).index) == [f"{NFD}.png"]
+
+
+def test_a_list_names_its_files_in_the_c_locale_too(tmp_path):
+    (tmp_path / f"{NFC}.png").touch()
+    (tmp_path / "list.txt").write_text(f"{NFC}.png", "utf-8")
+    program = (
+        "import sys; from vitpack.cli.images import find_images;"
+        "print(ascii([name for name, _ in find_images(sys.argv[1:])]))"
+    )
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", program, tmp_path / "list.txt"]
+    found = subprocess.check_output(command, env=locale, text=True)
+    assert found.strip() == ascii([f"{tmp_path}/{NFC}.png"])

@@ -1,6 +1,8 @@
 """From a list's rows to items."""
 
 import json
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -108,7 +110,9 @@ class InputList:
             raise InputError(f"its {self.column} is of type {type(value).__name__}")
         if self._texts:
             return Item(row_id, source, digest(_encoded(value)), value)
-        _encoded(value, "surrogateescape")
+        name = _encoded(value, "surrogateescape")
+        if sys.getfilesystemencoding() == "ascii":  # the C locale, where a name is only its bytes
+            value = os.fsdecode(name)
         folder = self.table.location.parent
         item = file_item(folder.resolve(value))
         # As Windows copies a path: in quotation marks, or with backslashes.
