@@ -142,3 +142,12 @@ def test_skipped_rows_are_named_every_time(zoo, model):
 def test_a_row_is_not_a_batch(zoo, batch):
     with pytest.raises(vitpack.InputError, match="batch"):
         Embedder(zoo("clip").path, texts=True)(batch)
+
+
+def test_a_tensor_a_uri_and_another_normal_form_are_the_same_image(zoo, tmp_path):
+    model, path = vitpack.load(zoo("clip").path), tmp_path / "cafe\u0301 noir.png"
+    picture().save(path)
+    planes = torch.from_numpy(np.array(picture())).permute(2, 0, 1)
+    for image in (planes, path.as_uri(), tmp_path / "caf\u00e9 noir.png"):
+        assert np.array_equal(model.embed_images(image), model.embed_images(path))
+    assert np.array_equal(model.embed_images(planes[None]), model.embed_images([path]))

@@ -24,7 +24,7 @@ TextFeatures VitpackError embed_to_store from_weights load open_store"""
 MODEL = """classify count_image_tokens device dim dtype embed_images embed_texts expand_prompt
 feature_width image_depth image_features image_size iter_image_embeddings largest_image_size
 max_image_tokens patch_size precision text_depth text_features token_embeddings"""
-LOAD = """device fast_decode group image_size max_file_bytes max_patches max_pixels num_layers
+LOAD = """color_profiles device fast_decode group image_size max_file_bytes max_patches max_pixels num_layers
 parallel precision towers"""
 PARAMETERS = {
     "load": "model revision subfolder options",
@@ -33,7 +33,7 @@ PARAMETERS = {
     "ray.Embedder": "model column output_column texts on_error options",
     "open_store": "store model",
     "Store.search": "self text image k",
-    "Model.embed_images": "self images normalize tensors",
+    "Model.embed_images": "self images normalize on_error tensors",
     "Model.iter_image_embeddings": "self images on_error normalize tensors",
     "Model.embed_texts": "self texts normalize tensors",
     "Model.classify": "self images labels template",

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from vitpack.arguments import local_path
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.arrays import from_array
 from vitpack.inputs.budget import Budget
@@ -198,6 +199,7 @@ def _as_file(source: object, name: str, settings: DecodeSettings, stack: ExitSta
     elif isinstance(source, str | os.PathLike):
         if name.startswith(("http://", "https://", "data:")):
             raise InputError(f"{name[:80]} is a URL; fetch it, and pass its bytes")
+        source = local_path(source)
         status = Path(source).stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{name} is not a regular file")

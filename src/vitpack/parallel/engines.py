@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from vitpack.arguments import local_path
 from vitpack.checkpoint import Checkpoint
 from vitpack.engine import Done, Engine, Item, Task, batches, usable_cores
 from vitpack.engine.interface import Entry
@@ -176,7 +177,7 @@ def _digest(value: object) -> object:
 def _content_digest(source: Any) -> int:
     """Of an image that the decoder has accepted."""
     if isinstance(source, str | os.PathLike):
-        source = Path(source).read_bytes()
+        source = Path(local_path(source)).read_bytes()
     elif isinstance(source, Image.Image):
         with open_image(source, DecodeSettings(max_pixels=sys.maxsize)) as opened:
             source = opened.image.tobytes()
