@@ -5,19 +5,31 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUP = Path("/proc/self/cgroup")
+_THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # dxg: WSL; nvmap: Jetson
 
 
 def _quota_cores() -> float:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+    """The tightest on the way to our own group, which only in a container is the root."""
+    groups = [Path()]
+    with suppress(OSError):
+        for own in re.findall(r"^\d+:(?:|cpu|cpu,cpuacct):/(.+)", _OWN_CGROUP.read_text(), re.M):
+            groups += [Path(own), *Path(own).parents]
+    return min(map(_quota_of, groups))
+
+
+def _quota_of(group: Path) -> float:
+    first_version = [_CGROUPS / "cpu" / group / f"cpu.cfs_{n}_us" for n in ("quota", "period")]
+    for paths in ([_CGROUPS / group / "cpu.max"], first_version):
         try:
-            text = " ".join((_CGROUPS / name).read_text() for name in names)
-            quota, period = map(int, text.split())
+            quota, period = map(int, " ".join(path.read_text() for path in paths).split())
         except (OSError, ValueError):  # no such file, or "max"
             continue
         if quota > 0:
@@ -43,11 +55,26 @@ def _default_threads() -> int:
     with suppress(ValueError):
         if (asked := int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0])) > 0:
             return asked
+    return _physical_cores(_allowed_processors())
+
+
+def _physical_cores(processors: Collection[int]) -> int:
     siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     try:
-        return len({Path(siblings.format(n)).read_text() for n in _allowed_processors()})
+        return len({Path(siblings.format(n)).read_text() for n in processors})
     except OSError:
-        return usable_cores()
+        return len(processors)
+
+
+def is_default_over_quota(threads: int) -> bool:
+    """Whether PyTorch's count of threads is more than can run, and nobody's choice.
+
+    PyTorch does not tell if it was set. Its builds count cores or processors, ours or all.
+    """
+    if threads <= usable_cores() or any(map(os.environ.get, _THREAD_SETTINGS)):
+        return False
+    counted = _allowed_processors(), range(os.cpu_count() or 1)
+    return any(threads in (len(each), _physical_cores(each)) for each in counted)
 
 
 def compute_threads() -> int:

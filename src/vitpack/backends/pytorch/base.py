@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vitpack.backends.base import FEATURE_DTYPES, Backend, Layer
+from vitpack.backends.hardware import is_default_over_quota, usable_cores
 from vitpack.dtypes import HostArray
 from vitpack.interop import Array, to_torch, torch_dtype
 from vitpack.spec import Precision
@@ -33,6 +34,9 @@ class TorchBackend(Backend[Layer]):
     @contextmanager
     def computing(self) -> Iterator[None]:
         """Shields a computation from the caller's autograd and autocast."""
+        if self.device.type == "cpu" and is_default_over_quota(torch.get_num_threads()):
+            # Not put back afterwards: each change rebuilds a thread pool and oneDNN's cache.
+            torch.set_num_threads(usable_cores())
         autocasts = torch.amp.is_autocast_available(self.device.type)
         plain = torch.autocast(self.device.type, enabled=False) if autocasts else nullcontext()
         with torch.no_grad(), plain:
