@@ -10,7 +10,7 @@ import pytest
 import torch
 from huggingface_hub import constants, file_download, hf_hub_download
 from safetensors.torch import load_file, save_file
-from support.editing import copy_of
+from support.editing import as_sentence_transformer, copy_of
 from support.hub import Hub, serving
 from support.measures import assert_close
 from support.pictures import AWKWARD
@@ -406,4 +406,13 @@ def test_an_absent_tokenizer_model_is_asked_for_once(hub, twins):
     expected = ids("a/model", "a cat")
     hub.requests.clear()
     assert ids("a/model", "a cat") == expected
+    assert hub.requests == []
+
+
+@pytest.mark.usefixtures("either")
+def test_sentence_transformers_layout(hub, zoo, tmp_path):
+    hub.publish("a/model", as_sentence_transformer(zoo("clip"), tmp_path / "model"))
+    assert_close(vectors("a/model"), vectors(zoo("clip").path))
+    hub.requests.clear()
+    assert_close(vectors("a/model"), vectors(zoo("clip").path))
     assert hub.requests == []

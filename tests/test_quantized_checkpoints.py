@@ -1,6 +1,7 @@
 """Checkpoints that compressed-tensors and bitsandbytes wrote, against those libraries' expansion."""
 
 import copy
+import json
 
 import pytest
 import torch
@@ -147,3 +148,18 @@ def test_another_scheme_matters_only_in_the_tower(zoo, tmp_path, where):
     else:
         with pytest.raises(vitpack.CheckpointError, match="quantized with awq"):
             model.image_features(IMAGES)
+
+
+@pytest.mark.parametrize("library", ["compressed-tensors", "bitsandbytes"])
+def test_scales_along_the_wrong_axis_are_refused(llava, tmp_path, library):
+    if library == "bitsandbytes":
+        with_bitsandbytes(llava, tmp_path, load_in_8bit=True)
+    else:
+        compress(llava, tmp_path, {"num_bits": 8, "strategy": "channel"})
+    config = json.loads((tmp_path / "config.json").read_text())
+    state = load_file(tmp_path / "model.safetensors")
+    name = next(
+        k for k in state if "vision" in k and k.endswith(("q_proj.SCB", "q_proj.weight_scale"))
+    )
+    with pytest.raises(vitpack.CheckpointError, match=r"q_proj\.weight is .*malformed.*\[1, 128\]"):
+        vitpack.from_weights(config, state | {name: state[name].reshape(1, -1)})

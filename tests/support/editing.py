@@ -19,6 +19,22 @@ def copy_of(saved, target, weights=None, config=None, processor=None):
     return target
 
 
+def as_sentence_transformer(saved, target, *later_modules):
+    """As sentence-transformers 2 saved a CLIP, with more modules after it."""
+    shutil.copytree(saved.path, target / "0_CLIPModel")
+    modules = [
+        {
+            "idx": n,
+            "name": str(n),
+            "path": f"{n}_{kind}",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for n, kind in enumerate(["CLIPModel", *later_modules])
+    ]
+    (target / "modules.json").write_text(json.dumps(modules))
+    return target
+
+
 def _apply(edit, content):
     result = edit(content)
     return result if isinstance(result, dict) else content

@@ -97,7 +97,7 @@ class Backend(ABC, Generic[Layer]):
 
     @abstractmethod
     def lookup(self, table: HostArray) -> Callable[[Array], Array]:
-        """From indices to float32 rows. On the CPU a row is read from disk when first used."""
+        """From indices to float32 rows. On the CPU the table is not copied."""
 
     @abstractmethod
     def pack(self, dense: Dense) -> Layer:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,7 @@ from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read
 from vitpack.checkpoint.hub import HubRepository
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
 from vitpack.checkpoint.quantized import ExpandedTensors
+from vitpack.checkpoint.sentence_transformers import MODULES, encoder_folder
 from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
 from vitpack.errors import CheckpointError
 from vitpack.families import foreign_layout, read_architecture
@@ -39,8 +41,15 @@ class Checkpoint:
         cls, model: str | os.PathLike[str], revision: str | None, subfolder: str | None
     ) -> "Checkpoint":
         files, folder = _open_files(model, revision), _as_prefix(subfolder)
-        if found := files.first([f"{folder}config.json"]):
-            return cls(read_json(found[1]), files, folder)
+        found = files.first([f"{folder}config.json", folder + MODULES])
+        if found and found[0] == folder + MODULES:
+            folder += _as_prefix(encoder_folder(found[1]))
+            found = files.first([f"{folder}config.json"])
+        if found:
+            checkpoint = cls(read_json(found[1]), files, folder)
+            if isinstance(files, Folder):  # the files of a commit on the hub never change
+                checkpoint._hold_weights()
+            return checkpoint
         if other := files.first([folder + name for name in _OTHER_LAYOUTS]):
             raise CheckpointError(f"{files.name}: {_OTHER_LAYOUTS[other[0].removeprefix(folder)]}")
         raise CheckpointError(files.lacks(f"{folder}config.json"))
@@ -52,11 +61,8 @@ class Checkpoint:
         if not isinstance(config, Mapping):
             raise CheckpointError("the config must be a dictionary, as from config.to_dict()")
         checkpoint = cls(config)
-        parts = checkpoint.architecture.names.values()
-        checkpoint._given = MemoryTensors(
-            weights.items() if isinstance(weights, Mapping) else weights,
-            wanted=lambda name: any(belongs_to(names, name) for names in parts),
-        )
+        pairs = weights.items() if isinstance(weights, Mapping) else weights
+        checkpoint._given = MemoryTensors(pairs, checkpoint._is_wanted)
         return checkpoint
 
     def parameters(self, part: str) -> RenamedParameters:
@@ -82,11 +88,18 @@ class Checkpoint:
         if self.files is not None and self.files.revision:
             return self.files.revision
         digest = hashlib.sha256(json.dumps(self.config, sort_keys=True, default=str).encode())
-        parts = self.architecture.names.values()
-        for name in sorted(self._stored.names):
-            if any(belongs_to(names, name) for names in parts):
-                digest.update(self._stored.sample(name))
+        for name in sorted(filter(self._is_wanted, self._stored.names)):
+            digest.update(self._stored.sample(name))
         return f"sample-{digest.hexdigest()[:32]}"
+
+    def _is_wanted(self, stored_name: str) -> bool:
+        return any(belongs_to(names, stored_name) for names in self.architecture.names.values())
+
+    def _hold_weights(self) -> None:
+        """A tower that is first used later must not come from files that were saved since."""
+        with suppress(CheckpointError):  # a model that only counts tokens needs no weights
+            assert isinstance(self._stored, FileTensors)
+            self._stored.hold(self._is_wanted)
 
     @cached_property
     def _stored(self) -> FileTensors | MemoryTensors:

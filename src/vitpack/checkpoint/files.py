@@ -87,7 +87,7 @@ class Folder(Files):
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
-            raise _unreadable(path, error) from error
+            raise unreadable(path, error) from error
 
 
 def is_inner_path(name: object) -> bool:
@@ -111,7 +111,7 @@ def damaged(path: Path, detail: str) -> CheckpointError:
         with path.open("rb") as file:
             start = file.read(len(_LFS_POINTER))
     except OSError as error:
-        return _unreadable(path, error)
+        return unreadable(path, error)
     if start == _LFS_POINTER:
         return CheckpointError(f"{path} is only a Git LFS pointer; run `git lfs pull` beside it")
     # The hub's cache would put a deleted link back to the same damaged file.
@@ -121,5 +121,5 @@ def damaged(path: Path, detail: str) -> CheckpointError:
     )
 
 
-def _unreadable(path: Path, error: OSError) -> CheckpointError:
+def unreadable(path: Path, error: OSError) -> CheckpointError:
     return CheckpointError(f"{path} cannot be read: {error.strerror}")

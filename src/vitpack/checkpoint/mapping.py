@@ -3,29 +3,29 @@
 import json
 import math
 import mmap
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from vitpack.checkpoint.files import damaged
+from vitpack.checkpoint.held import HeldFile
 from vitpack.dtypes import HostArray, named
+from vitpack.nn.builder import RowReader
 from vitpack.tensor_files import SAFETENSORS_DTYPES
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MALFORMED = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
 
 
-class SafetensorsFile:
+class SafetensorsFile(HeldFile):
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._version: tuple[int, ...] = ()
-        try:
-            with path.open("rb") as file:
-                self._read_header(file)
-        except _MALFORMED as error:
-            raise damaged(path, str(error)) from error
+        super().__init__(path)
+        with self._reading("its header"):
+            self._start, self._entries = self._read_header()
 
     @property
     def names(self) -> list[str]:
@@ -33,38 +33,58 @@ class SafetensorsFile:
 
     def read(self, name: str) -> HostArray:
         """Each array has a mapping of its own, so that its pages are given back along with it."""
-        try:
-            with self._path.open("rb") as file:
-                self._read_header(file)
-                entry = self._entries[name]
-                dtype, shape = named(SAFETENSORS_DTYPES[entry["dtype"]]), entry["shape"]
-                begin, end = (self._start + offset for offset in entry["data_offsets"])
-                if end - begin != math.prod(shape) * dtype.itemsize:
-                    raise ValueError("its size does not fit its shape")
-                if begin == end:
-                    return np.empty(shape, dtype)
-                page = begin - begin % mmap.ALLOCATIONGRANULARITY
-                mapped = mmap.mmap(file.fileno(), end - page, access=mmap.ACCESS_COPY, offset=page)
-                return np.ndarray(shape, dtype, mapped, begin - page)
-        except _MALFORMED as error:
-            raise damaged(self._path, f"reading {name}: {error}") from error
+        with self._reading(name):
+            dtype, shape, begin, end = self._place(name)
+            if begin == end:
+                return np.empty(shape, dtype)
+            page = begin - begin % mmap.ALLOCATIONGRANULARITY
+            mapped = mmap.mmap(self.descriptor, end - page, access=mmap.ACCESS_COPY, offset=page)
+            return np.ndarray(shape, dtype, mapped, begin - page)
 
-    def _read_header(self, file: IO[bytes]) -> None:
-        """Again only if the file has been replaced."""
-        status = os.fstat(file.fileno())
-        if (version := (status.st_ino, status.st_size, status.st_mtime_ns)) == self._version:
-            return
-        length = int.from_bytes(file.read(8), "little")
-        if length > min(_LONGEST_HEADER, status.st_size - 8):
+    def row_reader(self, name: str) -> RowReader:
+        """For a table that is kept: touching a mapping of a file that has shrunk is fatal."""
+        return partial(self._read_rows, name)
+
+    def release(self) -> None:
+        """Only the arrays hold memory."""
+
+    def _read_rows(self, name: str, indices: HostArray) -> HostArray:
+        distinct, places = np.unique(indices, return_inverse=True)
+        with self._reading(name):
+            dtype, shape, begin, _ = self._place(name)
+            size = shape[-1] * dtype.itemsize
+            rows = [self.read_at(begin + at * size, size) for at in distinct.tolist()]
+            return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), shape[-1])[places]
+
+    @contextmanager
+    def _reading(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except _MALFORMED as error:
+            raise damaged(self.path, f"reading {subject}: {error}") from error
+        finally:
+            self.require_unchanged()
+
+    def _place(self, name: str) -> tuple[np.dtype[Any], list[int], int, int]:
+        entry = self._entries[name]
+        dtype, shape = named(SAFETENSORS_DTYPES[entry["dtype"]]), entry["shape"]
+        begin, end = (self._start + offset for offset in entry["data_offsets"])
+        if end - begin != math.prod(shape) * dtype.itemsize:
+            raise ValueError("its size does not fit its shape")
+        return dtype, shape, begin, end
+
+    def _read_header(self) -> tuple[int, dict[str, Any]]:
+        """Where the tensors start, and their entries."""
+        length = int.from_bytes(self.read_at(0, 8), "little")
+        if length > min(_LONGEST_HEADER, self.size - 8):
             raise ValueError("it has no safetensors header")
-        entries = json.loads(file.read(length))
+        entries = json.loads(self.read_at(8, length))
         entries.pop("__metadata__", None)
         covered = 0
         for begin, end in sorted(entry["data_offsets"] for entry in entries.values()):
             if begin != covered or end < begin:
                 raise ValueError("its tensors overlap or leave gaps")
             covered = end
-        if 8 + length + covered != status.st_size:
-            raise ValueError(f"it has {status.st_size} bytes, not {8 + length + covered}")
-        self._entries: dict[str, Any] = entries
-        self._start, self._version = 8 + length, version
+        if 8 + length + covered != self.size:
+            raise ValueError(f"the file has {self.size} bytes, not {8 + length + covered}")
+        return 8 + length, entries

@@ -8,6 +8,7 @@ from vitpack.dtypes import HostArray, name_of
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Names, Stored
 from vitpack.interop import is_floating
+from vitpack.nn.builder import RowReader
 
 _BLOCK = re.compile(r"blocks\.(\d+)\.(.+)")
 
@@ -48,6 +49,10 @@ class RenamedParameters:
         if tensor.ndim != len(shape) or not fits:
             raise _wrong_shape(stored.name, raw, shape)
         return tensor
+
+    def row_reader(self, name: str) -> RowReader | None:
+        stored = self._locate(name)
+        return self._tensors.row_reader(stored.name) if stored.convert is Stored.convert else None
 
     def finish(self, unread_blocks: range = range(0)) -> None:
         """Refuses leftovers, other than `unread_blocks` and the head that follows them."""

@@ -12,6 +12,7 @@ from vitpack.checkpoint.tensors import Tensors
 from vitpack.dtypes import HostArray, as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Config
+from vitpack.nn.builder import RowReader
 
 Parts = dict[str, HostArray]
 
@@ -60,6 +61,9 @@ class ExpandedTensors:
             raise CheckpointError(
                 f"the {method} layer {name} is incomplete or malformed ({error!r})"
             ) from error
+
+    def row_reader(self, name: str) -> RowReader | None:
+        return None if name in self._parts else self._stored.row_reader(name)
 
     def release(self, names: Iterable[str]) -> None:
         self._stored.release(
@@ -127,7 +131,10 @@ def _spread(
     declared = (
         b for b in blocks if b and [*values.shape] == [-(-shape[i] // b[i]) for i in (0, 1)]
     )
-    height, width = next(declared, even)
+    block = next(declared, None)
+    if block is None and values.size > 1 and len(values) != shape[0]:
+        raise ValueError(f"scales of shape {[*values.shape]} do not fit a weight of {[*shape]}")
+    height, width = block or even
     columns = np.arange(shape[1]) // width
     if order is not None and order.min() >= 0:
         columns = order.astype(np.int64)
@@ -138,6 +145,8 @@ def _expand_bitsandbytes(parts: Parts, config: Config) -> HostArray:
     if "SCB" in parts:
         if "weight_format" in parts and parts["weight_format"].item() != 0:
             raise _refusal("bitsandbytes in a tiled 8-bit layout")
+        if parts["SCB"].shape != parts["weight"].shape[:1]:
+            raise ValueError(f"SCB has the shape {[*parts['SCB'].shape]}, not one scale a row")
         return as_float32(parts["weight"]) * (as_float32(parts["SCB"])[:, None] / 127)
     if "weight.quant_state.bitsandbytes__nf4" not in parts:
         raise _refusal(f"bitsandbytes {config.get('bnb_4bit_quant_type')}")

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -9,9 +11,11 @@ import numpy as np
 
 from vitpack.checkpoint.files import Files, damaged, is_inner_path, read_json
 from vitpack.checkpoint.mapping import SafetensorsFile
+from vitpack.checkpoint.pickles import PickleFile
 from vitpack.dtypes import HostArray
 from vitpack.errors import CheckpointError
-from vitpack.interop import Array, is_tensor, require_torch, to_numpy
+from vitpack.interop import Array, is_tensor, to_numpy
+from vitpack.nn.builder import RowReader
 
 _WEIGHT_FILES = (
     "model.safetensors",
@@ -28,60 +32,78 @@ _FP16_FILES = (
 )
 
 
-class Readable(Protocol):
+class Tensors(Protocol):
     @property
     def names(self) -> Collection[str]: ...
 
     def read(self, name: str) -> HostArray: ...
 
+    def row_reader(self, name: str) -> RowReader | None:
+        """Where single rows can be read from a file."""
 
-class Tensors(Readable, Protocol):
     def release(self, names: Iterable[str]) -> None:
-        """Frees what can be freed. These names are not read again."""
+        """Frees what can be freed, and raises if a file has changed under its arrays.
+
+        These names are not read again.
+        """
 
 
 class FileTensors:
-    """A shard is downloaded when one of its tensors is first read."""
+    """A shard is downloaded when one of its tensors is first read, and held from then on."""
 
     def __init__(self, files: Files, folder: str) -> None:
         self._files, self._folder = files, folder
-        self._opened: dict[str, Readable] = {}
+        self._opened: dict[str, SafetensorsFile | PickleFile] = {}
         name, path = _find_weights(files, folder)
-        if name.endswith(".json"):
-            shards = read_json(path).get("weight_map")
-            if not isinstance(shards, dict) or not all(map(is_inner_path, shards.values())):
-                raise damaged(path, "it needs a weight_map that names files beside it")
-            self._shards: dict[str, str] = shards
-        else:
-            shard = name.removeprefix(folder)
-            self._shards = dict.fromkeys(self._open(shard).names, shard)
+        self._index = _read_index(path) if name.endswith(".json") else None
+        self._whole = name.removeprefix(folder)  # where there is no index
 
     @property
     def names(self) -> Collection[str]:
         return self._shards.keys()
 
+    def hold(self, wanted: Callable[[str], bool]) -> None:
+        """Opens the files of these tensors now. One that is at fault fails when it is read."""
+        shards = {self._whole}
+        if self._index is not None:
+            shards = {shard for name, shard in self._index.items() if wanted(name)}
+        for shard in shards:
+            with suppress(CheckpointError):
+                self._open(shard)
+
     def read(self, name: str) -> HostArray:
         return self._open(self._shards[name]).read(name)
+
+    def row_reader(self, name: str) -> RowReader | None:
+        return self._open(self._shards[name]).row_reader(name)
 
     def sample(self, name: str) -> bytes:
         return _ends(self.read(name))
 
     def release(self, names: Iterable[str]) -> None:
-        self._opened.clear()
+        for file in list(self._opened.values()):
+            file.release()
+            file.require_unchanged()
 
-    def _open(self, shard: str) -> Readable:
+    @cached_property
+    def _shards(self) -> dict[str, str]:
+        if self._index is not None:
+            return self._index
+        return dict.fromkeys(self._open(self._whole).names, self._whole)
+
+    def _open(self, shard: str) -> SafetensorsFile | PickleFile:
         if (file := self._opened.get(shard)) is None:
-            file = self._opened[shard] = _open_file(self._files.require(self._folder + shard))
+            path = self._files.require(self._folder + shard)
+            kind = SafetensorsFile if path.suffix == ".safetensors" else PickleFile
+            file = self._opened[shard] = kind(path)
         return file
 
 
-def _open_file(path: Path) -> Readable:
-    if path.suffix == ".safetensors":
-        return SafetensorsFile(path)
-    require_torch(f"reading {path}")
-    from vitpack.checkpoint.pickles import PickleFile
-
-    return PickleFile(path)
+def _read_index(path: Path) -> dict[str, str]:
+    shards = read_json(path).get("weight_map")
+    if not isinstance(shards, dict) or not all(map(is_inner_path, shards.values())):
+        raise damaged(path, "it needs a weight_map that names files beside it")
+    return shards
 
 
 def _ends(array: HostArray) -> bytes:
@@ -132,6 +154,9 @@ class MemoryTensors:
 
     def read(self, name: str) -> HostArray:
         return self._tensors[name]
+
+    def row_reader(self, name: str) -> None:
+        return None
 
     def sample(self, name: str) -> bytes:
         return self._samples[name]

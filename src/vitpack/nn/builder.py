@@ -8,8 +8,11 @@ import numpy as np
 
 from vitpack.backends.base import Backend, Dense, Norm
 from vitpack.dtypes import HostArray, as_float32
-from vitpack.interop import Array
+from vitpack.interop import Array, to_numpy
 from vitpack.spec import Activation, Projection
+
+RowReader = Callable[[HostArray], HostArray]  # from indices to a table's rows
+_LARGEST_COPIED_TABLE = 16 << 20  # bytes
 
 
 class Parameters(Protocol):
@@ -17,6 +20,9 @@ class Parameters(Protocol):
 
     def take(self, name: str, *shape: int | None) -> HostArray:
         """The array, which may be mapped from a file. `None` accepts any size."""
+
+    def row_reader(self, name: str) -> RowReader | None:
+        """Where a table's rows can be read from its file as they are needed."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,13 @@ class Builder:
         return self.ops.upload([self.floats(name, *shape)])
 
     def lookup(self, name: str, rows: int, width: int) -> Callable[[Array], Array]:
-        return self.ops.lookup(self.parameters.take(name, rows, width))
+        table = self.parameters.take(name, rows, width)
+        if self.ops.device_name != "cpu":
+            return self.ops.lookup(table)
+        # No mapping is kept, since the file may be overwritten.
+        if table.nbytes > _LARGEST_COPIED_TABLE and (read := self.parameters.row_reader(name)):
+            return lambda indices: self.ops.upload([as_float32(read(to_numpy(indices)))])
+        return self.ops.lookup(table if table.flags.owndata else table.copy())
 
     def norm(self, name: str, width: int, epsilon: float, rms: bool) -> Norm:
         bias = None if rms else self.table(f"{name}.bias", width)
