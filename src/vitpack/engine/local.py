@@ -1,6 +1,7 @@
 """The engine that computes in this process. Each tower is read when it is first used."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any, TypeVar
@@ -64,7 +65,21 @@ class LocalEngine(Engine):
             rows = patches.grid.area + side.spec.class_token
             return Item(patches, rows, rows)
         text, own = self.info.texts(source, pooled_only=isinstance(task, EmbedTexts))
+        if self.info.texts.spec.pooling == "largest_id" and self._pools_added_token(source, text):
+            warnings.warn(
+                "an added token takes over a text's pooled vector, as in transformers, so the "
+                "words after it do not count: this CLIP config's eos_token_id is the outdated 2. "
+                "Set it to the id of <|endoftext|>, which is usually 49407",
+                stacklevel=1,
+            )
         return Item(text, len(text.ids), own)
+
+    def _pools_added_token(self, source: Any, text: Tokens) -> bool:
+        pooled = text.ids[text.pooled_at]
+        if isinstance(source, str):
+            return pooled > self.info.texts.tokenizer().end
+        # Ids need no tokenizer: in CLIP's vocabulary the end token follows the start token.
+        return pooled > (end := text.ids[0] + 1) and end in source.ids
 
     def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
         """When the device runs out of memory, the batch is halved until it fits."""

@@ -34,10 +34,16 @@ _IMAGE_NAMES = {
 }
 _TEXT_NAMES = {**layouts.TEXT_ENCODER, "projection": Stored("text_projection", outside=True)}
 _LEGACY_END_TOKEN = 2  # a wrong id in early configs, which the reference takes as "the largest id"
+_IMAGE_ONLY, _TEXT_ONLY = ("CLIPVisionModel", "CLIPForImageClassification"), ("CLIPTextModel",)
+_UNUSED = (*layouts.OLD_BUFFERS, "visual_projection", "text_projection", "logit_scale")
 
 
-def _projection(config: Config, whole: bool) -> Projection:
-    promised = whole or configs.class_name(config).endswith("WithProjection")
+def _projection(config: Config, whole: bool) -> Projection | None:
+    """The class decides. Only where the config names none that is known do the weights."""
+    kind = configs.class_name(config)
+    if not whole and kind in (*_IMAGE_ONLY, *_TEXT_ONLY):
+        return None
+    promised = whole or kind.endswith("WithProjection")
     return Projection(bias=False, optional=not promised)
 
 
@@ -57,7 +63,7 @@ def image_tower(config: Config, whole: bool = False) -> Architecture:
     )
     size = square(side)
     preprocessing = Preprocessing(Cover(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
-    names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, layouts.OLD_BUFFERS)
+    names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, _UNUSED)
     return Architecture(
         ModelSpec("CLIP", image=tower, preprocessing=preprocessing), {"image": names}
     )
@@ -76,11 +82,15 @@ def text_tower(config: Config, whole: bool = False) -> Architecture:
         projection=_projection(config, whole),
         tokenizer="clip",
     )
-    names = Names(layouts.TEXT_PREFIXES, _TEXT_NAMES, layouts.OLD_BUFFERS)
+    names = Names(layouts.TEXT_PREFIXES, _TEXT_NAMES, _UNUSED)
     return Architecture(ModelSpec("CLIP", text=tower), {"text": names})
 
 
 def both_towers(config: Config) -> Architecture:
-    image = image_tower(configs.sub_config(config, "vision_config"), whole=True)
-    text = text_tower(configs.sub_config(config, "text_config"), whole=True)
-    return dual_encoder(image, text, "softmax")
+    vision, text = (configs.sub_config(config, f"{name}_config") for name in ("vision", "text"))
+    kind = configs.class_name(config)
+    if kind in _IMAGE_ONLY:
+        return image_tower({**vision, "architectures": [kind]})
+    if kind in _TEXT_ONLY:
+        return text_tower({**text, "architectures": [kind]})
+    return dual_encoder(image_tower(vision, whole=True), text_tower(text, whole=True), "softmax")

@@ -10,7 +10,12 @@ from vitpack.families.base import Stored
 
 def flatten_kernel(weight: HostArray) -> HostArray:
     """A patch convolution as a linear layer over (row, column, channel)."""
-    return weight.transpose(0, 2, 3, 1).reshape(len(weight), -1)
+    _, first, second, third = weight.shape
+    if first == 3 and second == third:
+        weight = weight.transpose(0, 2, 3, 1)
+    elif first != second or third != 3:  # channels come last in MLX's conversions
+        raise ValueError("not a square RGB kernel")
+    return weight.reshape(len(weight), -1)
 
 
 def fused_qkv(layer: str, weight: str, bias: str) -> dict[str, Stored]:
