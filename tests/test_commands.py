@@ -108,6 +108,31 @@ def test_features_of_two_images_with_one_name(zoo, tmp_path):
             assert file.metadata().items() >= expected.items()
 
 
+@pytest.mark.parametrize(
+    ("name", "flags", "settings"),
+    [
+        (
+            "qwen3",
+            ["--min-pixels", "9000", "--max-pixels", "20000"],
+            {"min_pixels": 9000, "max_pixels": 20000},
+        ),
+        ("smolvlm", [], {}),
+        ("smolvlm", ["--no-tiling"], {"tiling": False}),
+    ],
+)
+def test_features_of_any_size_come_with_their_grid(zoo, tmp_path, name, flags, settings):
+    picture(300, 200).save(image := tmp_path / "image.png")
+    result = vitpack_command(
+        "features", image, "-o", tmp_path / "out", "-m", zoo(name).path, *flags
+    )
+    model = vitpack.load(zoo(name).path, **settings)
+    with safe_open(result.output.split("\t")[1].strip(), "pt") as file:
+        assert_close([file.get_tensor("features")], model.image_features(image))
+        assert [json.loads(file.metadata()["image_grid_thw"])] == model.image_grid_thw(
+            image
+        ).tolist()
+
+
 @pytest.mark.parametrize("name", ["siglip", "mistral3"])
 def test_check_reports_the_real_drift(zoo, photos, name):
     report = json.loads(vitpack_command("check", *photos, "-m", zoo(name).path, "--json").output)

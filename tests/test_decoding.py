@@ -134,7 +134,9 @@ def test_orientations(model, kind, orientation):
         else encode(PLAIN, kind, orientation, **options.get(kind, {}))
     )
     assert_twins(model, content, upright)
-    assert model._info.images.prepare.measure(content) == model._info.images.prepare(upright).grid
+    assert (
+        model._info.images.prepare.measure(content).grid == model._info.images.prepare(upright).grid
+    )
     if kind != "HEIC":
         assert_twins(model, Image.open(io.BytesIO(content)), upright)
 

@@ -93,3 +93,26 @@ def test_the_demo_finds_the_cat(tmp_path, run, capsys):
         shutil.copy(path, tmp_path)
     run("demo.py", "a cat", tmp_path)
     assert capsys.readouterr().out.splitlines()[1].endswith("chelsea.png")
+
+
+@pytest.mark.real_weights
+def test_smolvlm_says_the_same_words(tmp_path, run, capsys):
+    name, question = "HuggingFaceTB/SmolVLM-256M-Instruct", "What animal is this?"
+    image = Image.open(PHOTOGRAPHS[2]).crop((0, 70, 451, 180))  # one row of tiles, to save time
+    image.save(tmp_path / "cat.png")
+    run("smolvlm_generate.py", tmp_path / "cat.png", question)
+
+    processor = hf.Idefics3Processor(
+        hf.Idefics3ImageProcessorPil.from_pretrained(name),
+        hf.AutoTokenizer.from_pretrained(name),
+        image_seq_len=64,
+    )
+    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question}]}]
+    text = processor.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    inputs = processor(images=[image], text=text, return_tensors="pt")
+    model = hf.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
+    own = model.generate(**inputs, max_new_tokens=20, do_sample=False)[
+        0, len(inputs.input_ids[0]) :
+    ]
+    words = processor.tokenizer.decode(own, skip_special_tokens=True)
+    assert capsys.readouterr().out == f"{words}\n" and "cat" in words.lower()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from support import dinos, qwens, tiled
 from support.measures import assert_close, cosines, error
 from support.pictures import AWKWARD, picture
 from support.vocabularies import TEXTS
@@ -15,7 +16,11 @@ def images_for(name):
     """Without the shapes on which the reference itself fails."""
     if name == "mistral3":
         return [image for image in AWKWARD if image.size != (1, 1)]
-    thin = [] if "pixtral" in name else [picture(3000, 1)]
+    thin = (
+        []
+        if "pixtral" in name or "qwen" in name or name in ("idefics3", "smolvlm")
+        else [picture(3000, 1)]
+    )
     return AWKWARD + thin
 
 
@@ -156,3 +161,28 @@ def test_naflex_positions_for_one_column(zoo):
     assert_close(
         model.image_features(pixel_values=[torch.zeros(3, 420, 14)], layers=[0]), [expected]
     )
+
+
+@pytest.mark.parametrize("name", [*dinos.MAKERS, *qwens.MAKERS, *tiled.MAKERS])
+def test_weights_under_the_names_that_they_have_in_memory(zoo, name):
+    saved = zoo(name)
+    given = vitpack.from_weights(saved.model.config.to_dict(), saved.model.state_dict())
+    side = given.patch_size * 4
+    inputs = {"pixel_values": torch.rand(1, 3, side, side)}
+    if name in ("llava-next", "onevision"):
+        inputs = {"pixel_values": torch.rand(1, 2, 3, 59, 59), "image_sizes": [[50, 50]]}
+    assert_close(
+        given.image_features(**inputs), vitpack.load(saved.path).image_features(**inputs), 0
+    )
+
+
+@pytest.mark.parametrize("name", ["dinov2-registers", "dinov3", "vit"])
+def test_selections_and_other_sizes_of_a_dino(zoo, name):
+    saved, pixels = zoo(name), torch.randn(1, 3, 98, 98)
+    with torch.no_grad():
+        options = {"interpolate_pos_encoding": True} if name == "vit" else {}
+        (states,) = saved.model(pixels, **options).last_hidden_state
+    model = vitpack.load(saved.path, precision="float32", image_size=98)
+    assert_close(model.image_features(pixel_values=pixels, select="patches"), [states[-49:]])
+    assert_close(model.embed_images(pixel_values=pixels, normalize=False), states[:1])
+    assert model.count_image_tokens(AWKWARD[0]) == len(states)

@@ -416,3 +416,18 @@ def test_sentence_transformers_layout(hub, zoo, tmp_path):
     hub.requests.clear()
     assert_close(vectors("a/model"), vectors(zoo("clip").path))
     assert hub.requests == []
+
+
+@pytest.mark.parametrize("name", ["qwen3", "smolvlm", "llava-next", "internvl"])
+def test_no_shard_of_the_language_model_is_downloaded(hub, zoo, tmp_path, name):
+    saved, folder = zoo(name), tmp_path / "sharded"
+    saved.model.save_pretrained(folder, max_shard_size="100KB")
+    saved.processor.save_pretrained(folder)
+    hub.publish("a/vlm", folder)
+    model = vitpack.load("a/vlm", precision="float32")
+    assert_close(model.image_features(AWKWARD[:1]), [saved.features(AWKWARD[0])])
+    shards = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
+    words = ("visual", "vision", "projector", "connector", "newline")
+    needed = {shard for weight, shard in shards.items() if any(word in weight for word in words)}
+    assert {file for file in hub.downloads if file.endswith(".safetensors")} == needed
+    assert len(needed) < len(set(shards.values()))

@@ -1,6 +1,7 @@
 """The NumPy parts that stand where libraries did, against those libraries."""
 
 from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -16,21 +17,20 @@ from vitpack.checkpoint.mapping import SafetensorsFile
 from vitpack.dtypes import as_bfloat16, as_float32
 from vitpack.interop import to_numpy
 from vitpack.nn.positions import PositionTable
-from vitpack.spec import Grid, LearnedPositions
+from vitpack.spec import Grid, Interpolation, LearnedPositions
 
 DTYPES = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 int64 int32 int8 uint8 bool"
 
 
-@pytest.mark.parametrize("resize", ["bicubic", "antialiased bilinear"])
+@pytest.mark.parametrize("resize", get_args(Interpolation))
 @given(side=st.integers(1, 27), rows=st.integers(1, 70), columns=st.integers(2, 70))
 def test_a_position_table_is_resized_as_pytorch_does(resize, side, rows, columns):
     table = np.random.default_rng(side).standard_normal((side * side, 3), np.float32)
     build = SimpleNamespace(floats=lambda *_: table)
     ours = PositionTable(build, LearnedPositions(side, resize), 0, 3).added(Grid(rows, columns))
     planes = torch.from_numpy(table).double().T.reshape(1, 3, side, side)
-    expected = functional.interpolate(
-        planes, (rows, columns), mode=resize.split()[-1], antialias=resize != "bicubic"
-    )
+    form = {"antialias": "antialiased" in resize, "align_corners": "aligned" in resize}
+    expected = functional.interpolate(planes, (rows, columns), mode=resize.split()[-1], **form)
     np.testing.assert_allclose(ours, expected.reshape(3, -1).T, atol=2e-6)
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers as hf
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.pictures import AWKWARD, encode, picture
 from support.zoo import ALL, IMAGE_TOKEN, VLMS
@@ -20,6 +20,7 @@ SIDES = st.integers(1, 400) | st.sampled_from([1, 14, 28, 111, 112, 113, 3000])
 WIDE = vitpack.Size(width=42, height=28)
 
 
+@pytest.mark.filterwarnings("ignore:this model was trained without tiling")
 @pytest.mark.parametrize("name", ALL)
 def test_counts_equal_feature_rows_and_placeholders(zoo, name):
     model = vitpack.load(zoo(name).path)
@@ -30,6 +31,7 @@ def test_counts_equal_feature_rows_and_placeholders(zoo, name):
         st.lists(st.tuples(SIDES, st.integers(1, 400), st.integers(1, 8)), min_size=1, max_size=3)
     )
     def check(drawn):
+        assume("qwen" not in name or all(max(w, h) <= 200 * min(w, h) for w, h, _ in drawn))
         images = [encode(picture(w, h), "JPEG", orientation) for w, h, orientation in drawn]
         sizes = [
             vitpack.Size(width=h, height=w) if o > 4 else vitpack.Size(width=w, height=h)

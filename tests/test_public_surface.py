@@ -22,9 +22,9 @@ MANUAL = "".join(path.read_text() for path in (Path(__file__).parent.parent / "d
 NAMES = """CheckpointError EmbeddingBatch ExpandedPrompt InputError JobReport Match Model Size Store
 TextFeatures VitpackError embed_to_store from_weights load open_store"""
 MODEL = """classify count_image_tokens device dim dtype embed_images embed_texts expand_prompt
-feature_width image_depth image_features image_size iter_image_embeddings largest_image_size
+feature_width image_depth image_features image_grid_thw image_size iter_image_embeddings largest_image_size
 max_image_tokens patch_size precision text_depth text_features token_embeddings"""
-LOAD = """color_profiles device fast_decode group image_size max_file_bytes max_patches max_pixels num_layers
+LOAD = """color_profiles max_decoded_pixels min_pixels tiling device fast_decode group image_size max_file_bytes max_patches max_pixels num_layers
 parallel precision towers"""
 PARAMETERS = {
     "load": "model revision subfolder options",
@@ -41,6 +41,7 @@ PARAMETERS = {
     "Model.text_features": "self texts layers final_norm tensors",
     "Model.token_embeddings": "self input_ids",
     "Model.count_image_tokens": "self image",
+    "Model.image_grid_thw": "self images",
     "Model.expand_prompt": "self token_ids images image_token_id tokens_per_image",
 }
 FIELDS = {
@@ -81,13 +82,13 @@ FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
         keep-column exclude texts prune ray commit-seconds max-megapixels max-file-mb""",
     "search": f"{COMMON} image json html",
-    "classify": f"{COMMON} revision subfolder label template json",
-    "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches",
-    "check": f"{COMMON} revision subfolder limit json",
+    "classify": f"{COMMON} revision subfolder label template json no-color-profiles",
+    "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling",
+    "check": f"{COMMON} revision subfolder limit json no-color-profiles",
     "info": "device precision revision subfolder",
     "serve": f"""{COMMON} revision subfolder served-model-name host port max-patches fast-decode api-key
         allow-host accept-token-ids max-body-mb max-answer-mb max-items max-queue max-megapixels max-fetch-mb
-        fetch-seconds cache-mb""",
+        fetch-seconds cache-mb no-color-profiles min-pixels max-pixels no-tiling""",
 }
 
 

@@ -10,6 +10,9 @@ from vitpack.errors import InputError
 
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 Precision = Literal["float32", "bfloat16", "float16", "int16", "int8", "fp8"]
+Interpolation = Literal[
+    "bicubic", "antialiased bicubic", "bilinear", "antialiased bilinear", "aligned bilinear"
+]
 Selection = Literal["all", "patches", "class", "mean"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
@@ -62,6 +65,38 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Tiles:
+    """How an image was cut into tiles of one size, which go through the tower as separate items."""
+
+    grid: Grid = Grid(1, 1)
+    overview: bool = False  # whether the whole image, shrunk, is one more tile
+    image: Size | None = None  # the size before any resizing
+
+    @property
+    def count(self) -> int:
+        return self.grid.area + self.overview
+
+
+WHOLE = Tiles()
+
+
+@dataclass(frozen=True)
+class Extent:
+    """An image's tiles, and the patches or feature rows of each."""
+
+    grid: Grid
+    tiles: Tiles = WHOLE
+
+    @property
+    def area(self) -> int:
+        return self.tiles.count * self.grid.area
+
+    @property
+    def thw(self) -> tuple[int, int, int]:
+        return self.tiles.count, self.grid.rows, self.grid.columns
+
+
+@dataclass(frozen=True)
 class Packing:
     """Where the items of a `[total_tokens, width]` batch lie, and what each may attend to."""
 
@@ -90,8 +125,10 @@ class TransformerSpec:
     epsilon: float
     rms_norm: bool = False
     gated: bool = False
-    bias: bool = True
-    qkv_bias: bool = True
+    unbiased: tuple[str, ...] = ()  # of q, k, v, output and mlp
+    layer_scale: bool = False  # both branches of a block end in a learned scale for each channel
+    qk_norm: bool = False  # RMSNorm over all heads of the queries, and of the keys
+    full_attention: tuple[int, ...] = ()  # the blocks that see a whole image, if others see windows
 
     @property
     def head_width(self) -> int:
@@ -112,13 +149,18 @@ class LearnedPositions:
     """A square table, which is resized for any other grid."""
 
     side: int
-    resize: Literal["bicubic", "antialiased bilinear"] = "bicubic"
+    resize: Interpolation = "bicubic"
     any_grid: bool = False  # whether the tower was trained on other grids than the table's
 
 
 @dataclass(frozen=True)
 class RotaryPositions:
+    """The first half of the angles turns with a patch's row, and the second with its column."""
+
     theta: float
+    staggered: bool = False  # the columns' frequencies lie between the rows'
+    centred: bool = False  # each axis spans one turn either way, however long it is
+    origin: int = 0  # the first patch's coordinates; a class token's are 0
 
 
 @dataclass(frozen=True)
@@ -135,18 +177,25 @@ class AttentionPooling:
 class ImageTowerSpec:
     transformer: TransformerSpec
     patch_size: int
-    positions: LearnedPositions | RotaryPositions
+    positions: LearnedPositions | None
+    rotary: RotaryPositions | None = None
+    window: int = 0  # the side of an attention window, in patches
     patch_bias: bool = True
     class_token: bool = False
+    registers: int = 0
     first_norm: bool = False
     final_norm: Literal["tokens", "pooled"] | None = "tokens"  # what the reference applies it to
     pooling: ClassTokenPooling | AttentionPooling | None = None
     projection: Projection | None = None
 
+    @property
+    def prefix(self) -> int:
+        return self.class_token + self.registers
+
 
 @dataclass(frozen=True)
 class Layout:
-    """One image's rows: prefix tokens, then its patches row by row, then padding."""
+    """One image's or tile's rows: prefix tokens, then its patches row by row, then padding."""
 
     grid: Grid
     prefix: int = 0
@@ -192,9 +241,15 @@ class MergePatches(JoinSquares):
 
 
 @dataclass(frozen=True)
-class RmsNorm(Step):
+class PixelShuffle(MergePatches):
+    """The same, but patch by patch."""
+
+
+@dataclass(frozen=True)
+class Normalize(Step):
     name: str
     epsilon: float
+    rms: bool = False
 
 
 @dataclass(frozen=True)
@@ -215,16 +270,22 @@ class PadToBudget(Step):
 
 
 @dataclass(frozen=True)
+class Stitching:
+    """LLaVA-NeXT's: the overview, then the tiles as one map, with a newline after each row."""
+
+    most_tiles: int | None = None  # a map much larger than this many tiles is shrunk
+
+
+@dataclass(frozen=True)
 class ProjectorSpec:
     """How a VLM turns a tower's hidden states into rows for its language model."""
 
     layers: tuple[int, ...]
     steps: tuple[Step, ...]
     final_norm: bool = False
-
-    @property
-    def last_linear(self) -> Linear:
-        return [step for step in self.steps if isinstance(step, Linear)][-1]
+    # DeepStack's. Each takes one of the last `layers` alone, and its output goes beside the others.
+    branches: tuple[tuple[Step, ...], ...] = ()
+    stitching: Stitching | None = None
 
     def output(self, layout: Layout) -> Layout:
         for step in self.steps:
@@ -240,6 +301,9 @@ class PlaceholderSpec:
     count: int | None = None  # where it is not the number of feature rows
     row_breaks: bool = False  # Pixtral
     frame: tuple[int, int] | None = None  # Gemma 3's begin and end tokens
+    tags: tuple[str, str] | None = None  # the texts before and after an image
+    tile_tags: bool = False  # Idefics3 names each tile
+    tiled_only_alone: bool = False  # OneVision does not tile where a prompt has several images
 
 
 @dataclass(frozen=True)
@@ -282,7 +346,42 @@ class LongSideCap:
     unit: int
 
 
-Resize = Stretch | Cover | PatchBudget | LongSideCap
+@dataclass(frozen=True)
+class AreaBounds:
+    """Round both sides to multiples of `unit`, and keep the pixels between two bounds."""
+
+    least: int
+    most: int
+    unit: int
+
+
+Resize = Stretch | Cover | PatchBudget | LongSideCap | AreaBounds
+
+
+@dataclass(frozen=True)
+class LongSideTiling:
+    """Bring the long side to `long_side`, then stretch to whole tiles. The overview comes last."""
+
+    long_side: int | None
+    split: bool = True  # without it, stretch to one tile
+
+
+@dataclass(frozen=True)
+class AspectTiling:
+    """Stretch to the grid of tiles nearest in shape. The overview comes last."""
+
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class CanvasTiling:
+    """Fit on the best of some canvases, on black. The overview comes first."""
+
+    canvases: tuple[Size, ...]
+
+
+Tiling = LongSideTiling | AspectTiling | CanvasTiling
 
 
 @dataclass(frozen=True)
@@ -294,6 +393,8 @@ class Preprocessing:
     rescale: float = 1 / 255
     crop: Size | None = None
     pad_to_square: bool = False
+    tiling: Tiling | None = None  # with it, `resize` stretches to the size of a tile
+    rounds: bool = True  # whether resized pixels are rounded to 8 bits
 
 
 @dataclass(frozen=True)

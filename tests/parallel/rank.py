@@ -14,6 +14,7 @@ import vitpack
 from vitpack.nn.image_tower import ImageTower
 
 NAMES = ["clip", "siglip", "naflex", "blip", "blip2-no-bias", "pixtral", "mistral3", "hunyuan"]
+NAMES += ["dinov3", "qwen2.5", "qwen3", "onevision", "internvl-6b"]
 SETTINGS = [
     ("", "float32"),
     ("torch", "float32"),

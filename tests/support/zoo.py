@@ -1,117 +1,14 @@
 """Small checkpoints of every family, with every parameter random and awkward shapes."""
 
-import copy
 import json
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
 import transformers as hf
 from safetensors.torch import save_file
 
-from support import vocabularies
-
-# Heads are 72 wide, the MLP is no multiple of 64, and 59 pixels are 4 patches and a bit.
-SHAPE = {
-    "hidden_size": 144,
-    "num_attention_heads": 2,
-    "intermediate_size": 200,
-    "num_hidden_layers": 3,
-}
-FIXED = {**SHAPE, "image_size": 59, "patch_size": 14}
-SQUARE = {"height": 59, "width": 59}
-TEXT = {
-    "hidden_size": 96,
-    "num_attention_heads": 4,
-    "intermediate_size": 130,
-    "num_hidden_layers": 2,
-}
-LANGUAGE = {
-    **TEXT,
-    "num_key_value_heads": 2,
-    "head_dim": 24,
-    "vocab_size": 400,
-    "num_hidden_layers": 1,
-}
-IMAGE_TOKEN = 399
-
-
-def randomise(model, seed=0):
-    generator = torch.Generator().manual_seed(seed)
-    for name, parameter in model.named_parameters():
-        noise = torch.randn(parameter.shape, generator=generator)
-        if "embedding" in name and "patch" not in name:
-            parameter.data = noise * 0.5
-        elif parameter.ndim > 1:
-            parameter.data = noise * parameter[0].numel() ** -0.5
-        else:
-            parameter.data = noise * 0.3 + ("bias" not in name)
-    return model.eval()
-
-
-@dataclass
-class Saved:
-    path: Path
-    model: Any
-    processor: Any
-    tokenizer: Any = None
-
-    def pixels(self, images):
-        unit = {"patch_size": 28} if self.model.config.model_type == "mistral3" else {}
-        return dict(self.processor(images, return_tensors="pt", **unit))
-
-    def ids(self, texts):
-        length = self.model.config.text_config.max_position_embeddings
-        options = {"padding": "max_length", "max_length": length, "truncation": True}
-        return self.tokenizer(texts, return_tensors="pt", **options).input_ids
-
-    @property
-    def tower(self):
-        for path in ("model.vision_tower", "vision_model"):
-            try:
-                return self.model.get_submodule(path)
-            except AttributeError:
-                continue
-        return self.model
-
-    def cast(self, dtype):
-        return Saved(self.path, copy.deepcopy(self.model).to(dtype), self.processor, self.tokenizer)
-
-    def _inputs(self, image):
-        inputs = self.pixels([image])
-        inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
-        inputs.pop("num_crops", None)
-        return inputs
-
-    @torch.no_grad()
-    def tower_outputs(self, image):
-        inputs = self._inputs(image)
-        outputs = self.tower(**inputs, output_hidden_states=True)
-        rows = int(inputs["pixel_attention_mask"].sum()) if "spatial_shapes" in inputs else None
-        states = [state[0, :rows] for state in outputs.hidden_states]
-        return outputs.last_hidden_state[0, :rows], states, outputs.get("pooler_output")
-
-    @torch.no_grad()
-    def features(self, image):
-        if isinstance(self.model, Hunyuan):
-            return self.model(**self._inputs(image))[0]
-        if self.model.config.model_type in ("llava", "mistral3", "paligemma", "gemma3"):
-            return self.model.model.get_image_features(**self._inputs(image)).pooler_output[0]
-        return self.tower_outputs(image)[0]
-
-    @torch.no_grad()
-    def vector(self, image):
-        if isinstance(self.model, hf.BlipForImageTextRetrieval):
-            return self.model.vision_proj(self.tower_outputs(image)[0][0])
-        if isinstance(self.model, hf.CLIPModel | hf.BlipModel):
-            return self.model.get_image_features(**self._inputs(image)).pooler_output[0]
-        return self.tower_outputs(image)[2][0]
-
-    @torch.no_grad()
-    def text_vectors(self, texts):
-        return self.model.get_text_features(input_ids=self.ids(texts)).pooler_output
+from support import dinos, qwens, tiled, vocabularies
+from support.saved import FIXED, IMAGE_TOKEN, LANGUAGE, SHAPE, SQUARE, TEXT, Saved, randomise
 
 
 class Hunyuan(torch.nn.Module):
@@ -281,17 +178,22 @@ def _gemma3(path):
 
 
 _LAST_FULL = {"vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
-MAKERS = {
+_WITH_TEXT = {
     "clip": _clip,
     "clip-legacy": partial(_clip, legacy_end=True),
     "siglip": _siglip,
     "naflex": _naflex,
+}
+_WITH_VECTORS = {
     "blip": partial(_blip, kind=hf.BlipModel),
     "blip-retrieval": partial(_blip, kind=hf.BlipForImageTextRetrieval),
     "blip-captioning": partial(_blip, kind=hf.BlipForConditionalGeneration),
     "blip2": partial(_blip2, qkv_bias=True),
     "blip2-no-bias": partial(_blip2, qkv_bias=False),
-    "pixtral": lambda _: (hf.PixtralVisionModel(_pixtral_config()), _pixtral_processor()),
+    **dinos.MAKERS,
+}
+_TOWERS = {"pixtral": lambda _: (hf.PixtralVisionModel(_pixtral_config()), _pixtral_processor())}
+_VLMS = {
     "llava": lambda _: (llava(hf.CLIPVisionConfig(**FIXED)), _clip_processor()),
     "llava-padded": _llava_padded,
     "llava-siglip": lambda _: (
@@ -304,12 +206,22 @@ MAKERS = {
     "gemma3": _gemma3,
     "hunyuan": lambda _: (Hunyuan("mlp_gelu"), _naflex_processor()),
     "hunyuan-linear": lambda _: (Hunyuan("linear"), _naflex_processor()),
+    **qwens.MAKERS,
+    **tiled.MAKERS,
 }
-ALL = list(MAKERS)
-WITH_TEXT = ALL[:4]
-POOLED = ALL[:9]
-VLMS = ALL[10:]
-FAMILIES = ["clip", "siglip", "naflex", "blip", "blip2-no-bias", "pixtral"]
+MAKERS = _WITH_TEXT | _WITH_VECTORS | _TOWERS | _VLMS
+ALL, WITH_TEXT, VLMS = list(MAKERS), list(_WITH_TEXT), list(_VLMS)
+POOLED = [*_WITH_TEXT, *_WITH_VECTORS]
+FAMILIES = [
+    "clip",
+    "siglip",
+    "naflex",
+    "blip",
+    "blip2-no-bias",
+    "pixtral",
+    "dinov2-registers",
+    "dinov3",
+]
 
 
 class Zoo:

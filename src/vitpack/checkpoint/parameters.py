@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from vitpack.checkpoint.tensors import Tensors
 from vitpack.dtypes import HostArray, name_of
 from vitpack.errors import CheckpointError
-from vitpack.families.base import Names, Stored
+from vitpack.families.base import Names, Spelling, Stored
 from vitpack.interop import is_floating
 from vitpack.nn.builder import RowReader
 
@@ -58,9 +58,10 @@ class RenamedParameters:
         """Refuses leftovers, other than `unread_blocks` and the head that follows them."""
         unused = self._names.unused
         if unread_blocks:
-            stored = [_as_stored(entry).name for entry in self._names.table.values()]
+            stored = [entry.name for entry in _entries(self._names)]
             stacks = {name.partition("{}")[0] for name in stored if "{}" in name}
-            unused += ("head.", *(f"{s}{index}." for s in stacks for index in unread_blocks))
+            unused += tuple(f"{stack}{index}." for stack in stacks for index in unread_blocks)
+            unused += tuple(entry.name for entry in _entries(self._names, ("head.", "projection")))
         left = [
             name
             for name in self._tensors.names
@@ -84,13 +85,14 @@ class RenamedParameters:
         if name not in self._names.table:
             name, kind = name.rsplit(".", 1)
             ending = f".{kind}"
-        stored = _as_stored(self._names.table[name])
-        prefix = "" if stored.outside else self._prefix
-        return Stored(prefix + stored.name.format(index) + ending, stored.convert)
+        spellings = [
+            Stored(("" if s.outside else self._prefix) + s.name.format(index) + ending, s.convert)
+            for s in _spellings(self._names.table[name])
+        ]
+        return next((s for s in spellings if s.name in self._tensors.names), spellings[0])
 
     def _detect_prefix(self) -> str:
-        entries = map(_as_stored, self._names.table.values())
-        roots = {entry.name.split(".")[0] for entry in entries if not entry.outside}
+        roots = {entry.name.split(".")[0] for entry in _entries(self._names) if not entry.outside}
         found = [
             prefix
             for prefix in self._names.prefixes
@@ -115,13 +117,18 @@ class RenamedParameters:
 
 
 def belongs_to(names: Names, stored_name: str) -> bool:
-    entries = map(_as_stored, names.table.values())
-    outside = [entry.name for entry in entries if entry.outside and entry.name]
+    outside = [entry.name for entry in _entries(names) if entry.outside]
     return stored_name.startswith((*names.prefixes, *outside))
 
 
-def _as_stored(entry: str | Stored) -> Stored:
-    return Stored(entry) if isinstance(entry, str) else entry
+def _entries(names: Names, under: str | tuple[str, ...] = "") -> list[Stored]:
+    listed = (entry for ours, entry in names.table.items() if ours.startswith(under))
+    return [stored for entry in listed for stored in _spellings(entry) if stored.name]
+
+
+def _spellings(entry: Spelling | tuple[Spelling, ...]) -> list[Stored]:
+    listed = entry if isinstance(entry, tuple) else [entry]
+    return [Stored(spelling) if isinstance(spelling, str) else spelling for spelling in listed]
 
 
 def _wrong_shape(name: str, tensor: HostArray, shape: Sequence[int | None]) -> CheckpointError:

@@ -44,6 +44,9 @@ def features(
     device: options.Device = "auto",
     image_size: options.ImageSize = None,
     max_patches: options.MaxPatches = None,
+    min_pixels: options.MinPixels = None,
+    max_pixels: options.MaxPixels = None,
+    no_tiling: options.NoTiling = False,
     no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Write each image's token features, as a VLM consumes them, to a safetensors file."""
@@ -60,12 +63,16 @@ def features(
         "subfolder": subfolder,
         "image_size": image_size,
         "max_patches": max_patches,
+        "min_pixels": min_pixels,
+        "max_pixels": max_pixels,
+        "tiling": not no_tiling,
         "color_profiles": not no_color_profiles,
     }
     engine = options.load_engine(
         model, revision=revision, precision=precision, device=device, **settings
     )
-    request = engine.info.images.features(wanted, select, final_norm)
+    side = engine.info.images
+    request = side.features(wanted, select, final_norm)
     chosen = {"layers": wanted, "final_norm": request.final_norm, "projector": request.project}
     metadata = {
         "model": engine.info.name,
@@ -74,20 +81,23 @@ def features(
         "select": select,
         **{name: json.dumps(value) for name, value in (settings | chosen).items()},
     }
-    names: list[str] = []
-    sources = (names.append(name) or source for name, source in found)  # type: ignore[func-returns-value]
+    waiting: dict[int, tuple[str, object]] = {}
+    sources = (waiting.setdefault(index, entry)[1] for index, entry in enumerate(found))
     folder, skipped = Location.parse(output), 0
     try:
         folder.make_folder()
         for indices, results, errors in engine.stream(request, sources, skip=True):
             for error in errors:
                 say(f"skipped: {error.reason}")
+                del waiting[error.index or 0]
                 skipped += 1
             for index, rows in zip(indices, results, strict=True):
-                target = folder / _file_name(names[index])
-                notes = {**metadata, "image": names[index]}
+                name, source = waiting.pop(index)
+                target, notes = folder / _file_name(name), {**metadata, "image": name}
+                if side.fixed_size is None:
+                    notes["image_grid_thw"] = json.dumps(side.prepare.measure(source).thw)
                 target.write(safetensors_saved({"features": to_numpy(rows)}, notes))
-                print(f"{printable(names[index])}\t{printable(str(target))}")
+                print(f"{printable(name)}\t{printable(str(target))}")
     except OSError as error:
         raise VitpackError(f"{output} cannot be written: {error.strerror}") from error
     if skipped:

@@ -28,6 +28,9 @@ Devices = Annotated[str, typer.Option(help="A device, or several for replicas: c
 PrecisionName = Annotated[str, typer.Option(callback=check_precision, help=", ".join(PRECISIONS))]
 ImageSize = Annotated[int | None, typer.Option(min=1, help="Run a fixed-size tower at this size.")]
 MaxPatches = Annotated[int | None, typer.Option(min=1, help="NaFlex's budget for one image.")]
+MinPixels = Annotated[int | None, typer.Option(min=1, help="Qwen: enlarge smaller images.")]
+MaxPixels = Annotated[int | None, typer.Option(min=1, help="Qwen: shrink larger images.")]
+NoTiling = Annotated[bool, typer.Option("--no-tiling", help="Give a tiling VLM one tile an image.")]
 FastDecode = Annotated[
     bool, typer.Option("--fast-decode", help="Decode large JPEGs at a reduced scale.")
 ]

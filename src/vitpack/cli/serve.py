@@ -27,6 +27,9 @@ def serve(
     precision: options.PrecisionName = "auto",
     device: options.Devices = "auto",
     max_patches: options.MaxPatches = None,
+    min_pixels: options.MinPixels = None,
+    max_pixels: options.MaxPixels = None,
+    no_tiling: options.NoTiling = False,
     fast_decode: options.FastDecode = False,
     api_key: Annotated[str | None, typer.Option(help="Guards all routes but /health.")] = None,
     allow_host: Annotated[
@@ -67,7 +70,10 @@ def serve(
             max_patches=max_patches,
             fast_decode=fast_decode,
             color_profiles=not no_color_profiles,
-            max_pixels=round(max_megapixels * 1e6),
+            min_pixels=min_pixels,
+            max_pixels=max_pixels,
+            tiling=not no_tiling,
+            max_decoded_pixels=round(max_megapixels * 1e6),
         )
         for name, path in zip(names, paths, strict=True)
     }

@@ -11,9 +11,8 @@ from vitpack.engine.once import Once
 from vitpack.engine.scoring import Scorer
 from vitpack.engine.tasks import EmbedImages, EmbedTexts
 from vitpack.errors import VitpackError
-from vitpack.inputs.placeholders import USUAL_IDS
 from vitpack.inputs.texts import TextPreparer
-from vitpack.inputs.tokenizing import vocabulary_lookup
+from vitpack.inputs.vocabulary import Vocabulary
 
 
 class ModelInfo:
@@ -40,7 +39,7 @@ class ModelInfo:
         self.text_tower = Once(partial(resolving.resolve_text_tower, checkpoint))
         self._projector_width = Once(partial(resolving.projector_width, checkpoint))
         self._scorer = Once(partial(Scorer.of, checkpoint))
-        self._vocabulary = Once(partial(vocabulary_lookup, checkpoint))
+        self.vocabulary = Once(partial(Vocabulary, checkpoint))
 
     @property
     def images(self) -> ImageSide:
@@ -85,10 +84,6 @@ class ModelInfo:
             raise _no_tower("text" if self.spec.image else "image", False)
         return self._scorer()
 
-    def token_id(self, token: str) -> int | None:
-        """In a VLM's own tokenizer."""
-        return (self._vocabulary() or USUAL_IDS.get)(token)
-
     def recipe(self) -> dict[str, Any]:
         """The keywords with which `load` gives the same model in another process."""
         if not self.name:
@@ -104,5 +99,6 @@ def _no_tower(tower: str, in_checkpoint: bool) -> VitpackError:
     if in_checkpoint:
         return VitpackError(f"the {tower} tower was not loaded; add {tower!r} to towers=")
     return VitpackError(
-        f"this model has no {tower} tower that vitpack runs; a whole CLIP or SigLIP checkpoint has"
+        f"this model has no {tower} tower that vitpack runs, so its vectors are compared by "
+        f"{'image' if tower == 'text' else 'text'} only; a whole CLIP or SigLIP checkpoint has both"
     )

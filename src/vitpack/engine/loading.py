@@ -9,7 +9,7 @@ from vitpack.arguments import as_list, is_integer
 from vitpack.backends import choose_backend
 from vitpack.backends.base import Backend
 from vitpack.checkpoint import Checkpoint
-from vitpack.engine.images import ImageSide
+from vitpack.engine.images import ImageSide, SizeOptions
 from vitpack.engine.info import ModelInfo
 from vitpack.engine.local import LocalEngine
 from vitpack.engine.once import Once
@@ -18,7 +18,7 @@ from vitpack.families.preprocessing import square
 from vitpack.inputs.texts import TextPreparer
 from vitpack.inputs.tokenizing import load_tokenizer
 from vitpack.nn.builder import Builder
-from vitpack.spec import DecodeSettings, ModelSpec, Size
+from vitpack.spec import AreaBounds, DecodeSettings, ModelSpec, Size
 
 
 class Options(TypedDict, total=False):
@@ -32,7 +32,10 @@ class Options(TypedDict, total=False):
     group: Any
     fast_decode: bool
     color_profiles: bool
+    min_pixels: int | None
     max_pixels: int | None
+    max_decoded_pixels: int | None
+    tiling: bool
     max_file_bytes: int | None
 
 
@@ -59,7 +62,9 @@ def check_options(options: Mapping[str, Any]) -> None:
         "num_layers": 0,
         "image_size": 1,
         "max_patches": 1,
+        "min_pixels": 1,
         "max_pixels": 1,
+        "max_decoded_pixels": 1,
         "max_file_bytes": 1,
     }
     for name, minimum in least.items():
@@ -78,15 +83,20 @@ def assemble(
     towers = _towers(spec, asked, options.get("num_layers"))
     size, max_patches = options.get("image_size"), options.get("max_patches")
     size = size if size is None or isinstance(size, Size) else square(size)
+    most, rule = options.get("max_pixels"), spec.preprocessing and spec.preprocessing.resize
+    limits = [options.get("max_decoded_pixels"), None if isinstance(rule, AreaBounds) else most]
+    sizes = SizeOptions(
+        size, max_patches, options.get("min_pixels"), most, bool(options.get("tiling", True))
+    )
     if spec.image is None and (size or max_patches):
         raise VitpackError("image_size and max_patches need an image tower; this model has none")
     decoding = DecodeSettings(
-        options.get("max_pixels") or DecodeSettings.max_pixels,
+        min(filter(None, limits), default=DecodeSettings.max_pixels),
         options.get("max_file_bytes") or DecodeSettings.max_bytes,
         bool(options.get("fast_decode")),
         bool(options.get("color_profiles", True)),
     )
-    images = ImageSide(checkpoint, size, max_patches, decoding) if "image" in towers else None
+    images = ImageSide(checkpoint, sizes, decoding) if "image" in towers else None
     texts = None
     if spec.text and "text" in towers:
         tokenizer = Once(partial(load_tokenizer, checkpoint, spec.text.tokenizer))

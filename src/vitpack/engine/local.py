@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from vitpack.backends.base import Backend
@@ -30,7 +30,7 @@ from vitpack.nn.patches import Patches
 from vitpack.nn.projector import Projector
 from vitpack.nn.text_tower import TextTower, Tokens
 from vitpack.nn.transformer import split_rows
-from vitpack.spec import Layout
+from vitpack.spec import Extent, Layout
 
 Part = TypeVar("Part")
 
@@ -62,7 +62,7 @@ class LocalEngine(Engine):
         if isinstance(task, ImageTask):
             side = self.info.images
             patches = source if isinstance(source, Patches) else side.prepare(source)
-            rows = patches.grid.area + side.spec.class_token
+            rows = side.tower_rows(patches.extent)
             return Item(patches, rows, rows)
         text, own = self.info.texts(source, pooled_only=isinstance(task, EmbedTexts))
         if self.info.texts.spec.pooling == "largest_id" and self._pools_added_token(source, text):
@@ -118,16 +118,33 @@ class LocalEngine(Engine):
                 return [self._feature(lookup(self.ops.indices(ids))) for ids in values]
 
     def _image_features(self, task: ImageFeatures, images: list[Patches]) -> list[Array]:
+        tiles, side = (tile for image in images for tile in image.split()), self.info.images
+        parts = batches(tiles, lambda tile: side.tower_rows(tile.extent), self.ops.token_budget)
+        found = chain.from_iterable(self._tile_features(task, part) for part in parts)
+        features = []
+        for image in images:
+            own, layouts = zip(*islice(found, image.tiles.count), strict=True)
+            rows = own[0] if len(own) == 1 else self.ops.concatenate(own)
+            if task.select == "mean":
+                rows = rows.mean(0)[None]
+            elif task.project and task.select == "all" and (stitch := self.projector().stitch):
+                rows = stitch(rows, Extent(layouts[0].grid, image.tiles))
+            features.append(self._feature(rows))
+        return features
+
+    def _tile_features(
+        self, task: ImageFeatures, tiles: list[Patches]
+    ) -> list[tuple[Array, Layout]]:
         budget = self.info.images.padded_patches if task.project and task.select == "all" else 0
-        if any(0 < budget < image.grid.area for image in images):
+        if any(0 < budget < tile.grid.area for tile in tiles):
             raise InputError(f"an image has more than {budget} patches; raise max_patches")
         tower = self.image_tower()
-        layouts = tower.layouts(images, padding=int(budget > 0))
-        x = tower.hidden_states(images, layouts, task.layers, task.final_norm)
+        layouts = tower.layouts(tiles, padding=int(budget > 0))
+        x = tower.hidden_states(tiles, layouts, task.layers, task.final_norm)
         if task.project:
             x, layouts = self.projector()(x, layouts)
         each = zip(split_rows(x, [layout.rows for layout in layouts]), layouts, strict=True)
-        return [self._feature(_select(rows, layout, task.select)) for rows, layout in each]
+        return [(_select(rows, layout, task.select), layout) for rows, layout in each]
 
     def _text_states(self, task: TextStates, texts: list[Tokens]) -> list[tuple[Array, Array]]:
         tower, depth = self.text_tower(), self.info.texts.spec.transformer.depth
@@ -170,6 +187,4 @@ class LocalEngine(Engine):
 def _select(rows: Array, layout: Layout, select: str) -> Array:
     if select == "class":
         return rows[:1]
-    if select == "mean":
-        return rows[layout.prefix :].mean(0)[None]
-    return rows[layout.prefix :] if select == "patches" else rows
+    return rows if select == "all" else rows[layout.prefix :]

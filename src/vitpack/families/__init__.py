@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from vitpack.errors import CheckpointError
-from vitpack.families import blip, clip, pixtral, siglip, vlm
+from vitpack.families import blip, clip, dino, pixtral, qwen, siglip, tiled, vlm
 from vitpack.families.base import Architecture, Config
 
 READERS: dict[str, Callable[[Config], Architecture]] = {
@@ -26,23 +26,39 @@ READERS: dict[str, Callable[[Config], Architecture]] = {
     "paligemma": vlm.paligemma,
     "gemma3": vlm.gemma3,
     "hunyuan_image_3_moe": vlm.hunyuan_image3,
+    "vit": dino.vit,
+    "dinov2": dino.dinov2,
+    "dinov2_with_registers": dino.dinov2,
+    "dinov3_vit": dino.dinov3,
+    "llava_next": tiled.llava_next,
+    "llava_onevision": tiled.llava_onevision,
+    "idefics3": tiled.idefics3,
+    "smolvlm": tiled.idefics3,
+    "internvl": tiled.internvl,
+    **{
+        kind + ending: reader
+        for reader, kinds in qwen.MODEL_TYPES.items()
+        for kind in kinds
+        for ending in ("", "_vision")
+    },
 }
-_TILED = ("llava_next", "llava_next_video", "llava_onevision")
+_NOT_IMPLEMENTED = {  # by a word in the model type
+    "video": "video is",
+    "convnext": "ConvNeXt towers are",
+    "resnet": "ResNet towers are",
+    "internvl_chat": "InternVL's own layout (use the -hf checkpoint) is",
+}
 
 
 def read_architecture(config: Config) -> Architecture:
     kind = config.get("model_type")
-    if kind in _TILED or config.get("image_grid_pinpoints"):
-        raise CheckpointError(
-            f"LLaVA-NeXT tiling (model type {kind!r}) is not implemented; use LLaVA 1.5"
-        )
     if not isinstance(kind, str) or kind not in READERS:
         raise CheckpointError(_why_unsupported(config))
     try:
         return READERS[kind](config)
     except KeyError as error:
         raise CheckpointError(f"the {kind} config lacks the key {error}") from error
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
         raise CheckpointError(
             f"the {kind} config has a value of the wrong type: {error}"
         ) from error
@@ -50,8 +66,11 @@ def read_architecture(config: Config) -> Architecture:
 
 def _why_unsupported(config: Config) -> str:
     if "model_type" in config:
-        known = ", ".join(READERS)
-        return f"the model type {config['model_type']!r} is not supported; these are: {known}"
+        kind = config["model_type"]
+        cause = next((what for word, what in _NOT_IMPLEMENTED.items() if word in str(kind)), None)
+        known = ", ".join(name for name in READERS if not name.endswith(("_model", "_vision")))
+        reason = f", as {cause} not implemented" if cause else ""
+        return f"the model type {kind!r} is not supported{reason}; these are: {known}"
     if "pretrained_cfg" in config:
         return foreign_layout("timm's")
     if "model_cfg" in config or "vision_cfg" in config:

@@ -19,16 +19,20 @@ class Stored:
     outside: bool = False  # the name is complete, and takes no prefix
 
 
+Spelling = str | Stored
+Table = Mapping[str, Spelling | tuple[Spelling, ...]]
+
+
 @dataclass(frozen=True)
 class Names:
     """One tower's or projector's weights.
 
     A key of `table` is a parameter's name, or a layer's without `.weight` and `.bias`. On both
-    sides, `{}` stands for a block's index.
+    sides, `{}` stands for a block's index. Of several spellings, the checkpoint's own applies.
     """
 
     prefixes: tuple[str, ...]  # those that checkpoints have used; the keys tell which applies
-    table: Mapping[str, str | Stored]
+    table: Table
     unused: tuple[str, ...] = ()  # starts of names, after the prefix, that may be left over
 
 

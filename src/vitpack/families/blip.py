@@ -45,7 +45,9 @@ def _tower(
 ) -> Architecture:
     side, patch = count(config, "image_size"), count(config, "patch_size")
     tower = ImageTowerSpec(
-        configs.read_transformer(config, qkv_bias=bool(config.get("qkv_bias", True))),
+        configs.read_transformer(
+            config, unbiased=configs.qkv_unbiased(config.get("qkv_bias", True))
+        ),
         patch,
         LearnedPositions(side // patch),
         class_token=True,

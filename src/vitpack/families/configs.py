@@ -1,9 +1,11 @@
 """Reads the parts of a config that families share."""
 
+from typing import Any
+
 from vitpack.arguments import is_integer
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Config
-from vitpack.spec import Activation, TransformerSpec
+from vitpack.spec import Activation, RotaryPositions, TransformerSpec
 
 _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",
@@ -43,7 +45,7 @@ def shape_defaults(width: int, depth: int, heads: int, mlp: int, act: str, eps: 
     }
 
 
-def read_transformer(config: Config, **switches: bool) -> TransformerSpec:
+def read_transformer(config: Config, **switches: Any) -> TransformerSpec:
     width, heads = count(config, "hidden_size"), count(config, "num_attention_heads")
     if width % heads:
         raise CheckpointError(f"the config's {heads} heads do not divide its width of {width}")
@@ -54,6 +56,31 @@ def read_transformer(config: Config, **switches: bool) -> TransformerSpec:
     depth, mlp_width = count(config, "num_hidden_layers"), count(config, "intermediate_size")
     act, epsilon = activation(config["hidden_act"]), float(config["layer_norm_eps"])
     return TransformerSpec(width, depth, heads, mlp_width, act, epsilon, **switches)
+
+
+def qkv_unbiased(biased: object) -> tuple[str, ...]:
+    return () if biased else ("q", "k", "v")
+
+
+def side(config: Config, key: str) -> int:
+    """Some configs give a square's side as a pair."""
+    value = config[key]
+    if isinstance(value, list | tuple) and len(value) == 2 and value[0] == value[1]:
+        value = value[0]
+    return count({key: value}, key)
+
+
+def rotary(config: Config, shape: TransformerSpec, theta: float, **form: Any) -> RotaryPositions:
+    rope = config.get("rope_parameters") or {}
+    if rope.get("rope_type", "default") not in ("default", "axial"):
+        raise CheckpointError(f"rotary positions of type {rope['rope_type']!r} are not implemented")
+    if shape.head_width % 4:
+        raise CheckpointError(
+            f"with rotary positions, a head's width must be a multiple of 4: {shape.head_width}"
+        )
+    return RotaryPositions(
+        float(rope.get("rope_theta") or config.get("rope_theta") or theta), **form
+    )
 
 
 def sub_config(config: Config, name: str) -> Config:

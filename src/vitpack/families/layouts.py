@@ -1,11 +1,11 @@
 """The weight names and conversions that families share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from vitpack.dtypes import HostArray
-from vitpack.families.base import Stored
+from vitpack.families.base import Stored, Table
 
 
 def flatten_kernel(weight: HostArray) -> HostArray:
@@ -18,14 +18,32 @@ def flatten_kernel(weight: HostArray) -> HostArray:
     return weight.reshape(len(weight), -1)
 
 
-def fused_qkv(layer: str, weight: str, bias: str) -> dict[str, Stored]:
-    def third(index: int) -> Callable[[HostArray], HostArray]:
-        return lambda array: np.split(array, 3)[index]
+def fused(parts: Sequence[str], weight: str, bias: str) -> dict[str, Stored]:
+    """For layers whose outputs a checkpoint keeps one after another in a single layer."""
+
+    def share(index: int) -> Callable[[HostArray], HostArray]:
+        return lambda array: np.split(array, len(parts))[index]
 
     return {
-        f"{layer}.{part}.{kind}": Stored(name, third(index))
-        for index, part in enumerate("qkv")
+        f"{part}.{kind}": Stored(name, share(index))
+        for index, part in enumerate(parts)
         for kind, name in (("weight", weight), ("bias", bias))
+    }
+
+
+def fused_qkv(layer: str, weight: str, bias: str) -> dict[str, Stored]:
+    return fused([f"{layer}.{part}" for part in "qkv"], weight, bias)
+
+
+def blocks(*stacks: str, **layers: str | tuple[str, ...]) -> Table:
+    """The names within a block, under each of the names that the stack of blocks has had."""
+    return {
+        f"blocks.{{}}.{ours}": tuple(
+            f"{stack}.{{}}.{name}"
+            for stack in stacks
+            for name in ([theirs] if isinstance(theirs, str) else theirs)
+        )
+        for ours, theirs in layers.items()
     }
 
 

@@ -1,11 +1,10 @@
 """Pixtral's image tower."""
 
-from vitpack.errors import CheckpointError
 from vitpack.families import configs, layouts
 from vitpack.families.base import Architecture, Config, Names, Stored
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD
-from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing, RotaryPositions
+from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing
 
 _DEFAULTS = {
     **configs.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-5),
@@ -27,23 +26,16 @@ _NAMES: dict[str, str | Stored] = {
 }
 
 
-def _rotary_theta(config: Config) -> float:
-    rope = config.get("rope_parameters") or {}
-    if rope.get("rope_type", "default") not in ("default", "axial"):
-        raise CheckpointError(f"rotary positions of type {rope['rope_type']!r} are not implemented")
-    return float(rope.get("rope_theta") or config.get("rope_theta") or 10000)
-
-
 def image_tower(config: Config, merge: int = 1) -> Architecture:
     config = {**_DEFAULTS, **config, "layer_norm_eps": 1e-5}  # the reference fixes it
     patch = count(config, "patch_size")
-    shape = configs.read_transformer(config, rms_norm=True, gated=True, bias=False, qkv_bias=False)
-    if shape.head_width % 4:
-        raise CheckpointError(f"Pixtral's head width must be a multiple of 4: {shape.head_width}")
+    unbiased = ("q", "k", "v", "output", "mlp")
+    shape = configs.read_transformer(config, rms_norm=True, gated=True, unbiased=unbiased)
     tower = ImageTowerSpec(
         shape,
         patch,
-        RotaryPositions(_rotary_theta(config)),
+        positions=None,
+        rotary=configs.rotary(config, shape, 10000, staggered=True),
         patch_bias=False,
         first_norm=True,
         final_norm=None,

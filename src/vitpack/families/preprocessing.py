@@ -6,14 +6,30 @@ from typing import Any
 from vitpack.errors import CheckpointError, VitpackError
 from vitpack.families.base import Config
 from vitpack.families.configs import count
-from vitpack.spec import Cover, LongSideCap, PatchBudget, Preprocessing, Resize, Size, Stretch
+from vitpack.spec import (
+    AreaBounds,
+    AspectTiling,
+    CanvasTiling,
+    Cover,
+    LongSideCap,
+    LongSideTiling,
+    PatchBudget,
+    Preprocessing,
+    Resize,
+    Size,
+    Stretch,
+    Tiling,
+)
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 HALVES = (0.5, 0.5, 0.5)
-BILINEAR, BICUBIC = 2, 3
+LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 
-_SHORT_SIDE_PROCESSORS = ("CLIP", "Llava", "Siglip")
+_CROPPING_PROCESSORS = ("CLIP", "Llava", "Bit")
+_SHORT_SIDE_PROCESSORS = (*_CROPPING_PROCESSORS, "Siglip")
 
 
 def square(side: int) -> Size:
@@ -25,18 +41,20 @@ def read_preprocessing(default: Preprocessing, config: Config) -> Preprocessing:
         raise CheckpointError(
             "pan-and-scan is not implemented; set do_pan_and_scan to false in the processor config"
         )
-    if config.get("image_grid_pinpoints"):
-        raise CheckpointError("LLaVA-NeXT tiling (image_grid_pinpoints) is not implemented")
+    if config.get("image_grid_pinpoints") and not isinstance(default.tiling, CanvasTiling):
+        raise CheckpointError(
+            "the image processor is one for tiling (image_grid_pinpoints), and the model is not"
+        )
     try:
         return _read(default, config)
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"the image processor's config is malformed: {error!r}") from error
 
 
 def _read(default: Preprocessing, config: Config) -> Preprocessing:
     # A step that is null is off; only an absent one takes the default.
     kind = str(config.get("image_processor_type") or config.get("feature_extractor_type") or "")
-    crops = kind.startswith(("CLIP", "Llava")) if kind else default.crop is not None
+    crops = kind.startswith(_CROPPING_PROCESSORS) if kind else default.crop is not None
     crop = None
     if config.get("do_center_crop", crops):
         crop = _size(config["crop_size"]) if config.get("crop_size") else default.crop
@@ -45,15 +63,56 @@ def _read(default: Preprocessing, config: Config) -> Preprocessing:
     if resample not in (None, *range(6)):
         raise ValueError(f"resample is {resample!r}")
     rescale = float(config.get("rescale_factor") or default.rescale)
-    return Preprocessing(
-        resize=_resize(default.resize, config, kind) if config.get("do_resize", True) else None,
+    levels = replace(
+        default,
         resample=default.resample if resample is None else resample,
         mean=_channels(config.get("image_mean"), default.mean) if normalize else (0.0,) * 3,
         std=_channels(config.get("image_std"), default.std) if normalize else (1.0,) * 3,
         rescale=rescale if config.get("do_rescale", True) else 1.0,
+    )
+    if default.tiling is not None:
+        tile = _tile_size(default, config)
+        return replace(levels, resize=Stretch(tile), tiling=_tiling(default.tiling, tile, config))
+    return replace(
+        levels,
+        resize=_resize(default.resize, config, kind) if config.get("do_resize", True) else None,
         crop=crop,
         pad_to_square=kind.startswith("Llava") and bool(config.get("do_pad")),
     )
+
+
+def _tile_size(default: Preprocessing, config: Config) -> Size:
+    assert isinstance(default.resize, Stretch)
+    idefics = isinstance(default.tiling, LongSideTiling)
+    size = config.get("max_image_size" if idefics else "size")
+    if isinstance(size, dict):
+        size = size.get("longest_edge" if idefics else "shortest_edge") or size
+    tile = default.resize.size if size is None else _size(size)
+    if config.get("crop_size") and _size(config["crop_size"]) != tile:
+        raise CheckpointError("tiles whose crop_size is not their size are not implemented")
+    return tile
+
+
+def _tiling(default: Tiling, tile: Size, config: Config) -> Tiling:
+    match default:
+        case LongSideTiling(side):
+            side = count(config["size"], "longest_edge") if config.get("size") else side
+            split = bool(config.get("do_image_splitting", True))
+            return LongSideTiling(side if config.get("do_resize", True) else None, split)
+        case AspectTiling(least, most):  # the whole processor turns `crop_to_patches` on
+            bounds = {"min_patches": least, "max_patches": most, **config}
+            most = count(bounds, "max_patches")
+            return AspectTiling(min(count(bounds, "min_patches"), most), most)
+        case CanvasTiling():
+            pinpoints = config.get("image_grid_pinpoints")
+            rule = read_canvases(pinpoints) if pinpoints else default
+            if any(c.width % tile.width or c.height % tile.height for c in rule.canvases):
+                raise CheckpointError(f"image_grid_pinpoints must be whole tiles of {tile}")
+            return rule
+
+
+def read_canvases(pinpoints: list[Any]) -> CanvasTiling:
+    return CanvasTiling(tuple(_size(list(pair)) for pair in pinpoints))
 
 
 def _resize(default: Resize | None, config: Config, kind: str) -> Resize | None:
@@ -62,6 +121,14 @@ def _resize(default: Resize | None, config: Config, kind: str) -> Resize | None:
         if config.get("max_num_patches") is None:
             return default
         return replace(default, patches=count(config, "max_num_patches"))
+    if isinstance(default, AreaBounds):  # its "edges" are areas
+
+        def bound(name: str, edge: str, usual: int) -> int:
+            sizes = size or {}
+            return count({name: config.get(name) or sizes.get(edge) or usual}, name)
+
+        least = bound("min_pixels", "shortest_edge", default.least)
+        return replace(default, least=least, most=bound("max_pixels", "longest_edge", default.most))
     if size is None:
         return default
     if isinstance(default, LongSideCap):
@@ -95,6 +162,8 @@ def _channels(value: Any, default: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def at_size(preprocessing: Preprocessing, size: Size) -> Preprocessing:
+    if preprocessing.tiling or not isinstance(preprocessing.resize, Cover | Stretch | None):
+        raise VitpackError("image_size applies to fixed-size towers only; leave it out")
     if isinstance(preprocessing.resize, Cover):
         return replace(preprocessing, resize=Cover(size), crop=size)
     return replace(preprocessing, resize=Stretch(size), crop=None)
@@ -104,3 +173,24 @@ def with_patch_budget(preprocessing: Preprocessing, patches: int) -> Preprocessi
     if not isinstance(preprocessing.resize, PatchBudget):
         raise VitpackError("max_patches applies to NaFlex towers only; leave it out for this model")
     return replace(preprocessing, resize=replace(preprocessing.resize, patches=patches))
+
+
+def with_area_bounds(
+    preprocessing: Preprocessing, least: int | None, most: int | None
+) -> Preprocessing:
+    if not isinstance(own := preprocessing.resize, AreaBounds):
+        raise VitpackError("min_pixels applies to Qwen towers only; leave it out for this model")
+    if least and most and least > most:
+        raise VitpackError(f"min_pixels is {least}, more than the {most} of max_pixels")
+    # A bound that the user gives pushes the checkpoint's other one aside.
+    bounds = least or min(own.least, most or own.least), most or max(own.most, least or 0)
+    return replace(preprocessing, resize=AreaBounds(*bounds, own.unit))
+
+
+def untiled(preprocessing: Preprocessing) -> Preprocessing:
+    match preprocessing.tiling:
+        case LongSideTiling() as rule:
+            return replace(preprocessing, tiling=replace(rule, split=False))
+        case CanvasTiling():
+            return replace(preprocessing, tiling=None, pad_to_square=True)
+    return replace(preprocessing, tiling=None)

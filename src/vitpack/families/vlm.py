@@ -1,26 +1,25 @@
 """Vision-language models: one of the image towers, a projector, and placeholders in the prompt."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 from vitpack.dtypes import as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families import clip, configs, pixtral, siglip
-from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.base import Architecture, Config, Names, Stored, Table
 from vitpack.families.configs import count, token_id
 from vitpack.families.preprocessing import BILINEAR
 from vitpack.spec import (
     AttentionPooling,
     AveragePool,
     DropFirstRow,
-    LearnedPositions,
     Linear,
     MergePatches,
+    Normalize,
     PadToBudget,
     PlaceholderSpec,
     ProjectorSpec,
-    RmsNorm,
 )
 
 _TOWERS: dict[str, Callable[[Config], Architecture]] = {
@@ -32,7 +31,7 @@ _TOWER_PREFIXES = tuple(
     f"{outer}vision_tower.{inner}" for outer in ("", "model.") for inner in ("vision_model.", "")
 )
 _PROJECTOR_PREFIXES = ("multi_modal_projector.", "model.multi_modal_projector.")
-_TWO_LINEARS = {"linears.0": "linear_1", "linears.1": "linear_2"}
+TWO_LINEARS = {"linears.0": "linear_1", "linears.1": "linear_2"}
 
 # What each VLM's config class assumes when it has no vision_config at all.
 _LLAVA_TOWER = {
@@ -48,27 +47,27 @@ _PALIGEMMA_TOWER = {
 }
 
 
-def _vision_config(config: Config, when_absent: Config) -> Config:
+def vision_config(config: Config, when_absent: Config) -> Config:
     block: Config | None = config.get("vision_config")
     return when_absent if block is None else block
 
 
-def _feature_layers(config: Config, default: int) -> tuple[int, ...]:
+def feature_layers(config: Config, default: int) -> tuple[int, ...]:
     layers = config.get("vision_feature_layer", default)
     return tuple(layers) if isinstance(layers, list) else (layers,)
 
 
-def _two_linears(config: Config, bias: bool) -> tuple[Linear, Linear]:
+def two_linears(config: Config, bias: bool) -> tuple[Linear, Linear]:
     bias = config.get("multimodal_projector_bias", bias)
     activation = configs.activation(config.get("projector_hidden_act", "gelu"))
     return Linear("linears.0", bias, activation), Linear("linears.1", bias)
 
 
-def _combine(
+def combine(
     family: str,
     tower: Architecture,
     projector: ProjectorSpec,
-    table: Mapping[str, str | Stored],
+    table: Table,
     placeholders: PlaceholderSpec,
     prefixes: tuple[tuple[str, ...], tuple[str, ...]] = (_TOWER_PREFIXES, _PROJECTOR_PREFIXES),
 ) -> Architecture:
@@ -91,17 +90,19 @@ def _combine(
     return Architecture(spec, names)
 
 
-def llava(config: Config) -> Architecture:
+def llava(config: Config, family: str = "LLaVA") -> Architecture:
     if "mm_vision_tower" in config:
         raise CheckpointError(
             "the original LLaVA layout (mm_vision_tower) is not implemented; "
             "use the checkpoint's transformers conversion, as under llava-hf"
         )
-    vision = _vision_config(config, _LLAVA_TOWER)
+    if config.get("image_grid_pinpoints") and config["model_type"] == "llava":
+        raise CheckpointError("a config with tiling (image_grid_pinpoints) must be of llava_next")
+    vision = vision_config(config, _LLAVA_TOWER)
     kind = vision.get("model_type", "clip_vision_model")
     if kind not in _TOWERS:
         raise CheckpointError(
-            f"LLaVA with a {kind!r} tower is not implemented; these are: {', '.join(_TOWERS)}"
+            f"{family} with a {kind!r} tower is not implemented; these are: {', '.join(_TOWERS)}"
         )
     strategy = config.get("vision_feature_select_strategy", "default")
     if strategy not in ("default", "full") or (kind == "pixtral" and strategy == "default"):
@@ -110,22 +111,26 @@ def llava(config: Config) -> Architecture:
             "use 'full'"
         )
     dropping = [DropFirstRow()] if strategy == "default" else []
-    projector = ProjectorSpec(_feature_layers(config, -2), (*dropping, *_two_linears(config, True)))
+    projector = ProjectorSpec(feature_layers(config, -2), (*dropping, *two_linears(config, True)))
     image_token = token_id(config, "image_token", 32000)
     placeholders = PlaceholderSpec(image_token, row_breaks=kind == "pixtral")
-    return _combine("LLaVA", _TOWERS[kind](vision), projector, _TWO_LINEARS, placeholders)
+    return combine(family, _TOWERS[kind](vision), projector, TWO_LINEARS, placeholders)
 
 
 def mistral3(config: Config) -> Architecture:
     merge = count({"spatial_merge_size": 2, **config}, "spatial_merge_size")
     text = config.get("text_config")
     epsilon = 1e-5 if text is None else text.get("rms_norm_eps", _text_epsilon(text))
-    merging = RmsNorm("norm", epsilon), MergePatches(merge), Linear("merger", bias=False)
-    projector = ProjectorSpec(_feature_layers(config, -1), (*merging, *_two_linears(config, False)))
-    tower = pixtral.image_tower(_vision_config(config, _MISTRAL_TOWER), merge)
-    table = {**_TWO_LINEARS, "norm": "norm", "merger": "patch_merger.merging_layer"}
+    merging = (
+        Normalize("norm", epsilon, rms=True),
+        MergePatches(merge),
+        Linear("merger", bias=False),
+    )
+    projector = ProjectorSpec(feature_layers(config, -1), (*merging, *two_linears(config, False)))
+    tower = pixtral.image_tower(vision_config(config, _MISTRAL_TOWER), merge)
+    table = {**TWO_LINEARS, "norm": "norm", "merger": "patch_merger.merging_layer"}
     placeholders = PlaceholderSpec(token_id(config, "image_token", 10), row_breaks=True)
-    return _combine("Mistral 3", tower, projector, table, placeholders)
+    return combine("Mistral 3", tower, projector, table, placeholders)
 
 
 def _text_epsilon(text: Config) -> float:
@@ -133,22 +138,22 @@ def _text_epsilon(text: Config) -> float:
 
 
 def paligemma(config: Config) -> Architecture:
-    tower = siglip.image_tower(_vision_config(config, _PALIGEMMA_TOWER))
+    tower = siglip.image_tower(vision_config(config, _PALIGEMMA_TOWER))
     projector = ProjectorSpec((-1,), (Linear("linears.0"),), final_norm=True)
     placeholders = PlaceholderSpec(token_id(config, "image_token", 256000))
-    return _combine("PaliGemma", tower, projector, {"linears.0": "linear"}, placeholders)
+    return combine("PaliGemma", tower, projector, {"linears.0": "linear"}, placeholders)
 
 
 def gemma3(config: Config) -> Architecture:
-    tower = siglip.image_tower(_vision_config(config, {}), BILINEAR)
+    tower = siglip.image_tower(vision_config(config, {}), BILINEAR)
     image = tower.spec.image
-    assert image is not None and isinstance(image.positions, LearnedPositions)
+    assert image is not None and image.positions is not None
     tokens = count({"mm_tokens_per_image": 256, **config}, "mm_tokens_per_image")
     if tokens > image.positions.side**2:
         raise CheckpointError(f"mm_tokens_per_image is {tokens}, more than the tower has patches")
     steps = (
         AveragePool(image.positions.side // math.isqrt(tokens)),
-        RmsNorm("norm", image.transformer.epsilon),
+        Normalize("norm", image.transformer.epsilon, rms=True),
         Linear("linears.0", bias=False),
     )
     projector = ProjectorSpec((-1,), steps, final_norm=True)
@@ -159,7 +164,7 @@ def gemma3(config: Config) -> Architecture:
     begin, end = token_id(config, "boi_token", 255999), token_id(config, "eoi_token", 256000)
     assert begin is not None and end is not None
     placeholders = PlaceholderSpec(token_id(config, "image_token", 262144), frame=(begin, end))
-    return _combine("Gemma 3", tower, projector, table, placeholders)
+    return combine("Gemma 3", tower, projector, table, placeholders)
 
 
 def hunyuan_image3(config: Config) -> Architecture:
@@ -180,6 +185,6 @@ def hunyuan_image3(config: Config) -> Architecture:
     placeholders = PlaceholderSpec(token_id(config, "image_token", 128006))
     prefixes = ("vision_model.vision_model.", "vision_model."), ("vision_aligner.",)
     tower = siglip.naflex_tower(config["vit"])
-    combined = _combine("HunyuanImage-3", tower, projector, table, placeholders, prefixes)
+    combined = combine("HunyuanImage-3", tower, projector, table, placeholders, prefixes)
     processor = {"max_num_patches": 1024, **(config.get("vit_processor") or {})}
     return replace(combined, processor=processor)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from PIL import Image
 
 from vitpack.errors import InputError
-from vitpack.inputs import sizing
+from vitpack.inputs import sizing, tiling
 from vitpack.inputs.decoding import open_image
 from vitpack.inputs.memory import release_after
 from vitpack.inputs.resizing import fit
 from vitpack.interop import Array
 from vitpack.nn.patches import Patches
-from vitpack.spec import DecodeSettings, Grid, Preprocessing, Size
+from vitpack.spec import WHOLE, DecodeSettings, Extent, Grid, Preprocessing, Size, Tiles
 
 
 @dataclass(frozen=True)
@@ -24,30 +24,33 @@ class ImagePreparer:
 
     def __call__(self, source: object) -> Patches:
         with open_image(source, self.settings) as opened:
-            size = opened.size
-            self.grid(size)
+            size, preprocessing = opened.size, self.preprocessing
+            extent, resized = self.extent(size), sizing.resized_size(size, preprocessing)
             may_reduce = self.settings.fast and not isinstance(source, Image.Image)
-            image, to_srgb = opened.decode_unconverted(
-                sizing.resized_size(size, self.preprocessing) if may_reduce else None
-            )
-            patches = self.patchify(fit(image, size, self.preprocessing, to_srgb)[None])[0]
+            least = tiling.canvas_of(extent.tiles, resized) if may_reduce else None
+            image, to_srgb = opened.decode_unconverted(least)
+            if rule := preprocessing.tiling:
+                resample = Image.Resampling(preprocessing.resample)
+                pixels = tiling.cut(to_srgb(image), extent.tiles, rule, resized, resample)
+            else:
+                pixels = fit(image, size, preprocessing, to_srgb)[None]
         decoded_pixels = image.width * image.height
         del opened, image
         release_after(decoded_pixels)
-        return patches
+        return self.patchify(pixels, extent.tiles)[0]
 
-    def measure(self, source: object) -> Grid:
-        """The grid of an image or a `Size`, from its header alone where the format allows."""
+    def measure(self, source: object) -> Extent:
+        """That of an image or a `Size`, from its header alone where the format allows."""
         if isinstance(source, Size):
-            return self.grid(source)
+            return self.extent(source)
         with open_image(source, self.settings) as opened:
-            return self.grid(opened.size)
+            return self.extent(opened.size)
 
-    def grid(self, size: Size) -> Grid:
-        size = sizing.final_size(size, self.preprocessing)
-        grid = sizing.grid_of(size, self.patch_size)
-        self.check(grid, f"after the checkpoint's preprocessing the image is {size}, which")
-        return grid
+    def extent(self, size: Size) -> Extent:
+        final, rule = sizing.final_size(size, self.preprocessing), self.preprocessing.tiling
+        grid = sizing.grid_of(final, self.patch_size)
+        self.check(grid, f"after the checkpoint's preprocessing the image is {final}, which")
+        return Extent(grid, tiling.arrange(size, rule, final) if rule else WHOLE)
 
     def check(self, grid: Grid, subject: str, interpolate: bool = False) -> None:
         if not grid.area or grid.rows % self.merge or grid.columns % self.merge:
@@ -60,10 +63,11 @@ class ImagePreparer:
                 "load with image_size=, or pass pixel_values= with interpolate=True"
             )
 
-    def patchify(self, pixels: Array) -> list[Patches]:
-        """From `[n, height, width, 3]`."""
+    def patchify(self, pixels: Array, tiles: Tiles = WHOLE) -> list[Patches]:
+        """From `[n, height, width, 3]`, in which each image has `tiles.count` entries."""
         side = self.patch_size
         grid = Grid(pixels.shape[1] // side, pixels.shape[2] // side)
         whole = pixels[:, : grid.rows * side, : grid.columns * side]
         squares = whole.reshape(len(pixels), grid.rows, side, grid.columns, side, 3).swapaxes(2, 3)
-        return [Patches(rows, grid) for rows in squares.reshape(len(pixels), grid.area, -1)]
+        images = squares.reshape(-1, tiles.count * grid.area, 3 * side**2)
+        return [Patches(rows, grid, tiles) for rows in images]

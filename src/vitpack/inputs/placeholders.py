@@ -1,13 +1,14 @@
 """Expands the image markers of a VLM's prompt into placeholder tokens."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vitpack.errors import InputError
-from vitpack.spec import Grid, PlaceholderSpec
+from vitpack.inputs.vocabulary import Vocabulary
+from vitpack.spec import Extent, PlaceholderSpec
 
-# The ids in the published tokenizers, for a checkpoint that comes without one.
-USUAL_IDS = {"[IMG_BREAK]": 12, "[IMG_END]": 13, **{"\n" * n: 106 + n for n in range(1, 32)}}
+_AROUND_TILE = "<fake_token_around_image>"
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,17 @@ class ExpandedPrompt:
 class PromptExpander:
     spec: PlaceholderSpec
     image_token: int
-    lookup: Callable[[str], int | None]
+    vocabulary: Callable[[], Vocabulary]
 
-    def __call__(self, ids: list[int], images: Sequence[Grid]) -> ExpandedPrompt:
+    def __call__(self, ids: list[int], images: Sequence[Extent]) -> ExpandedPrompt:
         """`images` gives the rows and columns of each image's placeholders."""
-        layouts = [self._layout(grid) for grid in images]
+        if self.spec.tiled_only_alone and len(images) > 1:
+            warnings.warn(
+                "this model was trained without tiling where a prompt has several images; "
+                "load it with tiling=False for such prompts",
+                stacklevel=3,
+            )
+        layouts = list(map(self._layout, images))
         if (done := self._locate(ids, layouts)) is not None:
             return done
         markers = {self.image_token, *(self.spec.frame or ())[:1]}
@@ -46,12 +53,26 @@ class PromptExpander:
         assert done is not None
         return done
 
-    def _layout(self, grid: Grid) -> list[int]:
+    def _layout(self, image: Extent) -> list[int]:
+        grid = image.grid
+        if self.spec.tile_tags:
+            return self._tagged_tiles(image)
         if self.spec.row_breaks:
             rows = ([self.image_token] * grid.columns + [self._id("[IMG_BREAK]")]) * grid.rows
             return [*rows[:-1], self._id("[IMG_END]")]
-        slots = [self.image_token] * grid.area
-        return [self.spec.frame[0], *slots, self.spec.frame[1]] if self.spec.frame else slots
+        slots = [self.image_token] * image.area
+        frame = list(map(self._id, self.spec.tags)) if self.spec.tags else self.spec.frame
+        return [frame[0], *slots, frame[1]] if frame else slots
+
+    def _tagged_tiles(self, image: Extent) -> list[int]:
+        """The tags are special tokens in some vocabularies, and plain text in others."""
+        around, encode, tiles = self._id(_AROUND_TILE), self.vocabulary().encode, image.tiles
+        slots, ids = [self.image_token] * image.grid.area, []
+        for row in range(1, tiles.grid.rows + 1) if tiles.overview else ():
+            for column in range(1, tiles.grid.columns + 1):
+                ids += [around, *encode(f"<row_{row}_col_{column}>"), *slots]
+            ids += encode("\n\n" if row == tiles.grid.rows else "\n")
+        return [*ids, around, *encode("<global-img>"), *slots, around]
 
     def _locate(self, ids: list[int], layouts: list[list[int]]) -> ExpandedPrompt | None:
         """The prompt's placeholders, if it holds exactly these layouts."""
@@ -69,7 +90,8 @@ class PromptExpander:
 
     def _set_apart(self, pieces: list[list[int]]) -> list[int]:
         """Gemma 3 has two newlines on each side of an image, and one token for a run of them."""
-        tokens = {n: token for n in range(1, 32) if (token := self.lookup("\n" * n)) is not None}
+        lookup = self.vocabulary().id_of
+        tokens = {n: token for n in range(1, 32) if (token := lookup("\n" * n)) is not None}
         lengths = {token: n for n, token in tokens.items()}
         blank_line = self._id("\n\n")
 
@@ -86,6 +108,6 @@ class PromptExpander:
         return result
 
     def _id(self, token: str) -> int:
-        if (found := self.lookup(token)) is None:
+        if (found := self.vocabulary().id_of(token)) is None:
             raise InputError(f"the checkpoint's tokenizer has no {token!r}, which images need")
         return found

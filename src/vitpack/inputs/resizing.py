@@ -1,9 +1,9 @@
 """Pads, resizes and crops an RGB image as its family's processor does."""
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
+from vitpack.dtypes import HostArray
 from vitpack.inputs.profiles import Conversion, unchanged
 from vitpack.inputs.resampling import resize
 from vitpack.inputs.sizing import resized_size
@@ -15,7 +15,7 @@ _MOST_WORKING_PIXELS = 32_000_000
 
 def fit(
     image: Image.Image, size: Size, preprocessing: Preprocessing, to_srgb: Conversion = unchanged
-) -> NDArray[np.uint8]:
+) -> HostArray:
     """`size` is the image's own, which a JPEG that was decoded at a reduced scale has lost."""
     target = resized_size(size, preprocessing)
     crop = preprocessing.crop or target
@@ -28,10 +28,23 @@ def fit(
         right, bottom = (left + crop.width) * across, (top + crop.height) * down
         box = (left * across, top * down, min(right, image.width), min(bottom, image.height))
         return np.array(to_srgb(image.resize((crop.width, crop.height), resample, box)))
+    kept = (left, top, left + crop.width, top + crop.height)
+    if not preprocessing.rounds:
+        return _in_floats(to_srgb(image), target, kept, preprocessing)
     image = resize(image, target, resample)
     if crop != target:
-        image = image.crop((left, top, left + crop.width, top + crop.height))
+        image = image.crop(kept)
     return np.array(to_srgb(image))
+
+
+def _in_floats(
+    image: Image.Image, target: Size, box: tuple[int, int, int, int], preprocessing: Preprocessing
+) -> HostArray:
+    """Normalised already, since a tower takes other floats as they are."""
+    size, resample = (target.width, target.height), preprocessing.resample
+    planes = [band.convert("F").resize(size, resample).crop(box) for band in image.split()]
+    mean, std = (np.array(v, np.float32) for v in (preprocessing.mean, preprocessing.std))
+    return (np.dstack(planes) * preprocessing.rescale - mean) / std
 
 
 def _pad_to_square(

@@ -1,10 +1,22 @@
 """The size to which each family brings an image. Counting tokens and resizing both ask here."""
 
 import math
+from functools import cache
 
-from vitpack.spec import Cover, Grid, LongSideCap, PatchBudget, Preprocessing, Size, Stretch
+from vitpack.errors import InputError
+from vitpack.spec import (
+    AreaBounds,
+    Cover,
+    Grid,
+    LongSideCap,
+    PatchBudget,
+    Preprocessing,
+    Size,
+    Stretch,
+)
 
 _MOST_UPSCALING = 100.0
+_THINNEST = 200  # beyond this, an area rule cannot keep to its bound
 
 
 def padded_size(size: Size, preprocessing: Preprocessing) -> Size:
@@ -26,6 +38,8 @@ def resized_size(size: Size, preprocessing: Preprocessing) -> Size:
         case LongSideCap(cap, unit):
             ratio = max(size.width / cap, size.height / cap, 1)
             return _round_up(math.floor(size.width / ratio), math.floor(size.height / ratio), unit)
+        case AreaBounds() as bounds:
+            return _within_area(size, bounds)
         case None:
             return size
 
@@ -54,6 +68,8 @@ def largest_size(preprocessing: Preprocessing) -> Size | None:
             return Size(width=patches // rows * patch_size, height=rows * patch_size)
         case LongSideCap(cap, _):
             return Size(width=cap, height=cap)
+        case AreaBounds() as bounds:
+            return _largest_within(bounds)
     return fixed_size(preprocessing)
 
 
@@ -74,3 +90,35 @@ def _fill_budget(size: Size, budget: PatchBudget) -> Size:
         else:
             too_large = scale
     return _round_up(size.width * fits, size.height * fits, unit)
+
+
+def _within_area(size: Size, bounds: AreaBounds) -> Size:
+    sides, unit = (size.width, size.height), bounds.unit
+    if max(sides) > _THINNEST * min(sides):
+        raise InputError(
+            f"the image is {size}, and this model takes none that is over {_THINNEST} times as "
+            "long as it is wide; crop or pad it"
+        )
+    across, down = (round(side / unit) for side in sides)
+    area = size.width * size.height
+    if across * down * unit**2 > bounds.most:
+        ratio = math.sqrt(area / bounds.most)
+        across, down = (max(1, math.floor(side / ratio / unit)) for side in sides)
+    elif across * down * unit**2 < bounds.least:
+        ratio = math.sqrt(bounds.least / area)
+        return _round_up(size.width * ratio, size.height * ratio, unit)
+    return Size(width=across * unit, height=down * unit)
+
+
+@cache
+def _largest_within(bounds: AreaBounds) -> Size:
+    """Rounding up can take a small or a thin image past the upper bound."""
+    unit, squares = bounds.unit, max(1, bounds.most // bounds.unit**2)
+    sides = [(squares // n * unit, n * unit) for n in range(math.isqrt(squares), 0, -1)]
+    sides += [(_THINNEST * height, height) for height in (1, unit, unit * math.isqrt(squares))]
+    for rows in range(1, math.isqrt(bounds.least // unit**2) + 1):  # just past a whole row
+        for height in range(1, rows * unit):
+            width = math.ceil(bounds.least * height / (rows * unit) ** 2) - 1
+            sides.append((width, height))
+    sizes = [Size(width=w, height=h) for w, h in sides if h <= w <= _THINNEST * h]
+    return max(sizes, key=lambda size: grid_of(_within_area(size, bounds), unit).area)

@@ -11,7 +11,8 @@ from vitpack.errors import InputError
 from vitpack.inputs.images import ImagePreparer
 from vitpack.interop import Array, is_floating, is_tensor, to_numpy
 from vitpack.nn.patches import Patches
-from vitpack.spec import Grid
+from vitpack.nn.transformer import split_rows
+from vitpack.spec import CanvasTiling, Grid, Size
 
 _PIECE_VALUES = 1 << 24
 
@@ -71,8 +72,15 @@ def split_pixel_values(
     image_sizes: Any = None,
     spatial_shapes: Any = None,
     pixel_attention_mask: Any = None,
+    image_grid_thw: Any = None,
     interpolate: bool = False,
 ) -> Iterator[Patches]:
+    if image_grid_thw is not None:
+        yield from _from_cells(preparer, as_array(pixel_values, "pixel_values"), image_grid_thw)
+        return
+    if isinstance(preparer.preprocessing.tiling, CanvasTiling):
+        yield from _from_tiles(preparer, as_array(pixel_values, "pixel_values"), image_sizes)
+        return
     if isinstance(pixel_values, list | tuple):
         items = [as_array(item, "pixel_values") for item in pixel_values]
     else:
@@ -80,7 +88,7 @@ def split_pixel_values(
         if whole.ndim != (4 if spatial_shapes is None else 3):
             raise InputError(
                 "pixel_values must be [n, 3, height, width], a list of [3, height, width], or "
-                f"NaFlex's [n, patches, values] with spatial_shapes; not {list(whole.shape)}"
+                f"patches with spatial_shapes or image_grid_thw; not {list(whole.shape)}"
             )
         if len(whole) and image_sizes is spatial_shapes is pixel_attention_mask is None:
             # In large pieces: on a GPU, each step for each image would outlast the model.
@@ -148,3 +156,51 @@ def _from_rows(
     preparer.check(grid, f"the spatial shape {[grid.rows, grid.columns]}", interpolate)
     _check_values(rows := rows[: grid.area])
     return Patches(rows, grid)
+
+
+def _from_cells(preparer: ImagePreparer, rows: Array, shapes: Any) -> Iterator[Patches]:
+    """Qwen's patches go square by square, and each holds its channels, frames, rows and columns."""
+    side, merge = preparer.patch_size, preparer.merge
+    listed = integer_rows(shapes, "image_grid_thw")
+    if any(len(shape) != 3 or shape[0] != 1 for shape in listed):
+        raise InputError("image_grid_thw must be [n, 3], with one frame: video is not implemented")
+    grids = [Grid(*shape[1:]) for shape in listed]
+    total = sum(grid.area for grid in grids)
+    if rows.ndim != 2 or len(rows) != total or not rows.shape[1] or rows.shape[1] % (3 * side**2):
+        raise InputError(
+            f"with this image_grid_thw, pixel_values must be [{total}, frames * {3 * side**2}], "
+            f"not {list(rows.shape)}"
+        )
+    _check_values(rows)
+    for grid, own in zip(grids, split_rows(rows, [grid.area for grid in grids]), strict=True):
+        preparer.check(grid, f"the grid {[grid.rows, grid.columns]}")
+        frames = own.reshape(grid.area, 3, -1, side**2)
+        if (frames != frames[:, :, :1]).any():
+            raise InputError("the frames of these pixel_values differ: video is not implemented")
+        squares = (
+            frames[:, :, 0]
+            .swapaxes(1, 2)
+            .reshape(grid.rows // merge, -1, merge, merge, 3 * side**2)
+        )
+        yield Patches(squares.swapaxes(1, 2).reshape(grid.area, -1), grid)
+
+
+def _from_tiles(preparer: ImagePreparer, images: Array, sizes: Any) -> Iterator[Patches]:
+    """LLaVA-NeXT's processor pads every image to the same number of tiles."""
+    if images.ndim != 5 or images.shape[2] != 3 or sizes is None:
+        raise InputError(
+            "this model takes pixel_values of [n, tiles, 3, height, width], with image_sizes"
+        )
+    _check_values(images)
+    for tiles, (height, width) in zip(
+        images, per_item(sizes, "image_sizes", len(images), 2), strict=True
+    ):
+        extent = preparer.extent(Size(width=width, height=height))
+        grid = Grid(*(side // preparer.patch_size for side in tiles.shape[2:]))
+        if len(tiles) < extent.tiles.count or grid != extent.grid:
+            raise InputError(
+                f"an image of {width}x{height} needs {extent.tiles.count} tiles of this tower's "
+                f"size, not {list(tiles.shape)}"
+            )
+        pixels = tiles[: extent.tiles.count].swapaxes(1, 2).swapaxes(2, 3)
+        yield from preparer.patchify(pixels, extent.tiles)

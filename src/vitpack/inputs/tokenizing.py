@@ -86,22 +86,6 @@ def load_tokenizer(checkpoint: Checkpoint, kind: str) -> Tokenizer:
         ) from error
 
 
-def vocabulary_lookup(checkpoint: Checkpoint) -> Callable[[str], int | None] | None:
-    """From a token to its id in a VLM's tokenizer, if the checkpoint has one."""
-    found = checkpoint.files and checkpoint.files.first([f"{checkpoint.folder}tokenizer.json"])
-    if not found:
-        return None
-    import tokenizers
-
-    try:
-        lookup: Callable[[str], int | None] = tokenizers.Tokenizer.from_file(
-            str(found[1])
-        ).token_to_id
-    except Exception as error:  # as above
-        raise CheckpointError(f"{found[1]} does not load ({error}); fetch it again") from error
-    return lookup
-
-
 def _find(checkpoint: Checkpoint) -> _Source | None:
     files, folders = checkpoint.files, checkpoint.tokenizer_folders()
     if files is None:

@@ -16,9 +16,15 @@ from vitpack.inputs.tensors import split_pixel_values
 from vitpack.inputs.texts import TextPreparer
 from vitpack.interop import is_tensor
 from vitpack.model.columns import column_names, names_an_image, unwrap_image, values_of
-from vitpack.spec import Grid, Size
+from vitpack.spec import Extent, Size
 
-_PIXEL_KEYWORDS = ("pixel_values", "image_sizes", "spatial_shapes", "pixel_attention_mask")
+_PIXEL_KEYWORDS = (
+    "pixel_values",
+    "image_sizes",
+    "spatial_shapes",
+    "pixel_attention_mask",
+    "image_grid_thw",
+)
 _TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds")
 
 
@@ -48,8 +54,8 @@ def list_of_images(images: Any) -> Iterable[object]:
     return list(unwrapped) if isinstance(images, list | tuple) else unwrapped  # a stream is copied
 
 
-def grids_of(side: ImageSide, images: Any) -> list[Grid]:
-    grids = []
+def extents_of(side: ImageSide, images: Any) -> list[Extent]:
+    extents = []
     for index, image in enumerate(list_of_images(images)):
         parts = image if isinstance(image, tuple | list) else [image]
         try:
@@ -57,10 +63,10 @@ def grids_of(side: ImageSide, images: Any) -> list[Grid]:
                 raise InputError(
                     "a bare pair is ambiguous; use vitpack.Size(width=..., height=...)"
                 )
-            grids.append(side.feature_grid(side.prepare.measure(image)))
+            extents.append(side.prepare.measure(image))
         except InputError as error:
             raise InputError(error.reason, index) from error.__cause__
-    return grids
+    return extents
 
 
 def image_sources(side: ImageSide, images: Any, tensors: Mapping[str, Any]) -> Iterable[object]:

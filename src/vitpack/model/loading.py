@@ -27,10 +27,13 @@ def load(
     num_layers: read only the first blocks of each tower.
     image_size: run a fixed-size tower at another size.
     max_patches: NaFlex's budget for one image.
+    min_pixels, max_pixels: a Qwen tower resizes images to lie between these. For any other
+        tower, max_pixels means max_decoded_pixels.
+    tiling: False gives a VLM that cuts images into tiles just one for each.
     parallel, group: "tensor" or "data", over a torch.distributed process group.
     fast_decode: decode large JPEGs at a reduced scale, which changes vectors slightly.
     color_profiles: False ignores colour profiles and HDR, as transformers does.
-    max_pixels, max_file_bytes: refuse larger images.
+    max_decoded_pixels, max_file_bytes: refuse larger images.
     """
     return _start(lambda: Checkpoint.open(model, revision, subfolder), options, eager=False)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitpack.arguments import is_integer
 from vitpack.engine import (
@@ -24,11 +25,11 @@ from vitpack.errors import InputError
 from vitpack.inputs.placeholders import ExpandedPrompt, PromptExpander
 from vitpack.inputs.tensors import as_array, integer_rows
 from vitpack.interop import require_torch, stack, to_torch, torch_device, torch_dtype
-from vitpack.model.arguments import flag, grids_of, image_sources, is_one_image, text_sources
+from vitpack.model.arguments import extents_of, flag, image_sources, is_one_image, text_sources
 from vitpack.model.columns import values_of
 from vitpack.model.results import EmbeddingBatch, TextFeatures
 from vitpack.model.skipping import skips_errors, warn_of_skipped
-from vitpack.spec import Grid, Selection, Size
+from vitpack.spec import Extent, Grid, Selection, Size
 
 if TYPE_CHECKING:
     import torch
@@ -202,7 +203,12 @@ class Model:
 
     def count_image_tokens(self, image: ImageLike | Size) -> int:
         """The rows that `image_features` gives, without running the model."""
-        return grids_of(self._info.images, [image])[0].area
+        return self._info.images.features_of(*extents_of(self._info.images, [image])).area
+
+    def image_grid_thw(self, images: Images | Size | Iterable[Size]) -> NDArray[np.int64]:
+        """`[n, 3]`: each image's tiles, and their rows and columns of patches, as Qwen takes it."""
+        grids = [image.thw for image in extents_of(self._info.images, images)]
+        return np.array(grids, np.int64).reshape(-1, 3)
 
     def expand_prompt(
         self,
@@ -217,15 +223,18 @@ class Model:
         image_token = spec.image_token if image_token_id is None else image_token_id
         if image_token is None or not is_integer(image_token):
             raise InputError("pass image_token_id=, a whole number: the checkpoint names none")
-        grids = grids_of(self._info.images, images)
+        side = self._info.images
+        extents = list(map(side.features_of, extents_of(side, images)))
+        if side.preprocessing.tiling is None:
+            spec = replace(spec, tiled_only_alone=False)
         if (count := spec.count if tokens_per_image is None else tokens_per_image) is not None:
             if not is_integer(count) or count < 1:
                 raise InputError(f"tokens_per_image must be a positive whole number, not {count!r}")
-            grids, spec = [Grid(1, count)] * len(grids), replace(spec, row_breaks=False)
+            extents, spec = [Extent(Grid(1, count))] * len(extents), replace(spec, row_breaks=False)
         prompts = integer_rows(token_ids, "token_ids") or [[]]
         if len(prompts) > 1:
             raise InputError("expand_prompt takes one prompt at a time")
-        return PromptExpander(spec, int(image_token), self._info.token_id)(prompts[0], grids)
+        return PromptExpander(spec, int(image_token), self._info.vocabulary)(prompts[0], extents)
 
     def _vectors(
         self, task: EmbedImages | EmbedTexts, sources: Iterable[object], skip: bool = False

@@ -61,6 +61,16 @@ class Builder:
         weight = self.parameters.take(f"{name}.weight", outputs, inputs)
         return Dense(weight, self.floats(f"{name}.bias", len(weight)) if bias else None)
 
+    def scaled(self, dense: Dense, name: str) -> Dense:
+        """Folds in a learned scale for each output."""
+        scales = self.floats(name, len(dense.weight))
+        bias = None if dense.bias is None else dense.bias * scales
+        return Dense(as_float32(dense.weight) * scales[:, None], bias)
+
+    def own_outputs(self, outputs: int, unit: int) -> slice:
+        """Those that this process computes, of a layer that is split by its outputs."""
+        return slice(outputs)
+
     def quantizes(self, block: int, depth: int) -> bool:
         """fp8 is coarser than rotated int8, and keeps the vectors only in a tower's later half."""
         return self.ops.precision != "fp8" or 2 * block >= depth
@@ -77,9 +87,9 @@ class Builder:
         weights = [part.weight for part in parts]
         if len({weight.dtype for weight in weights}) > 1:
             weights = list(map(as_float32, weights))
-        biases = [part.bias for part in parts if part.bias is not None]
         weight = weights[0] if len(parts) == 1 else np.concatenate(weights)
-        bias = np.concatenate(biases) if biases else None
+        biases = [np.zeros(len(p.weight), np.float32) if p.bias is None else p.bias for p in parts]
+        bias = np.concatenate(biases) if any(part.bias is not None for part in parts) else None
         return self.ops.pack(Dense(weight, bias, activation, gated, quantize))
 
     def projection(self, spec: Projection | None, inputs: int) -> Any:

@@ -8,6 +8,7 @@ from vitpack.nn.builder import Builder
 from vitpack.nn.patches import PatchEmbedding, Patches
 from vitpack.nn.pooling import build_pool
 from vitpack.nn.transformer import Transformer
+from vitpack.nn.windows import window_order
 from vitpack.spec import ImageTowerSpec, Layout, Packing, Preprocessing
 
 
@@ -30,7 +31,7 @@ class ImageTower:
 
     def layouts(self, images: Sequence[Patches], padding: int = 0) -> list[Layout]:
         """Padding tokens are blank patches that nothing attends to."""
-        return [Layout(image.grid, int(self.spec.class_token), padding) for image in images]
+        return [Layout(image.grid, self.spec.prefix, padding) for image in images]
 
     def hidden_states(
         self,
@@ -41,7 +42,14 @@ class ImageTower:
     ) -> Array:
         """The packed states of `layers`, side by side."""
         x, packing, rotary = self._embed(images, layouts)
-        states = self.transformer.hidden_states(x, packing, layers, rotary)
+        if self.spec.window:
+            order, windows = window_order([layout.grid for layout in layouts], self.spec.window)
+            there, back = self.ops.upload([order]), self.ops.upload([order.argsort()])
+            rotary = rotary and Rotary(rotary.cosines[there], rotary.sines[there])
+            states = self.transformer.hidden_states(x[there], packing, layers, rotary, windows)
+            states = [state[back] for state in states]
+        else:
+            states = self.transformer.hidden_states(x, packing, layers, rotary)
         if final_norm:
             states = [self.ops.norm(state, self.final_norm) for state in states]
         return states[0] if len(states) == 1 else self.ops.concatenate(states, axis=1)

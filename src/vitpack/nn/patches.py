@@ -9,8 +9,9 @@ import numpy as np
 from vitpack.backends.base import Rotary
 from vitpack.interop import Array
 from vitpack.nn.builder import Builder
-from vitpack.nn.positions import build_positions
-from vitpack.spec import Grid, ImageTowerSpec, Layout, Preprocessing
+from vitpack.nn.positions import PositionTable, rotary_angles
+from vitpack.nn.transformer import split_rows
+from vitpack.spec import WHOLE, Extent, Grid, ImageTowerSpec, Layout, Preprocessing, Tiles
 
 CACHED_GRIDS = 64
 
@@ -20,18 +21,39 @@ class Patches:
     """One image: a row for each patch, ordered by pixel row, pixel column and channel."""
 
     values: Array  # uint8, or floats that are already normalised
-    grid: Grid
+    grid: Grid  # of each tile
+    tiles: Tiles = WHOLE
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.grid, self.tiles)
+
+    def split(self) -> list["Patches"]:
+        """One for each tile."""
+        if self.tiles.count == 1:
+            return [self]
+        each = self.values.reshape(self.tiles.count, self.grid.area, -1)
+        return [Patches(values, self.grid) for values in each]
 
 
 class PatchEmbedding:
     def __init__(self, build: Builder, spec: ImageTowerSpec, preprocessing: Preprocessing) -> None:
-        self.ops = build.ops
+        self.ops, self.spec = build.ops, spec
         width, area = spec.transformer.width, spec.patch_size**2
         self.patch = build.linear([build.dense("patch", width, 3 * area, bias=False)])
-        nothing = np.zeros((1, width), np.float32)
-        self.bias = build.floats("patch.bias", width) if spec.patch_bias else nothing[0]
-        self.prefix = build.floats("class_token", width)[None] if spec.class_token else nothing[:0]
-        self.positions = build_positions(build, spec)
+        self.bias = np.zeros(width, np.float32)
+        if spec.patch_bias:
+            self.bias += build.floats("patch.bias", width)
+        self.prefix = np.zeros((spec.prefix, width), np.float32)
+        if spec.class_token:
+            self.prefix[0] = build.floats("class_token", width)
+        if spec.registers:
+            self.prefix[1:] = build.floats("registers", spec.registers, width)
+        self.table = spec.positions and PositionTable(
+            build, spec.positions, spec.class_token, width
+        )
+        if self.table:
+            self.prefix[: spec.class_token] += self.table.prefix
         mean, std = (
             np.array(v * area, np.float32) for v in (preprocessing.mean, preprocessing.std)
         )
@@ -39,7 +61,7 @@ class PatchEmbedding:
             self.ops.upload([v / std]) for v in (preprocessing.rescale, -mean)
         )
         self._blank = self.ops.upload([np.zeros((1, 3 * area), np.float32)])
-        self._adds = self.positions.adds or spec.patch_bias or spec.class_token
+        self._adds = bool(self.table or spec.patch_bias or spec.prefix)
         self._constant_rows = lru_cache(CACHED_GRIDS)(self._compute_constant_rows)
         self._rotary = lru_cache(CACHED_GRIDS)(self._compute_rotary)
 
@@ -59,21 +81,20 @@ class PatchEmbedding:
 
     def _with_blank_rows(self, pixels: Array, layouts: Sequence[Layout]) -> Array:
         """They stand in for prefix and padding tokens, so one product serves the whole batch."""
-        parts, start = [], 0
-        for layout in layouts:
-            own = pixels[start : start + layout.grid.area]
+        parts, images = [], split_rows(pixels, [layout.grid.area for layout in layouts])
+        for own, layout in zip(images, layouts, strict=True):
             parts += [*[self._blank] * layout.prefix, own, *[self._blank] * layout.padding]
-            start += layout.grid.area
         return self.ops.concatenate(parts)
 
     def _compute_constant_rows(self, layout: Layout) -> Array:
         """All of an image's first state that does not depend on its pixels."""
-        rows = self.positions.added(layout.grid) + self.bias
+        rows = self.table.added(layout.grid) + self.bias if self.table else self.bias
         rows = np.broadcast_to(rows, (layout.grid.area, len(self.bias)))
-        prefix = self.prefix + self.positions.added_to_prefix()
-        return self.ops.upload([np.concatenate([prefix, rows, *[rows[:1]] * layout.padding])])
+        return self.ops.upload([np.concatenate([self.prefix, rows, *[rows[:1]] * layout.padding])])
 
     def _compute_rotary(self, grid: Grid) -> Array | None:
-        if (angles := self.positions.angles(grid)) is None:
+        if self.spec.rotary is None:
             return None
+        angles = rotary_angles(self.spec.rotary, self.spec.transformer.head_width, grid)
+        angles = np.pad(angles, ((self.spec.prefix, 0), (0, 0)))
         return self.ops.upload([np.stack([np.cos(angles), np.sin(angles)])])

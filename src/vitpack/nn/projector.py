@@ -7,6 +7,7 @@ from typing import Any
 from vitpack.backends.base import Backend
 from vitpack.interop import Array
 from vitpack.nn.builder import Builder
+from vitpack.nn.stitching import Stitcher
 from vitpack.nn.transformer import split_rows
 from vitpack.spec import (
     AveragePool,
@@ -14,9 +15,10 @@ from vitpack.spec import (
     Layout,
     Linear,
     MergePatches,
+    Normalize,
     PadToBudget,
+    PixelShuffle,
     ProjectorSpec,
-    RmsNorm,
     Step,
 )
 
@@ -25,16 +27,41 @@ Run = Callable[[Array, Sequence[Layout]], Array]
 
 class Projector:
     def __init__(self, build: Builder, spec: ProjectorSpec, tower_width: int) -> None:
-        self.steps: list[tuple[Step, Run]] = []
-        width = tower_width * len(spec.layers)
-        for step in spec.steps:
-            run, width = _build_step(build, step, width, step == spec.last_linear)
-            self.steps.append((step, run))
+        self.ops, self.spec = build.ops, spec
+        self.widths = [tower_width * (len(spec.layers) - len(spec.branches))]
+        self.widths += [tower_width] * len(spec.branches)
+        self.branches = [
+            _Branch(build, steps, width)
+            for steps, width in zip((spec.steps, *spec.branches), self.widths, strict=True)
+        ]
+        self.stitch = spec.stitching and Stitcher(build, spec.stitching, self.branches[0].width)
 
     def __call__(self, x: Array, layouts: list[Layout]) -> tuple[Array, list[Layout]]:
+        if len(self.branches) == 1:
+            x = self.branches[0](x, layouts)
+        else:
+            inputs = [self.ops.cast(own.T, "float32") for own in split_rows(x.T, self.widths)]
+            outputs = [run(own, layouts) for run, own in zip(self.branches, inputs, strict=True)]
+            x = self.ops.concatenate(outputs, axis=1)
+        return x, list(map(self.spec.output, layouts))
+
+
+class _Branch:
+    def __init__(self, build: Builder, steps: Sequence[Step], width: int) -> None:
+        self.steps: list[tuple[Step, Run]] = []
+        for step in steps:
+            run, width = _build_step(build, step, width, step == last_linear(steps))
+            self.steps.append((step, run))
+        self.width = width
+
+    def __call__(self, x: Array, layouts: list[Layout]) -> Array:
         for step, run in self.steps:
             x, layouts = run(x, layouts), [step.output(layout) for layout in layouts]
-        return x, layouts
+        return x
+
+
+def last_linear(steps: Sequence[Step]) -> Linear:
+    return [step for step in steps if isinstance(step, Linear)][-1]
 
 
 def _build_step(build: Builder, step: Step, width: int, last: bool) -> tuple[Run, int]:
@@ -46,13 +73,15 @@ def _build_step(build: Builder, step: Step, width: int, last: bool) -> tuple[Run
             layer = build.linear([dense], activation)
             multiply = ops.output_linear if last else ops.linear
             return lambda x, _: multiply(x, layer), len(dense.weight)
-        case RmsNorm(name, epsilon):
-            norm = build.norm(name, width, epsilon, rms=True)
+        case Normalize(name, epsilon, rms):
+            norm = build.norm(name, width, epsilon, rms)
             return lambda x, _: ops.norm(x, norm), width
         case DropFirstRow():
             return _for_each_image(ops, lambda rows, _: rows[1:]), width
         case AveragePool(side):
             return _for_each_image(ops, partial(_average, side)), width
+        case PixelShuffle(side):
+            return _for_each_image(ops, partial(_shuffle, side)), width * side**2
         case MergePatches(side):
             return _for_each_image(ops, partial(_merge, side)), width * side**2
         case PadToBudget():
@@ -84,6 +113,11 @@ def _average(side: int, rows: Array, layout: Layout) -> Array:
 def _merge(side: int, rows: Array, layout: Layout) -> Array:
     squares = _squares(side, rows, layout)
     return squares.swapaxes(1, 2).reshape(len(squares), -1)
+
+
+def _shuffle(side: int, rows: Array, layout: Layout) -> Array:
+    squares = _squares(side, rows, layout)
+    return squares.reshape(len(squares), -1)
 
 
 def _pad(ops: Backend[Any], step: PadToBudget, rows: Array, layout: Layout) -> Array:

@@ -9,6 +9,7 @@ from vitpack.backends.base import Replays, Rotary
 from vitpack.errors import VitpackError
 from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
+from vitpack.nn.qkv import FusedQkv, NormedQkv
 from vitpack.spec import Packing, TransformerSpec
 
 
@@ -16,10 +17,11 @@ class Mlp:
     def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
         self.ops = build.ops
         self.norm = build.norm(f"{name}.mlp_norm", spec.width, spec.epsilon, spec.rms_norm)
-        parts = ["gate", "up"] if spec.gated else ["up"]
-        ups = [build.dense(f"{name}.{p}", spec.mlp_width, spec.width, spec.bias) for p in parts]
+        parts, bias = ["gate", "up"] if spec.gated else ["up"], "mlp" not in spec.unbiased
+        ups = [build.dense(f"{name}.{p}", spec.mlp_width, spec.width, bias) for p in parts]
         self.up = build.linear(ups, spec.activation, spec.gated, quantize, Split("outputs"))
-        down = build.dense(f"{name}.down", spec.width, spec.mlp_width, spec.bias)
+        down = build.dense(f"{name}.down", spec.width, spec.mlp_width, bias)
+        down = build.scaled(down, f"{name}.mlp_scale") if spec.layer_scale else down
         self.down = build.linear([down], quantize=quantize, split=Split("inputs"))
 
     def __call__(self, x: Array) -> Array:
@@ -31,10 +33,10 @@ class Block:
         name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
         self.ops = build.ops
         self.head_width = spec.head_width
-        self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
-        qkv = [build.dense(f"{name}.{p}", spec.width, spec.width, spec.qkv_bias) for p in "qkv"]
-        self.qkv = build.linear(qkv, quantize=quantize, split=Split("outputs", spec.head_width))
-        output = build.dense(f"{name}.output", spec.width, spec.width, spec.bias)
+        self.qkv = (NormedQkv if spec.qk_norm else FusedQkv)(build, name, spec, quantize)
+        bias = "output" not in spec.unbiased
+        output = build.dense(f"{name}.output", spec.width, spec.width, bias)
+        output = build.scaled(output, f"{name}.attention_scale") if spec.layer_scale else output
         self.output = build.linear(
             [output], quantize=quantize, split=Split("inputs", spec.head_width)
         )
@@ -44,7 +46,7 @@ class Block:
         self, x: Array, packing: Packing, rotary: Rotary | None, only: Array | None = None
     ) -> Array:
         """Updates `x` in place. With `only`, computes just those rows."""
-        q, k, v = self.ops.linear(x, self.qkv, self.norm).reshape(len(x), 3, -1).swapaxes(0, 1)
+        q, k, v = self.qkv(x)
         if only is not None:
             x, q = x[only], q[only]
         scale = self.head_width**-0.5
@@ -56,27 +58,38 @@ class Transformer:
     def __init__(self, build: Builder, spec: TransformerSpec, blocks: int) -> None:
         self.ops = build.ops
         self.depth, self.head_width = spec.depth, spec.head_width
+        self.full_attention = spec.full_attention
         self.replay = build.ops.replay if isinstance(build.ops, Replays) else None
         self.blocks = [Block(build, index, spec) for index in range(blocks)]
 
     def hidden_states(
-        self, x: Array, packing: Packing, layers: Sequence[int], rotary: Rotary | None = None
+        self,
+        x: Array,
+        packing: Packing,
+        layers: Sequence[int],
+        rotary: Rotary | None = None,
+        windows: Packing | None = None,
     ) -> list[Array]:
         """State 0 is the first block's input. Runs no block after the last of `layers`."""
         self.require(max(layers))
-        key, blocks = (id(self), tuple(layers)), partial(self._run, layers)
-        if self.replay is None:
+        key, blocks = (id(self), tuple(layers)), partial(self._run, layers, windows)
+        if self.replay is None or windows is not None:  # a recording has room for one packing
             return blocks(x, packing, rotary)
         return self.replay(key, blocks, x, packing, rotary, self.head_width)
 
     def _run(
-        self, layers: Sequence[int], x: Array, packing: Packing, rotary: Rotary | None
+        self,
+        layers: Sequence[int],
+        windows: Packing | None,
+        x: Array,
+        packing: Packing,
+        rotary: Rotary | None,
     ) -> list[Array]:
         last, kept = max(layers), {}
         for index, block in enumerate(self.blocks[:last]):
             if index in layers:
                 kept[index] = self.ops.concatenate([x])
-            x = block(x, packing, rotary)
+            x = block(x, packing if index in self.full_attention else windows or packing, rotary)
         kept[last] = x
         return [kept[layer] for layer in layers]
 

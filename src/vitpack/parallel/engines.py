@@ -116,7 +116,7 @@ class DataParallel(RankEngine):
         if not isinstance(task, ImageTask) or isinstance(source, Patches):
             return super().prepare(task, source)
         source = source.read() if hasattr(source, "read") else source
-        rows = self.info.images.prepare.measure(source).area + self.info.images.spec.class_token
+        rows = self.info.images.tower_rows(self.info.images.prepare.measure(source))
         return Item(_Undecoded(source, _content_digest(source)), rows, rows)
 
     def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
@@ -167,8 +167,8 @@ def _digest(value: object) -> object:
     match value:
         case _Undecoded():
             return value.digest
-        case Patches(values, grid):
-            return grid, _digest(values)
+        case Patches(values, grid, tiles):
+            return grid, tiles, _digest(values)
         case Tokens(ids, visible, _, positions, embeddings):
             return hash((*ids, visible, *positions)), _digest(embeddings)
     return None if value is None else xxhash.xxh3_64_intdigest(to_numpy(value).tobytes())

@@ -99,6 +99,10 @@ class ShardedBuilder(Builder):
         layer = super().linear(own, activation, gated, quantize)
         return _Term(layer) if split and split.side == "inputs" else layer
 
+    def own_outputs(self, outputs: int, unit: int) -> slice:
+        own = _own_span(self.ops.ranks, outputs, unit)
+        return own if own.stop > own.start else slice(unit)  # any will do for a head of zeros
+
     def _share(self, dense: Dense, split: Split) -> Dense:
         if split.side == "inputs":  # the terms are summed, so one rank adds the bias
             weight = self._own_rows(dense.weight.T, split.unit).T

@@ -150,7 +150,8 @@ def _describe_preprocessing(info: ModelInfo) -> dict[str, Any]:
             resize = f"fill {patches} patches of {side}"
         case LongSideCap(cap, unit):
             resize = f"cap at {cap} in units of {unit}"
-        case None:
+        case _:
+            assert preprocessing.resize is None, "towers with other rules give no vectors"
             resize = "none"
     return {
         "resize": resize,

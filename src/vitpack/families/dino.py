@@ -1,0 +1,163 @@
+"""Plain ViT, DINOv2 and DINOv3. Their vector is the class token after the final norm."""
+
+from dataclasses import replace
+
+from vitpack.families import configs, layouts
+from vitpack.families.base import Architecture, Config, Names, Stored, Table
+from vitpack.families.preprocessing import (
+    BICUBIC,
+    BILINEAR,
+    HALVES,
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    square,
+)
+from vitpack.spec import (
+    ClassTokenPooling,
+    Cover,
+    ImageTowerSpec,
+    LearnedPositions,
+    ModelSpec,
+    Preprocessing,
+    Stretch,
+    TransformerSpec,
+)
+
+_SIZES = {"image_size": 224, "patch_size": 16}
+_VIT_DEFAULTS = {**configs.shape_defaults(768, 12, 12, 3072, "gelu", 1e-12), **_SIZES}
+_V2_DEFAULTS = {**_VIT_DEFAULTS, "layer_norm_eps": 1e-6, "mlp_ratio": 4}
+_V3_DEFAULTS = {**configs.shape_defaults(384, 12, 6, 1536, "gelu", 1e-5), **_SIZES}
+_V3_BIASES = {"q": "query", "k": "key", "v": "value", "output": "proj", "mlp": "mlp"}
+
+# The second spellings are those of transformers' modules, which it renames when it saves.
+EMBEDDINGS: Table = {
+    "patch.weight": Stored("embeddings.patch_embeddings.projection.weight", layouts.flatten_kernel),
+    "patch.bias": "embeddings.patch_embeddings.projection.bias",
+    "class_token": "embeddings.cls_token",
+    "registers": "embeddings.register_tokens",
+    "positions": "embeddings.position_embeddings",
+    "final_norm": "layernorm",
+}
+_ATTENTION = {
+    "q": ("attention.attention.query", "attention.q_proj"),
+    "k": ("attention.attention.key", "attention.k_proj"),
+    "v": ("attention.attention.value", "attention.v_proj"),
+    "output": ("attention.output.dense", "attention.o_proj"),
+}
+_SCALED = {
+    "attention_norm": "norm1",
+    "attention_scale": "layer_scale1.lambda1",
+    "mlp_norm": "norm2",
+    "mlp_scale": "layer_scale2.lambda1",
+}
+_VIT_NAMES = {
+    **EMBEDDINGS,
+    **layouts.blocks(
+        "encoder.layer",
+        "layers",
+        **_ATTENTION,
+        attention_norm="layernorm_before",
+        mlp_norm="layernorm_after",
+        up=("intermediate.dense", "mlp.fc1"),
+        down=("output.dense", "mlp.fc2"),
+    ),
+}
+_V2_NAMES = {
+    **EMBEDDINGS,
+    **layouts.blocks("encoder.layer", **_ATTENTION, **_SCALED, up="mlp.fc1", down="mlp.fc2"),
+}
+_FUSED_GATE = layouts.fused(
+    ["blocks.{}.gate", "blocks.{}.up"],
+    "encoder.layer.{}.mlp.weights_in.weight",
+    "encoder.layer.{}.mlp.weights_in.bias",
+)
+_V2_GATED_NAMES = {
+    **_V2_NAMES,
+    **layouts.blocks("encoder.layer", down=("mlp.weights_out", "mlp.down_proj")),
+    **{
+        ours: (stored, "encoder.layer.{{}}.mlp.{2}_proj.{3}".format(*ours.split(".")))
+        for ours, stored in _FUSED_GATE.items()
+    },
+}
+_V3_NAMES = {
+    **EMBEDDINGS,
+    "patch.weight": Stored("embeddings.patch_embeddings.weight", layouts.flatten_kernel),
+    "patch.bias": "embeddings.patch_embeddings.bias",
+    "final_norm": "norm",
+    **layouts.blocks(
+        "layer",
+        "model.layer",
+        **{ours: names[1] for ours, names in _ATTENTION.items()},
+        **_SCALED,
+        **{part: f"mlp.{part}_proj" for part in ("gate", "up", "down")},
+    ),
+}
+_UNUSED = ("embeddings.mask_token", "pooler.")
+
+
+def _tower(config: Config, shape: TransformerSpec, registers: int = 0) -> ImageTowerSpec:
+    patch = configs.side(config, "patch_size")
+    return ImageTowerSpec(
+        shape,
+        patch,
+        LearnedPositions(configs.side(config, "image_size") // patch),
+        class_token=True,
+        registers=registers,
+        pooling=ClassTokenPooling(),
+    )
+
+
+def _registers(config: Config, default: int) -> int:
+    config = {"num_register_tokens": default, **config}
+    return config["num_register_tokens"] and configs.count(config, "num_register_tokens")
+
+
+def _names(config: Config, table: Table, registers: int = 0) -> dict[str, Names]:
+    """A classifier keeps the tower under its model type, and its own head outside."""
+    unused = _UNUSED if registers else (*_UNUSED, "embeddings.register_tokens")
+    return {"image": Names((f"{config['model_type']}.", ""), table, unused)}
+
+
+def vit(config: Config) -> Architecture:
+    config = {**_VIT_DEFAULTS, **config}
+    unbiased = configs.qkv_unbiased(config.get("qkv_bias", True))
+    tower = _tower(config, configs.read_transformer(config, unbiased=unbiased))
+    size = square(configs.side(config, "image_size"))
+    preprocessing = Preprocessing(Stretch(size), BILINEAR, HALVES, HALVES)
+    spec = ModelSpec("ViT", image=tower, preprocessing=preprocessing)
+    return Architecture(spec, _names(config, _VIT_NAMES))
+
+
+def dinov2(config: Config) -> Architecture:
+    with_registers = config["model_type"] == "dinov2_with_registers"
+    config = {**_V2_DEFAULTS, "patch_size": 16 if with_registers else 14, **config}
+    gated, width = bool(config.get("use_swiglu_ffn")), configs.count(config, "hidden_size")
+    config["intermediate_size"] = mlp_width = int(width * config["mlp_ratio"])
+    if gated:
+        config |= {"intermediate_size": -(-int(mlp_width * 2 / 3) // 8) * 8, "hidden_act": "silu"}
+    unbiased = configs.qkv_unbiased(config.get("qkv_bias", True))
+    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, layer_scale=True)
+    tower = _tower(config, shape, _registers(config, 4) if with_registers else 0)
+    assert tower.positions is not None
+    table = replace(tower.positions, any_grid=True)
+    table = replace(table, resize="antialiased bicubic") if with_registers else table
+    preprocessing = Preprocessing(
+        Cover(square(256)), BICUBIC, IMAGENET_MEAN, IMAGENET_STD, crop=square(224)
+    )
+    spec = ModelSpec("DINOv2", image=replace(tower, positions=table), preprocessing=preprocessing)
+    names = _names(config, _V2_GATED_NAMES if gated else _V2_NAMES, tower.registers)
+    return Architecture(spec, names)
+
+
+def dinov3(config: Config) -> Architecture:
+    config = {**_V3_DEFAULTS, "key_bias": False, **config}
+    unbiased = tuple(p for p, key in _V3_BIASES.items() if not config.get(f"{key}_bias", True))
+    gated = bool(config.get("use_gated_mlp"))
+    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, layer_scale=True)
+    rotary = configs.rotary(config, shape, 100, centred=True)
+    tower = replace(_tower(config, shape, _registers(config, 0)), positions=None, rotary=rotary)
+    preprocessing = Preprocessing(
+        Stretch(square(224)), BILINEAR, IMAGENET_MEAN, IMAGENET_STD, rounds=False
+    )
+    spec = ModelSpec("DINOv3", image=tower, preprocessing=preprocessing)
+    return Architecture(spec, _names(config, _V3_NAMES, tower.registers))

@@ -1,0 +1,51 @@
+"""The parts that take a block's input to its queries, keys and values."""
+
+from collections.abc import Sequence
+
+from vitpack.backends.base import FEATURE_DTYPES, Dense
+from vitpack.interop import Array
+from vitpack.nn.builder import Builder, Split
+from vitpack.spec import TransformerSpec
+
+_QK_EPSILON = 1e-6
+
+
+def _layers(build: Builder, name: str, spec: TransformerSpec) -> list[Dense]:
+    width = spec.width
+    return [build.dense(f"{name}.{p}", width, width, p not in spec.unbiased) for p in "qkv"]
+
+
+class FusedQkv:
+    def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
+        self.ops = build.ops
+        self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
+        split = Split("outputs", spec.head_width)
+        self.layer = build.linear(_layers(build, name, spec), quantize=quantize, split=split)
+
+    def __call__(self, x: Array) -> Sequence[Array]:
+        return self.ops.linear(x, self.layer, self.norm).reshape(len(x), 3, -1).swapaxes(0, 1)
+
+
+class NormedQkv:
+    """The norms span all heads, so every rank computes all queries and keys, and keeps its own."""
+
+    def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
+        self.ops = build.ops
+        self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
+        *normed, values = _layers(build, name, spec)
+        self.normed = [
+            (
+                build.linear([dense], quantize=quantize),
+                build.norm(f"{name}.{part}_norm", spec.width, _QK_EPSILON, rms=True),
+            )
+            for part, dense in zip("qk", normed, strict=True)
+        ]
+        split = Split("outputs", spec.head_width)
+        self.values = build.linear([values], quantize=quantize, split=split)
+        self.own = build.own_outputs(spec.width, spec.head_width)
+
+    def __call__(self, x: Array) -> Sequence[Array]:
+        ops, dtype = self.ops, FEATURE_DTYPES[self.ops.precision]
+        x = ops.norm(x, self.norm)
+        whole = [ops.norm(ops.output_linear(x, layer), norm) for layer, norm in self.normed]
+        return *(ops.cast(rows[:, self.own], dtype) for rows in whole), ops.linear(x, self.values)
