@@ -42,7 +42,9 @@ def _in_floats(
 ) -> HostArray:
     """Normalised already, since a tower takes other floats as they are."""
     size, resample = (target.width, target.height), preprocessing.resample
-    planes = [band.convert("F").resize(size, resample).crop(box) for band in image.split()]
+    planes = [
+        np.array(band.convert("F").resize(size, resample).crop(box)) for band in image.split()
+    ]
     mean, std = (np.array(v, np.float32) for v in (preprocessing.mean, preprocessing.std))
     return (np.dstack(planes) * preprocessing.rescale - mean) / std
 
