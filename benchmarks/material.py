@@ -10,11 +10,15 @@ import skimage
 import torch
 import transformers as hf
 from PIL import Image, ImageCms
+from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import (
+    Qwen2_5_VisionTransformerPretrainedModel,
+)
 
 _NAMES = (
     "astronaut.png camera.png chelsea.png coffee.png coins.png hubble_deep_field.jpg "
     "motorcycle_left.png rocket.jpg retina.jpg grass.png brick.png ihc.png"
 )
+_QWEN_TOWER = {"hidden_size": 1280, "out_hidden_size": 2048}  # the 3B model's; the rest is default
 PHOTOGRAPHS = [Path(skimage.__file__).parent / "data" / name for name in _NAMES.split()]
 
 
@@ -69,6 +73,7 @@ def random_tower(name: str, device: str = "cpu") -> Any:
             hf.SiglipVisionModel,
             _shape(1152, 27, 16, 4304) | {"patch_size": 14, "image_size": 384},
         ),
+        "qwen2.5": (Qwen2_5_VisionTransformerPretrainedModel, _QWEN_TOWER),
         "pixtral": (hf.PixtralVisionModel, large | {"hidden_act": "silu"}),
     }[name]
     torch.manual_seed(0)

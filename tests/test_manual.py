@@ -68,7 +68,7 @@ def test_no_example_is_left_out():
     }
     assert fences == {
         "README.md": ["sh", "python", "sh"],
-        "features.md": ["python", "python"],
+        "features.md": ["python", "python", "python"],
         "parallelism.md": ["python"],
         "python.md": ["python", "python"],
         "server.md": ["sh", "python"],
@@ -126,6 +126,12 @@ def test_image_features(zoo, home):
     assert names["prompt"].token_ids == [1, *[32000] * len(names["rows"]), 13]
 
 
+def test_qwens_features(zoo, home):
+    shutil.copytree(zoo("qwen2.5").path, home / "Qwen/Qwen2.5-VL-3B-Instruct")
+    names = run_python(blocks("features.md", "python")[1])
+    assert (names["height"], names["width"]) == (22, 32)
+
+
 def test_text_features(home):
     pipeline, tokenizer = home / "stabilityai/stable-diffusion-xl-base-1.0", vocabularies.clip()
     config = hf.CLIPTextConfig(
@@ -133,7 +139,7 @@ def test_text_features(home):
     )
     hf.CLIPTextModelWithProjection(config).save_pretrained(pipeline / "text_encoder_2")
     tokenizer.save_pretrained(pipeline / "tokenizer_2")
-    features = run_python(blocks("features.md", "python")[1])["features"]
+    features = run_python(blocks("features.md", "python")[2])["features"]
     assert (features.hidden.shape, features.pooled.shape) == ((1, 77, 96), (1, 32))
 
 

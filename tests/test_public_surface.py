@@ -24,8 +24,8 @@ TextFeatures VitpackError embed_to_store from_weights load open_store"""
 MODEL = """classify count_image_tokens device dim dtype embed_images embed_texts expand_prompt
 feature_width image_depth image_features image_grid_thw image_size iter_image_embeddings largest_image_size
 max_image_tokens patch_size precision text_depth text_features token_embeddings"""
-LOAD = """color_profiles max_decoded_pixels min_pixels tiling device fast_decode group image_size max_file_bytes max_patches max_pixels num_layers
-parallel precision towers"""
+LOAD = """color_profiles device fast_decode group image_size max_decoded_pixels max_file_bytes
+max_patches max_pixels min_pixels num_layers parallel precision tiling towers"""
 PARAMETERS = {
     "load": "model revision subfolder options",
     "from_weights": "config weights options",
