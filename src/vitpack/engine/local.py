@@ -60,7 +60,9 @@ class LocalEngine(Engine):
             return Item(source, len(source), len(source))
         if isinstance(task, ImageTask):
             side = self.info.images
-            patches = source if isinstance(source, Patches) else side.prepare(source)
+            plain = isinstance(task, EmbedImages) and task.ignore_profiles
+            prepare = side.prepare.without_profiles() if plain else side.prepare
+            patches = source if isinstance(source, Patches) else prepare(source)
             rows = patches.grid.area + side.spec.class_token
             return Item(patches, rows, rows)
         text, own = self.info.texts(source, pooled_only=isinstance(task, EmbedTexts))

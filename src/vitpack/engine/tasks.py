@@ -11,6 +11,7 @@ from vitpack.errors import InputError
 @dataclass(frozen=True)
 class EmbedImages:
     normalize: bool = True
+    ignore_profiles: bool = False  # whatever the model was loaded with, as a store may require
 
 
 @dataclass(frozen=True)

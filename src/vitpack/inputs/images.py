@@ -1,6 +1,6 @@
 """From an image in any form to the patches that one tower takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PIL import Image
 
@@ -35,6 +35,9 @@ class ImagePreparer:
         del opened, image
         release_after(decoded_pixels)
         return patches
+
+    def without_profiles(self) -> "ImagePreparer":
+        return replace(self, settings=replace(self.settings, color_profiles=False))
 
     def measure(self, source: object) -> Grid:
         """The grid of an image or a `Size`, from its header alone where the format allows."""
