@@ -10,7 +10,8 @@ from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.spec import Size
 
 if TYPE_CHECKING:
-    from vitpack.bulk.job import JobReport, embed_to_store
+    from vitpack.bulk.job import embed_to_store
+    from vitpack.bulk.report import JobReport
     from vitpack.bulk.search import Match, Store, open_store
     from vitpack.inputs.placeholders import ExpandedPrompt
     from vitpack.model.loading import from_weights, load
@@ -43,7 +44,7 @@ _HOMES = {
     "TextFeatures": "model.results",
     "from_weights": "model.loading",
     "load": "model.loading",
-    "JobReport": "bulk.job",
+    "JobReport": "bulk.report",
     "embed_to_store": "bulk.job",
     "Match": "bulk.search",
     "Store": "bulk.search",

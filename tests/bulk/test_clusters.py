@@ -12,6 +12,7 @@ import pyarrow
 import pytest
 from pyarrow import fs, parquet
 from support.archives import tar_of
+from support.colour import PROPHOTO, rgb_profile
 from support.commands import vitpack_command
 from support.measures import assert_close
 from support.pictures import encode, fill_folder, picture
@@ -21,6 +22,7 @@ from vitpack import embed_to_store
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions
+from vitpack.engine import EmbedImages
 from vitpack.ray import Embedder
 
 ray = pytest.importorskip("ray", reason="Ray is not installed")
@@ -124,13 +126,18 @@ def test_ray_leaves_the_handling_of_sigterm_alone(cluster):
     assert signal.getsignal(signal.SIGTERM) is signal.default_int_handler
 
 
-def test_a_unit_that_always_kills_its_actor_ends_the_job(model, cluster, monkeypatch):
+def test_an_input_that_kills_its_actor_costs_only_itself(model, cluster, monkeypatch):
     from vitpack.bulk.cluster import embed_on_cluster
 
     fatal = Item("bomb.png", "", "1", SimpleNamespace(read=partial(os._exit, 1)))
     monkeypatch.setattr("vitpack.bulk.cluster._MOST_ATTEMPTS", 1)
-    with pytest.raises(vitpack.VitpackError, match=r"keep dying on the inputs from bomb\.png"):
-        list(embed_on_cluster(cluster, model._engine, [fatal], texts=False))
+    tagged = encode(picture(), icc_profile=rgb_profile(PROPHOTO, 1.8))
+    items, task = [fatal, Item("a.png", "", "1", tagged)], EmbedImages(ignore_profiles=True)
+    outcomes = list(embed_on_cluster(cluster, model._engine, items, task))
+    ((item, reason),) = [failure for outcome in outcomes for failure in outcome.failures]
+    assert item.id == "bomb.png" and "kills the process" in reason
+    vectors = [vector for outcome in outcomes for vector in outcome.vectors]
+    assert_close(vectors, model.embed_images([picture()]))
 
 
 def test_the_embedder_and_what_batches_hold(zoo, model):

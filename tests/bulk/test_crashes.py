@@ -49,6 +49,8 @@ def test_twenty_kills_lose_nothing_and_repeat_nothing(zoo, model, store, tmp_pat
         runs += 1
         for path in chance.sample(paths[8:], 6):
             picture(seed=chance.randrange(10**6)).save(path)
+        if kills % 4:  # else the job would mostly be killed while it starts its child
+            (store / "_running").unlink(missing_ok=True)
         before, started = committed(store), context.Event()
         job = context.Process(target=slow_job, args=(zoo("clip").path, folder, store, started))
         job.start()

@@ -2,9 +2,11 @@
 
 import pickle
 
+import numpy as np
+import pandas
 import pytest
 from support.commands import vitpack_command
-from support.pictures import encode, picture
+from support.pictures import encode, fill_folder, picture
 
 import vitpack
 from vitpack.errors import Keyword, Message
@@ -49,3 +51,33 @@ def test_both_wordings_reach_another_process(kind):
     error = pickle.loads(pickle.dumps(kind(Message("root= needs ", Keyword("root")))))
     assert str(error) == "root= needs root="
     assert error.args[0].spelt(str.upper) == "root= needs ROOT"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        ({"inputs": "a\0.png"}, "NUL"),
+        ({"store": "a\0b"}, "NUL"),
+        ({"root": "a\0b"}, "NUL"),
+        ({"texts": np.ones(2)}, "texts must be True or False"),
+        ({"prune": np.ones(2)}, "prune must be True or False"),
+        ({"inputs": pandas.DataFrame({"a": ["x"], "b": ["y"]})}, "table with the columns"),
+    ],
+)
+def test_a_mistaken_argument_is_named(model, store, tmp_path, mistake, cause):
+    arguments = {"inputs": fill_folder(tmp_path, 1), "store": store} | mistake
+    with pytest.raises(vitpack.InputError, match=cause):
+        vitpack.embed_to_store(model, **arguments)
+
+
+def test_a_table_of_one_column_holds_the_inputs(model, store, tmp_path, holds):
+    paths = list(map(str, fill_folder(tmp_path, 2)))
+    vitpack.embed_to_store(model, pandas.DataFrame({"path": paths}), store)
+    holds(store, {path: seed for seed, path in enumerate(paths)})
+
+
+def test_a_nul_in_a_list_costs_only_its_row(model, store, tmp_path):
+    (path,) = fill_folder(tmp_path, 1)
+    (tmp_path / "list.csv").write_text(f"image\n/a\0.png\nb\0.png\n{path}\n")
+    report = vitpack.embed_to_store(model, tmp_path / "list.csv", store)
+    assert (report.embedded, report.failed) == (1, 2)

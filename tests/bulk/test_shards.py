@@ -156,3 +156,18 @@ def test_a_damaged_row_group_costs_only_itself(model, store, tmp_path, holds, er
     assert (report.unchanged, report.failed, report.pruned) == (2, 1, 0)
     assert f"row 2 of {path} cannot be read" in errors_of(store)[f"{path}/1"]
     holds(store, {"a": 0, "b": 1, "c": 2})
+
+
+def test_a_row_that_a_third_namesake_took_over_is_mended(model, store, tmp_path, holds):
+    shard = tmp_path / "a.tar"
+    shard.write_bytes(tar_of([("a.png", encode(picture(seed=seed))) for seed in range(3)]))
+    embed_to_store(model, shard, store)
+    # As the store was before ids had #2: the third copy has the second's id.
+    (part,) = store.glob("*.parquet")
+    rows = parquet.read_table(part)
+    parquet.write_table(rows.take([0, 2]).set_column(0, "id", rows["id"][:2]), part)
+    (store / "_passed_over.json").unlink()
+    report = embed_to_store(model, shard, store)
+    assert (report.embedded, report.unchanged) == (2, 1)
+    holds(store, {f"{shard}/a": 0, f"{shard}/a.png": 1, f"{shard}/a.png#2": 2})
+    assert embed_to_store(model, shard, store).unchanged == 3

@@ -7,15 +7,17 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
 import pyarrow
 
 from vitpack.bulk.embedding import Outcome, embed_entries, work_units
+from vitpack.bulk.isolation import Isolation, Plan
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
+from vitpack.bulk.store.manifest import Embedding
 from vitpack.engine import Engine, open_engine
 from vitpack.errors import VitpackError
 from vitpack.installation import distribution
@@ -29,7 +31,7 @@ except ImportError as error:
 _UNIT_ITEMS = 256
 _ROUND_UNITS, _ROUND_BYTES = 20_000, 4 << 30  # sent at once; each round starts its actors anew
 _MOST_ACTOR_CORES = 8
-_MOST_ATTEMPTS = 5  # Ray replaces an actor, and a cluster also loses machines for other reasons
+_MOST_ATTEMPTS = 2  # at a unit in an actor, and as many again in an actor's child
 
 
 @contextmanager
@@ -62,23 +64,29 @@ def connected(address: str) -> Iterator[None]:
 
 
 class _Actor:
-    def __init__(self, recipe: dict[str, Any], texts: bool, attempts: Any) -> None:
-        self._recipe, self._texts, self._attempts = recipe, texts, attempts
+    def __init__(self, plan: Plan, attempts: Any) -> None:
+        self._plan, self._attempts = plan, attempts
         self._engine: Engine | None = None
 
     def __call__(self, batch: Any) -> Iterator[Any]:
         try:
             entries = [entry for unit in batch["pickled"] for entry in pickle.loads(unit.as_py())]
-            if not ray.get(self._attempts.allow.remote(entries[0].id)):
-                raise VitpackError(
-                    f"Ray's actors keep dying on the inputs from {entries[0].id} to "
-                    f"{entries[-1].id}; give them more memory, or find the image at fault"
-                )
-            self._engine = self._engine or open_engine(**self._recipe)
             # One answer for a unit: a retry may cut batches otherwise, and Ray skips by count.
-            yield _table(list(embed_entries(self._engine, entries, self._texts)))
+            yield _table(self._embed(entries))
         except VitpackError as error:  # raised here, it would arrive wrapped in tracebacks
             yield _table(error)
+
+    def _embed(self, entries: list[Item | Shard]) -> list[Outcome]:
+        if ray.get(self._attempts.allow.remote(entries[0].id)):
+            self._engine = self._engine or open_engine(**self._plan.recipe)
+            return list(embed_entries(self._engine, entries, self._plan.task))
+        if ray.get(self._attempts.allow.remote((entries[0].id, "isolated"))):
+            with closing(Isolation(self._plan)) as isolation:
+                return list(isolation.embed(entries))
+        raise VitpackError(
+            f"Ray's actors keep dying on the inputs from {entries[0].id} to "
+            f"{entries[-1].id}; give them more memory"
+        )
 
 
 def _table(value: object) -> Any:
@@ -86,19 +94,19 @@ def _table(value: object) -> Any:
 
 
 def embed_on_cluster(
-    address: str, engine: Engine, entries: Iterable[Item | Shard], texts: bool
+    address: str, engine: Engine, entries: Iterable[Item | Shard], task: Embedding
 ) -> Iterator[Outcome]:
     recipe, units = engine.info.recipe(), work_units(entries, _UNIT_ITEMS)
     with connected(address):
         try:
             count, resources = _plan_actors(str(recipe.get("device", "auto")))
-            recipe["device"] = "cuda" if "num_gpus" in resources else "cpu"
+            plan = Plan.of(engine, task, device="cuda" if "num_gpus" in resources else "cpu")
             counter = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts)
             attempts = counter.remote(_MOST_ATTEMPTS)
             while blocks := _next_round(units):
                 yield from _run_round(
                     blocks,
-                    fn_constructor_args=(recipe, texts, attempts),
+                    fn_constructor_args=(plan, attempts),
                     compute=ray.data.ActorPoolStrategy(size=min(count, len(blocks))),
                     **resources,
                 )

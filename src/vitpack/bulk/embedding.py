@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from vitpack.bulk.locations import LocalLocation, Location
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.passing import PassedOver
 from vitpack.bulk.sources.shards import Shard
+from vitpack.bulk.store.manifest import Embedding
 from vitpack.engine import EmbedImages, EmbedTexts, Engine, Vectors, batches
 from vitpack.errors import InputError
 from vitpack.spec import DecodeSettings
 
 _TEXTS_AT_ONCE = 256
 _UNIT_BYTES = 128 << 20
+
+Entry = TypeVar("Entry", bound=Item | Shard)
 
 
 @dataclass(frozen=True)
@@ -38,42 +42,49 @@ class Outcome:
 
 
 def embed_entries(
-    engine: Engine, entries: Iterable[Item | Shard], texts: bool
+    engine: Engine, entries: Iterable[Item | Shard], task: Embedding
 ) -> Iterator[Outcome]:
-    if texts:
+    if isinstance(task, EmbedTexts):
         return _embed_texts(engine, (entry for entry in entries if isinstance(entry, Item)))
-    return _embed_images(engine, entries)
+    return _embed_images(engine, entries, task)
 
 
 def _embed_texts(engine: Engine, items: Iterator[Item]) -> Iterator[Outcome]:
     while chunk := list(islice(items, _TEXTS_AT_ONCE)):
         stream = engine.stream(EmbedTexts(), [str(item.content) for item in chunk])
         vectors = np.concatenate([done.results for done in stream])
-        yield Outcome(engine.info.precision, [_emptied(item) for item in chunk], vectors)
+        yield Outcome(engine.info.precision, [emptied(item) for item in chunk], vectors)
 
 
-def _embed_images(engine: Engine, entries: Iterable[Item | Shard]) -> Iterator[Outcome]:
+def _embed_images(
+    engine: Engine, entries: Iterable[Item | Shard], task: EmbedImages
+) -> Iterator[Outcome]:
     settings = engine.info.images.decoding
     in_flight: dict[int, Item] = {}
     shards: list[ShardTally] = []
 
-    def items() -> Iterator[Item]:
-        for entry in entries:
-            yield from (
-                [entry] if isinstance(entry, Item) else members(entry, settings, shards.append)
-            )
-
     def contents() -> Iterator[object]:
-        for index, item in enumerate(items()):
-            in_flight[index] = _emptied(item)
+        for index, item in enumerate(items_of(entries, settings, shards.append)):
+            in_flight[index] = emptied(item)
             yield image_source(item.content, settings)
 
-    for batch in engine.stream(EmbedImages(), contents(), skip=True):
+    for batch in engine.stream(task, contents(), skip=True):
         done = [in_flight.pop(index) for index in batch.indices]
         failures = [(in_flight.pop(error.index or 0), error.reason) for error in batch.errors]
         yield Outcome(engine.info.precision, done, batch.results, failures, list(shards))
         shards.clear()
     yield Outcome(engine.info.precision, shards=shards)
+
+
+def decoding_of(engine: Engine, task: Embedding) -> DecodeSettings:
+    return DecodeSettings() if isinstance(task, EmbedTexts) else engine.info.images.decoding
+
+
+def items_of(
+    entries: Iterable[Item | Shard], settings: DecodeSettings, on_end: Callable[[ShardTally], None]
+) -> Iterator[Item]:
+    for entry in entries:
+        yield from [entry] if isinstance(entry, Item) else members(entry, settings, on_end)
 
 
 def members(
@@ -109,11 +120,11 @@ class _Deferred:
         return self.content.read()
 
 
-def _emptied(item: Item) -> Item:
+def emptied(item: Item) -> Item:
     return replace(item, content=b"")
 
 
-def work_units(entries: Iterable[Item | Shard], items: int) -> Iterator[list[Item | Shard]]:
+def work_units(entries: Iterable[Entry], items: int) -> Iterator[list[Entry]]:
     """Pieces of a job for other processes: a shard, or some items of bounded size."""
 
     def cost(entry: Item | Shard) -> int:

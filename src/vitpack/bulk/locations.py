@@ -65,6 +65,8 @@ class Location(ABC):
         if not isinstance(text, str | os.PathLike):
             raise InputError(f"a place is a path or a URI, not {text!r}")
         text = os.fsdecode(text)
+        if "\0" in text:
+            raise InputError(f"{text!r} is not a path, as it holds a NUL character")
         if not text.startswith("file:") and (match := _URI.fullmatch(text)):
             if match[1].startswith("http"):
                 raise VitpackError(f"{text} is a web address; download it first")

@@ -15,10 +15,10 @@ from vitpack.bulk.store.index import Index
 from vitpack.bulk.store.manifest import Manifest, required_manifest
 from vitpack.bulk.store.parts import Part, vectors_of
 from vitpack.bulk.store.reading import read_consistently
-from vitpack.engine import EmbedTexts, ImageLike, Vectors
+from vitpack.engine import EmbedImages, EmbedTexts, ImageLike, Vectors
 from vitpack.errors import InputError, VitpackError
 from vitpack.model.arguments import is_one_image
-from vitpack.model.columns import names_an_image
+from vitpack.model.columns import names_an_image, unwrap_image
 from vitpack.model.loading import load
 from vitpack.model.model import Model, engine_of
 
@@ -69,14 +69,17 @@ class Store:
         if isinstance(image, list | tuple) or (image is None and not isinstance(text, str)):
             kind = type(text if image is None else image).__name__
             raise InputError(f"a query is one text (a str) or one image=, not {kind}")
+        engine = engine_of(self.model)
         if image is not None:
-            return self.model.embed_images([image])[0]
+            task = self._manifest.image_task(engine.info, self._location)
+            (done,) = engine.stream(task, [unwrap_image(image)])
+            return done.results[0]
         if names_an_image(text):
             warnings.warn(
                 f"the query is searched for as words; for the picture, pass image={text!r}",
                 stacklevel=3,
             )
-        (done,) = engine_of(self.model).stream(EmbedTexts(), [text])
+        (done,) = engine.stream(EmbedTexts(), [text])
         return done.results[0]
 
     def _scan(self, query: Vectors, k: int, parts: list[Part], unfinished: bool) -> list[Match]:
@@ -98,7 +101,7 @@ class Store:
 
     def _check(self, model: Model) -> Model:
         info = engine_of(model).info
-        given = Manifest.of(info, not info.has_images, [], None)
+        given = Manifest.of(info, EmbedImages() if info.has_images else EmbedTexts(), [], None)
         self._manifest.require_same_model(given, self._location)
         return model
 

@@ -23,6 +23,7 @@ def embed(
     image_size: options.ImageSize = None,
     max_patches: options.MaxPatches = None,
     fast_decode: options.FastDecode = False,
+    no_color_profiles: options.NoColorProfiles = False,
     root: Annotated[str | None, typer.Option(help="Make ids relative to this folder.")] = None,
     exclude: Annotated[
         list[str] | None,
@@ -61,6 +62,8 @@ def embed(
         "fast_decode": fast_decode,
     }
     keywords = (stored.keywords() if stored else {}) | {k: v for k, v in given.items() if v}
+    if no_color_profiles:
+        keywords["color_profiles"] = False
     loaded = options.load_model(
         keywords.pop("model", None) or DEFAULT_MODEL,
         precision=precision,

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from rich import progress
 from rich.console import Console
 
-from vitpack.bulk.job import JobReport
+from vitpack.bulk.report import JobReport
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import ListOptions

@@ -9,7 +9,6 @@ from typing import Any
 
 import pyarrow
 
-from vitpack.arguments import as_list
 from vitpack.bulk.locations import Location, Status, cause_of
 from vitpack.bulk.sources.exclusions import Exclusions
 from vitpack.bulk.sources.folders import walk
@@ -26,6 +25,7 @@ from vitpack.bulk.sources.passing import (
 from vitpack.bulk.sources.shards import Shard, is_shard
 from vitpack.engine import FORMATS, image_suffixes, looks_like_image
 from vitpack.errors import InputError, Keyword, Message
+from vitpack.model.columns import values_of
 
 PathLike = str | os.PathLike[str]
 Entry = Item | Shard | PassedOver
@@ -41,7 +41,7 @@ class Sources:
         options: ListOptions,
         exclude: Iterable[PathLike] = (),
     ) -> None:
-        listed = as_list(inputs)
+        listed = list(values_of(inputs, "inputs"))
         if not listed or not all(
             isinstance(entry, str | os.PathLike) and entry for entry in listed
         ):

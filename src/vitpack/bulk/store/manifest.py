@@ -5,7 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.arrow_values import without_layout
@@ -17,6 +17,7 @@ from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
 FORMAT_VERSION = 1
 MANIFEST = "_vitpack.json"
 LOCK = "_lock"
+Embedding = EmbedImages | EmbedTexts
 _LAYOUT = re.compile(  # in a type's name, what `without_layout` takes from the type
     r"large_(?=string|binary|list)|(?<=string|binary)_view|, indices=\w+, ordered=\d"
     r"|(?<=list<)\w+: | \('[^']*'\)"
@@ -36,7 +37,8 @@ class Manifest:
     root: str | None = None
 
     @classmethod
-    def of(cls, info: ModelInfo, texts: bool, kept: list[Any], root: Location | None) -> "Manifest":
+    def of(cls, info: ModelInfo, task: Embedding, kept: list[Any], root: Location | None) -> Self:
+        texts = isinstance(task, EmbedTexts)
         options = {name: info.options.get(name) for name in _PREPROCESSING_OPTIONS}
         if isinstance(size := options["image_size"], Size):
             options["image_size"] = asdict(size)
@@ -45,8 +47,8 @@ class Manifest:
             subfolder=info.subfolder,
             revision=info.revision(),
             inputs="texts" if texts else "images",
-            dim=info.dim_of(EmbedTexts() if texts else EmbedImages()),
-            preprocessing=None if texts else _describe_preprocessing(info),
+            dim=info.dim_of(task),
+            preprocessing=_describe_preprocessing(info, task),
             load_options={name: value for name, value in options.items() if value},
             columns={field.name: str(field.type) for field in kept},
             root=None if root is None else str(root),
@@ -86,12 +88,30 @@ class Manifest:
         options = dict(self.load_options)
         if isinstance(size := options.get("image_size"), dict):
             options["image_size"] = Size(**size)
+        if self._color_profiles is False:
+            options["color_profiles"] = False
         return {
             "model": self.model,
             "subfolder": self.subfolder,
             "revision": self.revision,
             **options,
         }
+
+    @property
+    def _color_profiles(self) -> bool | None:
+        """None for a store of texts."""
+        return None if self.preprocessing is None else "color_profiles" in self.preprocessing
+
+    def image_task(self, info: ModelInfo, store: Location) -> EmbedImages:
+        """The store's setting for colour profiles overrides a model's default, but no choice."""
+        stored, chosen = self._color_profiles, info.options.get("color_profiles")
+        if stored is not None and "color_profiles" in info.options and bool(chosen) != stored:
+            option = "--no-color-profiles (color_profiles=False)" if stored else "color_profiles="
+            raise VitpackError(
+                f"{store} was made {'with' if stored else 'without'} colour profiles; "
+                f"leave {option} out, or use another store"
+            )
+        return EmbedImages(ignore_profiles=stored is False)
 
     def require_same_model(self, other: "Manifest", store: Location) -> None:
         # The revision names the weights wherever they lie, so a model's folder may move.
@@ -138,8 +158,12 @@ class Manifest:
 _PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")
 
 
-def _describe_preprocessing(info: ModelInfo) -> dict[str, Any]:
+def _describe_preprocessing(info: ModelInfo, task: Embedding) -> dict[str, Any] | None:
     """Spelt out, since it is part of the format and must not follow the code's own names."""
+    if isinstance(task, EmbedTexts):
+        return None
+    # A key only when on: a vitpack that knows no profiles then adds to just the stores that it can.
+    profiles = info.images.decoding.color_profiles and not task.ignore_profiles
     preprocessing = info.images.preprocessing
     match preprocessing.resize:
         case Stretch(size):
@@ -161,6 +185,7 @@ def _describe_preprocessing(info: ModelInfo) -> dict[str, Any]:
         "mean": list(preprocessing.mean),
         "std": list(preprocessing.std),
         "fast_decode": info.images.decoding.fast,
+        **({"color_profiles": True} if profiles else {}),
     }
 
 

@@ -1,0 +1,204 @@
+"""One pass over a job's inputs, which accounts for each and records what became of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from unicodedata import normalize
+
+from vitpack.arguments import other_normal_forms
+from vitpack.bulk.embedding import Outcome, ShardTally, members
+from vitpack.bulk.isolation import KILLS
+from vitpack.bulk.locations import Location, escape
+from vitpack.bulk.pruning import Pruning
+from vitpack.bulk.report import JobReport
+from vitpack.bulk.sources import Sources, is_input
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.passing import EXCLUDED, REPEATED, PassedOver
+from vitpack.bulk.sources.shards import Shard
+from vitpack.bulk.store import tidying
+from vitpack.bulk.store.index import Index, SeenIds
+from vitpack.bulk.store.parts import UNFINISHED, list_parts
+from vitpack.bulk.store.writer import Writer
+from vitpack.bulk.workers import Workers, noting_death
+from vitpack.errors import InputError
+
+
+def _meaning(item: Item) -> str:
+    """Equal for two inputs of one id if the second would add nothing to the store."""
+    if isinstance(item.content, Location):  # the file, and its kept columns
+        return normalize("NFC", item.source) + item.fingerprint.partition("+")[2]
+    is_bad_row = isinstance(item.content, InputError) and item.row_id
+    return item.source if is_bad_row else item.fingerprint
+
+
+class Update:
+    def __init__(
+        self,
+        sources: Sources,
+        store: Location,
+        dim: int,
+        workers: Workers,
+        prune: bool,
+        on_progress: Callable[[JobReport], None] | None,
+    ) -> None:
+        self._sources, self._store, self._workers, self._prune = sources, store, workers, prune
+        self._on_progress = on_progress or (lambda report: None)
+        self._writer = Writer(store, dim, sources.kept_fields())
+        self._index = Index(list_parts(store))
+        self._has_outdated = any(rows.any() for rows in self._index.outdated.values())
+        self._seen = SeenIds()
+        self._stale: set[str] = set()  # ids whose rows stand for something that is no more
+        self._shards: dict[str, Shard] = {}  # those that this job met, by fingerprint
+        self._pruning = Pruning(sources, self._seen)
+        self._report = JobReport()
+        errors = self._writer.errors.items()
+        self._has_killed = {item_id: why for item_id, why in errors if str(why).startswith(KILLS)}
+        self._killers: list[tuple[Item, str]] = []  # set aside, to be tried where they do no harm
+
+    def run(self, commit_seconds: float) -> JobReport:
+        with noting_death(self._store) as died, self._writer.committing_every(commit_seconds):
+            with closing(self._workers.embed(self._pending(), after_death=died)) as outcomes:
+                for outcome in outcomes:
+                    self._record(outcome)
+            with closing(self._workers.retry(self._killers)) as outcomes:
+                for outcome in outcomes:
+                    self._record(outcome)
+        self._tidy()
+        return self._report
+
+    def _pending(self) -> Iterator[Item | Shard]:
+        for entry in self._sources:
+            if isinstance(entry, PassedOver):
+                self._pass_over({entry.kind: 1})
+            elif isinstance(entry, Item):
+                yield from filter(self._needs_work, [self._under_stored_id(entry)])
+            elif self._seen.add(entry.id, entry.fingerprint) is None:
+                yield from self._pending_in(entry)
+            else:
+                self._pass_over({REPEATED.kind: 1})
+
+    def _under_stored_id(self, item: Item) -> Item:
+        """A copy to another system can change the Unicode normal form of a file's name."""
+        if item.id.isascii() or not isinstance(item.content, Location) or item.id in self._index:
+            return item
+        forms = other_normal_forms(item.id)
+        stored = (other for other in forms if self._index.is_current(other, item.fingerprint))
+        return replace(item, id=next(stored, item.id))
+
+    def _pending_in(self, shard: Shard) -> Iterator[Item | Shard]:
+        self._shards[shard.fingerprint] = shard
+        stored = self._index.count(shard.fingerprint)
+        if stored == self._writer.images_in(shard.fingerprint):
+            self._report.unchanged += stored
+            self._pass_over(self._writer.passed_over[shard.fingerprint])
+            return
+        self._writer.errors.pop(shard.id, None)
+        if not stored and not any(key.startswith(f"{shard.id}/") for key in self._has_killed):
+            yield shard  # whole, so that another machine can be the one to read it
+            return
+        overwritten = self._overwritten_in(shard, stored)
+        for item in members(shard, self._workers.settings, self._note_shard):
+            if item.id == shard.id and isinstance(item.content, InputError):
+                self._fail(item, item.content.reason)
+            elif self._needs_work(item, again=item.id in overwritten):
+                yield item
+
+    def _overwritten_in(self, shard: Shard, stored: int) -> set[str]:
+        """Before ids had `#2`, a name that came yet again took over the row of its namesake."""
+        writer, fingerprint = self._writer, shard.fingerprint
+        if fingerprint in writer.passed_over or stored >= writer.shards.get(fingerprint, 0):
+            return set()
+        ids = (item.id for item in shard.items(self._workers.settings))
+        return {item_id.removesuffix("#2") for item_id in ids if item_id.endswith("#2")}
+
+    def _needs_work(self, item: Item, again: bool = False) -> bool:
+        if item.excluded:
+            self._pruning.note_excluded(item.id)
+            self._pass_over({EXCLUDED.kind: 1})
+            return False
+        current = not again and self._index.is_current(item.id, item.fingerprint)
+        if not current and item.id not in self._index and not is_input(item):
+            self._pass_over({PassedOver.by_suffix(item.source).kind: 1})
+            return False
+        if (same := self._seen.add(item.id, _meaning(item))) is not None:
+            if same:
+                self._pass_over({REPEATED.kind: 1})
+            else:
+                self._fail_as_clash(item)
+            return False
+        if current:
+            self._report.unchanged += 1
+            self._on_progress(self._report)
+        elif isinstance(item.content, InputError):
+            self._fail(item, item.content.reason)
+        elif item.id in self._has_killed:
+            self._killers.append((item, self._has_killed[item.id]))
+        else:
+            return True
+        return False
+
+    def _record(self, outcome: Outcome) -> None:
+        self._writer.add(outcome.items, outcome.vectors, outcome.precision)
+        for tally in outcome.shards:
+            self._note_shard(tally)
+        self._report.embedded += len(outcome.items)
+        for item in (*outcome.items, *(item for item, _ in outcome.failures)):
+            from_shard = item.fingerprint in self._shards
+            repeated = from_shard and self._seen.add(item.id, item.fingerprint)
+            self._has_outdated |= bool(repeated) or item.id in self._index
+        for item, reason in outcome.failures:
+            self._fail(item, reason)
+        self._on_progress(self._report)
+
+    def _note_shard(self, tally: ShardTally) -> None:
+        if tally.images is not None:
+            self._writer.note_shard(tally.fingerprint, tally.images, tally.passed_over)
+        self._pass_over(tally.passed_over)
+
+    def _pass_over(self, counts: Mapping[str, int]) -> None:
+        by_kind = self._report.passed_over_by_kind
+        for kind, count in counts.items():
+            by_kind[kind] = by_kind.get(kind, 0) + count
+            self._report.passed_over += count
+        self._on_progress(self._report)
+
+    def _fail_as_clash(self, item: Item) -> None:
+        reason = f"the id {item.id!r} is already that of another input"
+        if item.row_id:  # both spellings, since the store's note has both kinds of reader
+            reason += "; to keep both, name a column of unique ids with --id-column (id_column=)"
+        clash_id = f"{item.row_id or item.id} (again, at {item.source})"
+        self._seen.add(clash_id, "")
+        self._fail(replace(item, id=clash_id, fingerprint=""), reason)
+
+    def _fail(self, item: Item, reason: str) -> None:
+        reason = escape(reason)
+        self._report.failed += 1
+        self._report.last_error = reason if item.source in reason else f"{item.id}: {reason}"
+        stored = item.id in self._index
+        # An input that is only out of reach keeps its row. One that changed for the worse does not.
+        missing = item.gone and self._prune
+        if stored and item.fingerprint:
+            self._stale.add(item.id)
+        elif stored and missing:
+            self._pruning.note_missing(item.id)
+        if not stored or missing or item.id in self._stale:
+            self._writer.errors[item.id] = reason
+        self._on_progress(self._report)
+
+    def _tidy(self) -> None:
+        del self._index
+        store, writer = self._store, self._writer
+        if self._has_outdated:
+            tidying.drop_outdated(store)
+        if self._stale:
+            tidying.drop_where(store, lambda item_id, *_: item_id in self._stale)
+        if self._prune:
+            for fingerprint, shard in self._shards.items():
+                if writer.images_in(fingerprint) is not None:
+                    self._pruning.note_whole_shard(shard)
+            self._report.pruned = tidying.drop_where(store, self._pruning.is_gone)
+        for item_id in list(filter(self._pruning.was_removed, writer.errors)):
+            del writer.errors[item_id]
+        tidying.merge_small_parts(store, writer)
+        writer.commit()
+        (store / UNFINISHED).delete()
