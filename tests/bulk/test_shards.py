@@ -167,6 +167,7 @@ def test_a_row_that_a_third_namesake_took_over_is_mended(model, store, tmp_path,
     rows = parquet.read_table(part)
     parquet.write_table(rows.take([0, 2]).set_column(0, "id", rows["id"][:2]), part)
     (store / "_passed_over.json").unlink()
+    (store / "_shards.json").write_text(json.dumps({rows["fingerprint"][0].as_py(): 2}))
     report = embed_to_store(model, shard, store)
     assert (report.embedded, report.unchanged) == (2, 1)
     holds(store, {f"{shard}/a": 0, f"{shard}/a.png": 1, f"{shard}/a.png#2": 2})

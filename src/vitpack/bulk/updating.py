@@ -96,27 +96,34 @@ class Update:
         if not stored and not any(key.startswith(f"{shard.id}/") for key in self._has_killed):
             yield shard  # whole, so that another machine can be the one to read it
             return
-        overwritten = self._overwritten_in(shard, stored)
-        for item in members(shard, self._workers.settings, self._note_shard):
+        yield from self._pending_members(shard)
+
+    def _pending_members(self, shard: Shard) -> Iterator[Item]:
+        settings, fingerprint = self._workers.settings, shard.fingerprint
+        # Before ids had `#2`, a name that came yet again took over the row of its namesake.
+        is_old = fingerprint in self._writer.shards and self._writer.images_in(fingerprint) is None
+        overwritten: set[str] = set()
+        tallies: list[ShardTally] = []
+        for item in members(shard, settings, tallies.append):
+            namesake = item.id.removesuffix("#2")
+            if is_old and namesake != item.id and self._index.is_current(namesake, fingerprint):
+                overwritten.add(namesake)
             if item.id == shard.id and isinstance(item.content, InputError):
                 self._fail(item, item.content.reason)
-            elif self._needs_work(item, again=item.id in overwritten):
+            elif self._needs_work(item):
                 yield item
+        for item in shard.items(settings) if overwritten else ():
+            if item.id in overwritten:
+                self._report.unchanged -= 1
+                yield item
+        self._note_shard(*tallies)
 
-    def _overwritten_in(self, shard: Shard, stored: int) -> set[str]:
-        """Before ids had `#2`, a name that came yet again took over the row of its namesake."""
-        writer, fingerprint = self._writer, shard.fingerprint
-        if fingerprint in writer.passed_over or stored >= writer.shards.get(fingerprint, 0):
-            return set()
-        ids = (item.id for item in shard.items(self._workers.settings))
-        return {item_id.removesuffix("#2") for item_id in ids if item_id.endswith("#2")}
-
-    def _needs_work(self, item: Item, again: bool = False) -> bool:
+    def _needs_work(self, item: Item) -> bool:
         if item.excluded:
             self._pruning.note_excluded(item.id)
             self._pass_over({EXCLUDED.kind: 1})
             return False
-        current = not again and self._index.is_current(item.id, item.fingerprint)
+        current = self._index.is_current(item.id, item.fingerprint)
         if not current and item.id not in self._index and not is_input(item):
             self._pass_over({PassedOver.by_suffix(item.source).kind: 1})
             return False
