@@ -26,6 +26,7 @@ from benchmarks.harness import (
 from vitpack.bulk.locations import Location
 from vitpack.bulk.store.manifest import Manifest
 from vitpack.bulk.store.parts import Part, schema_for
+from vitpack.engine import EmbedImages
 from vitpack.model.model import engine_of
 
 VITPACK = [sys.executable, "-m", "vitpack"]
@@ -118,7 +119,7 @@ def scaling(folder: Path) -> None:
 def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:
     store, dim, chunk = Location.parse(path), model.dim or 0, 40_000
     store.make_folder()
-    Manifest.of(engine_of(model).info, False, [], None).write(store)
+    Manifest.of(engine_of(model).info, EmbedImages(), [], None).write(store)
     schema, values = (
         schema_for(dim, [], "float32"),
         np.random.default_rng(0).random(chunk * dim, np.float32),

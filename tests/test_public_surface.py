@@ -80,7 +80,7 @@ METRICS = (
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
-        keep-column exclude texts prune ray commit-seconds max-megapixels max-file-mb""",
+        keep-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb""",
     "search": f"{COMMON} image json html",
     "classify": f"{COMMON} revision subfolder label template json no-color-profiles",
     "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling",
