@@ -3,9 +3,10 @@ PHOTOS ?=
 QUERY ?= a cat
 BENCH ?= speed attention pixtral startup accuracy bulk server parallel
 BIN := .venv/bin
+OPEN_CLIP_ENV ?= .venv-open-clip
 CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
 
-.PHONY: demo test test-gpu test-install test-emulator bench bench-gpu clean
+.PHONY: demo test test-gpu test-install test-emulator test-open-clip bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -29,6 +30,10 @@ test-install: .venv/test
 test-emulator: .venv/test
 	$(BIN)/pytest -v tests/emulator
 
+# torchvision needs the CUDA build of PyTorch, so these get an environment of their own, of 6 GB.
+test-open-clip: $(OPEN_CLIP_ENV)/ready
+	PYTHONPATH=$(CURDIR)/src $(OPEN_CLIP_ENV)/bin/pytest tests/against_open_clip
+
 # In the environment at hand, which needs a CUDA build of PyTorch and transformers.
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
@@ -38,7 +43,7 @@ bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf .venv .venv-bench .venv-infinity build src/vitpack/backends/cpu/*.so
+	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip build src/vitpack/backends/cpu/*.so
 
 .venv/demo: $(CORE)
 	$(PYTHON) -m venv .venv
@@ -53,6 +58,11 @@ clean:
 .venv-bench/ready: $(CORE) benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -c requirements-dev.txt -r benchmarks/requirements.txt -e ".[serve]"
+	touch $@
+
+.venv-open-clip/ready: $(CORE) tests/against_open_clip/requirements.txt
+	$(PYTHON) -m venv .venv-open-clip
+	.venv-open-clip/bin/pip install -q -r tests/against_open_clip/requirements.txt -e .
 	touch $@
 
 .venv-infinity/ready:

@@ -25,8 +25,8 @@ transformers.logging.disable_progress_bar()
 for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
     del os.environ[_name]
 
-# Make targets of their own run these: one downloads gigabytes, and the other needs Bochs.
-collect_ignore = ["install", "emulator"]
+# Make targets of their own run these: they need gigabytes of packages, or Bochs.
+collect_ignore = ["install", "emulator", "against_open_clip"]
 
 CORES = list(usable_builds()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []

@@ -177,7 +177,7 @@ def test_refusals(zoo, tmp_path, name, edits, message):
 @pytest.mark.parametrize(
     ("file", "message"),
     [
-        ("open_clip_config.json", "open_clip's layout"),
+        ("open_clip_config.json", "no model_type or model_cfg"),
         ("params.json", "Mistral's native layout"),
         ("model_index.json", "subfolder="),
         ("notes.txt", "has no config.json"),

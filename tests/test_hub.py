@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from support.editing import as_sentence_transformer, copy_of
 from support.hub import Hub, serving
 from support.measures import assert_close
+from support.open_clips import in_open_clip_layout
 from support.pictures import AWKWARD
 from support.vocabularies import add_twin
 
@@ -431,3 +433,32 @@ def test_no_shard_of_the_language_model_is_downloaded(hub, zoo, tmp_path, name):
     needed = {shard for weight, shard in shards.items() if any(word in weight for word in words)}
     assert {file for file in hub.downloads if file.endswith(".safetensors")} == needed
     assert len(needed) < len(set(shards.values()))
+
+
+@pytest.mark.usefixtures("either")
+@pytest.mark.parametrize("name", ["a/model", "hf-hub:a/model"])
+@pytest.mark.parametrize("timms_too", [False, True])
+def test_open_clips_layout(hub, zoo, tmp_path, name, timms_too):
+    folder = in_open_clip_layout(zoo("clip"), tmp_path / "model")
+    expected = vectors(folder)
+    torch.save({}, folder / "open_clip_pytorch_model.bin")
+    if timms_too:
+        (folder / "config.json").write_text('{"architecture": "vit", "pretrained_cfg": {}}')
+        save_file({"cls_token": torch.ones(1)}, folder / "model.safetensors")
+    hub.publish("a/model", folder)
+    if timms_too:
+        hf_hub_download("a/model", "model.safetensors")
+    assert_close(vectors(name), expected, 0)
+    assert "open_clip_pytorch_model.bin" not in hub.downloads
+    hub.requests.clear()
+    assert_close(vectors(name), expected, 0)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("cached", [[], ["open_clip_config.json", "open_clip_model.safetensors"]])
+def test_transformers_layout_wins_whatever_is_cached(hub, zoo, tmp_path, cached):
+    folder = in_open_clip_layout(zoo("clip"), tmp_path / "model", preprocess_cfg={"std": 9})
+    hub.publish("a/model", shutil.copytree(zoo("clip").path, folder, dirs_exist_ok=True))
+    for name in cached:
+        hf_hub_download("a/model", name)
+    assert_close(vectors("hf-hub:a/model"), vectors(zoo("clip").path), 0)

@@ -14,6 +14,7 @@ Interpolation = Literal[
     "bicubic", "antialiased bicubic", "bilinear", "antialiased bilinear", "aligned bilinear"
 ]
 Selection = Literal["all", "patches", "class", "mean"]
+Cleaning = Literal["whitespace", "lower", "canonicalize"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
 MAX_PIXELS = 256_000_000
@@ -161,6 +162,7 @@ class RotaryPositions:
     staggered: bool = False  # the columns' frequencies lie between the rows'
     centred: bool = False  # each axis spans one turn either way, however long it is
     origin: int = 0  # the first patch's coordinates; a class token's are 0
+    span: int = 0  # if set, any grid's coordinates are scaled to those of a square with this side
 
 
 @dataclass(frozen=True)
@@ -169,8 +171,20 @@ class ClassTokenPooling:
 
 
 @dataclass(frozen=True)
+class MeanPooling:
+    """Of the patches."""
+
+    norm_last: bool  # the final norm takes the mean, and not each patch
+
+
+@dataclass(frozen=True)
 class AttentionPooling:
     optional: bool = False  # the config does not say whether the checkpoint has it
+    heads: int = 0  # this and the next, where they are not the blocks'
+    mlp_width: int = 0
+
+
+Pooling = ClassTokenPooling | MeanPooling | AttentionPooling
 
 
 @dataclass(frozen=True)
@@ -185,7 +199,7 @@ class ImageTowerSpec:
     registers: int = 0
     first_norm: bool = False
     final_norm: Literal["tokens", "pooled"] | None = "tokens"  # what the reference applies it to
-    pooling: ClassTokenPooling | AttentionPooling | None = None
+    pooling: Pooling | None = None
     projection: Projection | None = None
 
     @property
@@ -307,6 +321,13 @@ class PlaceholderSpec:
 
 
 @dataclass(frozen=True)
+class OpenClipTokenizer:
+    built_in: bool  # open_clip's own BPE; otherwise whichever the checkpoint's files describe
+    cleaning: Cleaning
+    strips_separator: bool = False  # CLIPA has padding in place of the end token
+
+
+@dataclass(frozen=True)
 class TextTowerSpec:
     transformer: TransformerSpec
     vocabulary: int
@@ -315,7 +336,7 @@ class TextTowerSpec:
     pooling: Literal["last", "end_token", "largest_id"]
     end_token: int | None
     projection: Projection | None
-    tokenizer: Literal["clip", "siglip"]
+    tokenizer: Literal["clip", "siglip"] | OpenClipTokenizer
 
 
 @dataclass(frozen=True)
@@ -395,6 +416,7 @@ class Preprocessing:
     pad_to_square: bool = False
     tiling: Tiling | None = None  # with it, `resize` stretches to the size of a tile
     rounds: bool = True  # whether resized pixels are rounded to 8 bits
+    crop_to_even: bool = False  # a margin that ends in half a pixel is rounded to even, not down
 
 
 @dataclass(frozen=True)

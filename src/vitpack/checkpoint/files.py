@@ -36,7 +36,10 @@ class Files(ABC):
 
     def lacks(self, name: str) -> str:
         """What to say when the checkpoint's first file is not there."""
-        return f"{self.name} has no {name}; vitpack reads checkpoints as transformers saves them"
+        return (
+            f"{self.name} has no {name}; vitpack reads checkpoints as transformers or open_clip "
+            "saves them"
+        )
 
     def first(
         self, names: Sequence[str], companions: Sequence[str] = ()

@@ -110,8 +110,7 @@ class RenamedParameters:
             sample = ", ".join(sorted(self._tensors.names)[:2]) or "none"
             raise CheckpointError(
                 f"the checkpoint has no {self._part} weights in a supported layout: expected "
-                f"names under {self._names.prefixes[0]!r} as transformers saves them, "
-                f"found {sample}"
+                f"names under {self._names.prefixes[0]!r}, found {sample}"
             )
         return found[0]
 

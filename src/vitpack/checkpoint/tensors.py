@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from vitpack.checkpoint.files import Files, damaged, is_inner_path, read_json
+from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.mapping import SafetensorsFile
 from vitpack.checkpoint.pickles import PickleFile
 from vitpack.dtypes import HostArray
@@ -29,6 +29,11 @@ _FP16_FILES = (
     "model.safetensors.fp16.index.json",
     "pytorch_model.fp16.bin",
     "pytorch_model.bin.index.fp16.json",
+)
+_OPEN_CLIP_FILES = (
+    "open_clip_model.safetensors",
+    "open_clip_pytorch_model.safetensors",
+    "open_clip_pytorch_model.bin",
 )
 
 
@@ -51,10 +56,10 @@ class Tensors(Protocol):
 class FileTensors:
     """A shard is downloaded when one of its tensors is first read, and held from then on."""
 
-    def __init__(self, files: Files, folder: str) -> None:
+    def __init__(self, files: Files, folder: str, open_clip: bool = False) -> None:
         self._files, self._folder = files, folder
         self._opened: dict[str, SafetensorsFile | PickleFile] = {}
-        name, path = _find_weights(files, folder)
+        name, path = (_find_open_clip_weights if open_clip else _find_weights)(files, folder)
         self._index = _read_index(path) if name.endswith(".json") else None
         self._whole = name.removeprefix(folder)  # where there is no index
 
@@ -130,6 +135,17 @@ def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
     raise CheckpointError(
         f"{files.name} has no weights in a layout that vitpack reads: it needs "
         f"{folder}model.safetensors or {folder}pytorch_model.bin, whole or sharded"
+    )
+
+
+def _find_open_clip_weights(files: Files, folder: str) -> tuple[str, Path]:
+    # On the hub, the usual names are those of timm's copy of the image tower.
+    names = _OPEN_CLIP_FILES + (_WEIGHT_FILES if isinstance(files, Folder) else ())
+    if found := files.first([folder + name for name in names]):
+        return found
+    raise CheckpointError(
+        f"{files.name} has no weights beside its open_clip config: it needs "
+        f"{folder}open_clip_model.safetensors or {folder}open_clip_pytorch_model.bin"
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from vitpack.errors import CheckpointError
-from vitpack.families import blip, clip, dino, pixtral, qwen, siglip, tiled, vlm
+from vitpack.families import blip, clip, dino, open_clip, pixtral, qwen, siglip, tiled, vlm
 from vitpack.families.base import Architecture, Config
 
 READERS: dict[str, Callable[[Config], Architecture]] = {
@@ -50,12 +50,21 @@ _NOT_IMPLEMENTED = {  # by a word in the model type
 }
 
 
+def has_reader(config: Config) -> bool:
+    return isinstance(kind := config.get("model_type"), str) and kind in READERS
+
+
 def read_architecture(config: Config) -> Architecture:
-    kind = config.get("model_type")
-    if not isinstance(kind, str) or kind not in READERS:
+    reader: Callable[[Config], Architecture]
+    if open_clip.describes(config):
+        kind, reader = "open_clip", open_clip.both_towers
+    elif has_reader(config):
+        kind = config["model_type"]
+        reader = READERS[kind]
+    else:
         raise CheckpointError(_why_unsupported(config))
     try:
-        return READERS[kind](config)
+        return reader(config)
     except KeyError as error:
         raise CheckpointError(f"the {kind} config lacks the key {error}") from error
     except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -73,11 +82,12 @@ def _why_unsupported(config: Config) -> str:
         return f"the model type {kind!r} is not supported{reason}; these are: {known}"
     if "pretrained_cfg" in config:
         return foreign_layout("timm's")
-    if "model_cfg" in config or "vision_cfg" in config:
-        return foreign_layout("open_clip's")
     if "vision_encoder" in config:
         return foreign_layout("Mistral's native")
-    return "the config has no model_type; vitpack reads checkpoints as transformers saves them"
+    return (
+        "the config has no model_type or model_cfg; vitpack reads checkpoints as transformers or "
+        "open_clip saves them"
+    )
 
 
 def foreign_layout(owner: str) -> str:

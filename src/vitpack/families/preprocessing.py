@@ -66,8 +66,8 @@ def _read(default: Preprocessing, config: Config) -> Preprocessing:
     levels = replace(
         default,
         resample=default.resample if resample is None else resample,
-        mean=_channels(config.get("image_mean"), default.mean) if normalize else (0.0,) * 3,
-        std=_channels(config.get("image_std"), default.std) if normalize else (1.0,) * 3,
+        mean=channels(config.get("image_mean"), default.mean) if normalize else (0.0,) * 3,
+        std=channels(config.get("image_std"), default.std) if normalize else (1.0,) * 3,
         rescale=rescale if config.get("do_rescale", True) else 1.0,
     )
     if default.tiling is not None:
@@ -154,7 +154,7 @@ def _size(value: Any) -> Size:
     return Size(width=count(value, "width"), height=count(value, "height"))
 
 
-def _channels(value: Any, default: tuple[float, ...]) -> tuple[float, ...]:
+def channels(value: Any, default: tuple[float, ...]) -> tuple[float, ...]:
     if value is None:
         return default
     red, green, blue = value if isinstance(value, list | tuple) else [value] * 3

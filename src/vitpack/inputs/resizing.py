@@ -1,5 +1,7 @@
 """Pads, resizes and crops an RGB image as its family's processor does."""
 
+import math
+
 import numpy as np
 from PIL import Image
 
@@ -22,7 +24,8 @@ def fit(
     resample = Image.Resampling(preprocessing.resample)
     if preprocessing.pad_to_square:  # the padding's colour is in sRGB already
         image, to_srgb = _pad_to_square(to_srgb(image), preprocessing, resample), unchanged
-    left, top = (target.width - crop.width) // 2, (target.height - crop.height) // 2
+    halve = round if preprocessing.crop_to_even else math.floor
+    left, top = halve((target.width - crop.width) / 2), halve((target.height - crop.height) / 2)
     if target.width * target.height > _MOST_WORKING_PIXELS and min(left, top) >= 0:
         across, down = image.width / target.width, image.height / target.height
         right, bottom = (left + crop.width) * across, (top + crop.height) * down

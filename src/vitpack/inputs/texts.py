@@ -35,7 +35,7 @@ class TextPreparer:
         elif isinstance(source, TokenIds):
             (ids,) = integer_rows([source.ids], "token ids", self.spec.vocabulary)
             # CLIP may pad with its end token, which must not stand in for a missing one.
-            padded = ids if self.spec.causal else self.pad(ids)
+            padded = ids if self.spec.causal and self.spec.pooling != "last" else self.pad(ids)
             text, own = self.from_ids(padded, 0, pooled_only), len(ids)
         else:
             ids = self.tokenize(source)

@@ -3,9 +3,9 @@
 import json
 import re
 import string
-import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,13 @@ from vitpack.checkpoint import Checkpoint
 from vitpack.checkpoint.files import Files, read_json
 from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.inputs import gemma
+from vitpack.inputs.cleaning import clean, compose
 from vitpack.inputs.truncation import leading_ids
+from vitpack.spec import OpenClipTokenizer
 
 _CLIP_START, _CLIP_END = "<|startoftext|>", "<|endoftext|>"
-_CLIP_WORDS = "|".join(
-    [
-        re.escape(_CLIP_START),
-        re.escape(_CLIP_END),
-        "'(?:s|t|re|ve|m|ll|d)",
-        r"\p{L}+",
-        r"\p{N}",
-        r"[^\s\p{L}\p{N}]+",
-    ]
-)
+_PLAIN_WORDS = r"'(?:s|t|re|ve|m|ll|d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
+_CLIP_WORDS = "|".join([re.escape(_CLIP_START), re.escape(_CLIP_END), _PLAIN_WORDS])
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _COMPANIONS = ("special_tokens_map.json", "added_tokens.json")
 
@@ -36,18 +30,19 @@ class Tokenizer:
     start: tuple[int, ...]
     end: int
     pad: int
+    clean: Callable[[str], str] = compose
 
     def encode(self, text: str, positions: int) -> tuple[list[int], bool]:
         """At most `positions` ids, always with the end token; and whether the text was cut."""
-        ids = [*self.start, *leading_ids(self._split_composed, text, positions)]
+        ids = [*self.start, *leading_ids(self._split_clean, text, positions)]
         return [*ids[: positions - 1], self.end], len(ids) >= positions
 
-    def _split_composed(self, text: str) -> list[int]:
+    def _split_clean(self, text: str) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the text is not valid Unicode: {error.reason}") from None
-        return self.split(unicodedata.normalize("NFC", text))
+        return self.split(self.clean(text))
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ class _Source:
         return str(entry["content"] if isinstance(entry, dict) else entry)
 
 
-def load_tokenizer(checkpoint: Checkpoint, kind: str) -> Tokenizer:
+def load_tokenizer(checkpoint: Checkpoint, kind: str | OpenClipTokenizer) -> Tokenizer:
     source = _find(checkpoint)
     if source is None:
         raise CheckpointError(
@@ -72,6 +67,8 @@ def load_tokenizer(checkpoint: Checkpoint, kind: str) -> Tokenizer:
             "add them to the checkpoint, or pass input_ids="
         )
     try:
+        if isinstance(kind, OpenClipTokenizer):
+            return replace(_open_clip(source, kind), clean=partial(clean, kind=kind.cleaning))
         if kind == "clip":
             return _clip(source)
         if str(source.settings.get("tokenizer_class")).startswith(("Gemma", "Siglip2")):
@@ -106,9 +103,10 @@ def _find(checkpoint: Checkpoint) -> _Source | None:
     return _Source(files, folder, settings)
 
 
-def _clip(source: _Source) -> Tokenizer:
+def _clip_bpe(source: _Source, built_in: bool) -> tuple[Any, dict[str, int], list[Any]]:
+    """With its vocabulary, and the tokens that were added to it."""
     import tokenizers
-    from tokenizers import normalizers, pre_tokenizers
+    from tokenizers import pre_tokenizers
 
     # As in the reference, only the vocabulary comes from the files: old ones split words otherwise.
     path = source.path("tokenizer.json", "vocab.json")
@@ -127,19 +125,29 @@ def _clip(source: _Source) -> Tokenizer:
     model = tokenizers.Tokenizer(
         tokenizers.models.BPE(vocabulary, pairs, unk_token=unknown, end_of_word_suffix="</w>")
     )
+    words = tokenizers.Regex(f"(?i){_PLAIN_WORDS}" if built_in else _CLIP_WORDS)
+    by_word = pre_tokenizers.Split(words, "removed", invert=True)
+    by_byte = pre_tokenizers.ByteLevel(False, use_regex=not built_in)
+    model.pre_tokenizer = pre_tokenizers.Sequence([by_word, by_byte])
+    return model, vocabulary, list(added.values())
+
+
+def _clip(source: _Source) -> Tokenizer:
+    import tokenizers
+    from tokenizers import normalizers
+
+    model, vocabulary, added = _clip_bpe(source, built_in=False)
     spaces = normalizers.Replace(tokenizers.Regex(r"\s+"), " ")
     model.normalizer = normalizers.Sequence([normalizers.NFC(), spaces, normalizers.Lowercase()])
-    words = pre_tokenizers.Split(tokenizers.Regex(_CLIP_WORDS), "removed", invert=True)
-    model.pre_tokenizer = pre_tokenizers.Sequence([words, pre_tokenizers.ByteLevel(False)])
 
     start = source.token("bos", _CLIP_START)
     end, pad = source.token("eos", _CLIP_END), source.token("pad", _CLIP_END)
-    model.add_special_tokens([start, end, pad, unknown])
+    model.add_special_tokens([start, end, pad, source.token("unk", _CLIP_END)])
     flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
     model.add_tokens(
         [
             tokenizers.AddedToken(token["content"], **{f: token[f] for f in flags if f in token})
-            for token in added.values()
+            for token in added
         ]
     )
     return Tokenizer(_splitter(model), (vocabulary[start],), vocabulary[end], vocabulary[pad])
@@ -169,7 +177,7 @@ def _siglip(source: _Source) -> Tokenizer:
                 ids += model.encode(before + " ".join(words))[len(model.encode(before)) :]
         return ids[:-1] if ids[-1:] == [model.piece_to_id(end)] else ids
 
-    return Tokenizer(split, (), *map(model.piece_to_id, (end, source.token("pad", end))))
+    return Tokenizer(split, (), model.piece_to_id(end), model.piece_to_id(source.token("pad", end)))
 
 
 def _gemma(source: _Source) -> Tokenizer:
@@ -177,3 +185,46 @@ def _gemma(source: _Source) -> Tokenizer:
     split, token_id = gemma.read_vocabulary(source.files, source.folder)
     end, pad = source.token("eos", "<eos>"), source.token("pad", "<pad>")
     return Tokenizer(split, (), int(token_id(end)), int(token_id(pad)))
+
+
+def _open_clip(source: _Source, spec: OpenClipTokenizer) -> Tokenizer:
+    if spec.built_in:  # open_clip publishes it as CLIP's files
+        model, vocabulary, _ = _clip_bpe(source, built_in=True)
+        return Tokenizer(_splitter(model), (vocabulary[_CLIP_START],), vocabulary[_CLIP_END], 0)
+    kind = str(source.settings.get("tokenizer_class")).removesuffix("Fast")
+    if kind == "CLIPTokenizer":
+        return _clip(source)
+    if kind == "SiglipTokenizer":
+        return _siglip(source)
+    ends = source.settings.get("add_bos_token"), source.settings.get("add_eos_token")
+    if kind == "GemmaTokenizer" and ends == (False, True) and spec.cleaning != "whitespace":
+        return _gemma(source)  # which starts sooner
+    tokenizer = _as_described(source, kind)
+    if not spec.strips_separator:
+        return tokenizer
+    split, end, pad = tokenizer.split, tokenizer.end, tokenizer.pad
+    return replace(
+        tokenizer, split=lambda text: [pad if i == end else i for i in split(text)], end=pad
+    )
+
+
+def _as_described(source: _Source, kind: str) -> Tokenizer:
+    """By tokenizer.json, as for T5's, XLM-V's and BERT's."""
+    import tokenizers
+    from tokenizers import pre_tokenizers
+
+    model: Any = tokenizers.Tokenizer.from_file(str(source.path("tokenizer.json")))
+    model.no_padding()
+    model.no_truncation()
+    if kind in ("T5Tokenizer", "XLMRobertaTokenizer"):  # transformers overrules the file here
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        model.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    sample = model.encode("a")
+    if sample.special_tokens_mask[-2:] != [0, 1]:
+        raise CheckpointError(
+            f"the tokenizer of {source.files.name} does not end a text with one token of its own, "
+            "which is not implemented; pass input_ids="
+        )
+    start = sample.ids[: sample.special_tokens_mask.index(0)]
+    pad = model.token_to_id(source.token("pad", "[PAD]" if kind == "BertTokenizer" else "<pad>"))
+    return Tokenizer(_splitter(model), tuple(start), sample.ids[-1], int(pad))

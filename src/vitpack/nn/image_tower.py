@@ -26,7 +26,7 @@ class ImageTower:
         if spec.final_norm:
             self.final_norm = build.norm("final_norm", *norm)
         if spec.pooling and blocks == shape.depth:
-            self.pool = build_pool(build, spec.pooling, shape, self.final_norm)
+            self.pool = build_pool(build, spec, self.final_norm)
             self.projection = build.projection(spec.projection, shape.width)
 
     def layouts(self, images: Sequence[Patches], padding: int = 0) -> list[Layout]:

@@ -1,13 +1,22 @@
 """The parts that turn an image's tokens into one vector. Each runs the blocks as it needs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.dtypes import HostArray, as_float32
 from vitpack.interop import Array
 from vitpack.nn.builder import Builder
-from vitpack.nn.transformer import Mlp, Transformer
-from vitpack.spec import AttentionPooling, ClassTokenPooling, Packing, TransformerSpec
+from vitpack.nn.transformer import Mlp, Transformer, split_rows
+from vitpack.spec import (
+    AttentionPooling,
+    ClassTokenPooling,
+    ImageTowerSpec,
+    MeanPooling,
+    Packing,
+    TransformerSpec,
+)
 
 
 class ClassTokenPool:
@@ -22,6 +31,24 @@ class ClassTokenPool:
         for norm in self.norms:
             x = self.ops.norm(x, norm)
         return x
+
+
+class MeanPool:
+    def __init__(self, build: Builder, spec: MeanPooling, prefix: int, final_norm: Norm) -> None:
+        self.ops = build.ops
+        self.spec, self.prefix, self.final_norm = spec, prefix, final_norm
+
+    def __call__(
+        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+    ) -> Array:
+        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
+        if self.spec.norm_last:
+            return self.ops.norm(self._means(x, packing), self.final_norm)
+        return self._means(self.ops.norm(x, self.final_norm), packing)
+
+    def _means(self, x: Array, packing: Packing) -> Array:
+        images = split_rows(x, packing.lengths)
+        return self.ops.concatenate([rows[self.prefix :].mean(0)[None] for rows in images])
 
 
 class AttentionPool:
@@ -64,13 +91,15 @@ def _fold(probe: HostArray, q: Dense, k: Dense, heads: int) -> HostArray:
 
 
 def build_pool(
-    build: Builder,
-    pooling: ClassTokenPooling | AttentionPooling,
-    shape: TransformerSpec,
-    final_norm: Norm,
-) -> ClassTokenPool | AttentionPool:
+    build: Builder, tower: ImageTowerSpec, final_norm: Norm
+) -> ClassTokenPool | MeanPool | AttentionPool:
+    pooling, shape = tower.pooling, tower.transformer
+    assert pooling is not None
     match pooling:
         case ClassTokenPooling():
             return ClassTokenPool(build, pooling, final_norm)
-        case AttentionPooling():
-            return AttentionPool(build, shape, final_norm)
+        case MeanPooling():
+            return MeanPool(build, pooling, tower.prefix, final_norm)
+        case AttentionPooling(heads=heads, mlp_width=mlp_width):
+            own = replace(shape, heads=heads or shape.heads, mlp_width=mlp_width or shape.mlp_width)
+            return AttentionPool(build, own, final_norm)

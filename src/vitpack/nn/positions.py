@@ -37,4 +37,6 @@ def rotary_angles(spec: RotaryPositions, head_width: int, grid: Grid) -> HostArr
         rows = 2 * np.pi * ((2 * rows + 1) / grid.rows - 1)
         columns = 2 * np.pi * ((2 * columns + 1) / grid.columns - 1)
     down, across = frequencies[0::2], frequencies[int(spec.staggered) :: 2]
+    if spec.span:
+        down, across = down * (spec.span / grid.rows), across * (spec.span / grid.columns)
     return np.hstack([(rows + spec.origin) * down, (columns + spec.origin) * across])
