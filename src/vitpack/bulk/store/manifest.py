@@ -153,10 +153,11 @@ def _describe_preprocessing(info: ModelInfo) -> dict[str, Any]:
         case _:
             assert preprocessing.resize is None, "towers with other rules give no vectors"
             resize = "none"
+    rounding = ", margins rounded to even" if preprocessing.crop_to_even else ""
     return {
-        "resize": resize,
+        "resize": resize if preprocessing.rounds else f"{resize}, in floats",
         "resample": preprocessing.resample,
-        "crop": preprocessing.crop and str(preprocessing.crop),
+        "crop": preprocessing.crop and f"{preprocessing.crop}{rounding}",
         "pad_to_square": preprocessing.pad_to_square,
         "rescale": round(preprocessing.rescale, 12),
         "mean": list(preprocessing.mean),
