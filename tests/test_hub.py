@@ -437,14 +437,17 @@ def test_no_shard_of_the_language_model_is_downloaded(hub, zoo, tmp_path, name):
 
 @pytest.mark.usefixtures("either")
 @pytest.mark.parametrize("name", ["a/model", "hf-hub:a/model"])
-@pytest.mark.parametrize("timms_too", [False, True])
-def test_open_clips_layout(hub, zoo, tmp_path, name, timms_too):
-    folder = in_open_clip_layout(zoo("clip"), tmp_path / "model")
+@pytest.mark.parametrize("beside", ["nothing", "timm's layout", "a config without weights"])
+def test_open_clips_layout(hub, zoo, tmp_path, name, beside):
+    folder, timms_too = in_open_clip_layout(zoo("clip"), tmp_path / "model"), "timm" in beside
     expected = vectors(folder)
     torch.save({}, folder / "open_clip_pytorch_model.bin")
     if timms_too:
         (folder / "config.json").write_text('{"architecture": "vit", "pretrained_cfg": {}}')
         save_file({"cls_token": torch.ones(1)}, folder / "model.safetensors")
+    elif "config" in beside:
+        shutil.copy(zoo("clip").path / "config.json", folder)
+    assert_close(vectors(folder), expected, 0)
     hub.publish("a/model", folder)
     if timms_too:
         hf_hub_download("a/model", "model.safetensors")
@@ -461,4 +464,6 @@ def test_transformers_layout_wins_whatever_is_cached(hub, zoo, tmp_path, cached)
     hub.publish("a/model", shutil.copytree(zoo("clip").path, folder, dirs_exist_ok=True))
     for name in cached:
         hf_hub_download("a/model", name)
+    vitpack.load("a/model")
+    assert "model.safetensors" not in hub.downloads
     assert_close(vectors("hf-hub:a/model"), vectors(zoo("clip").path), 0)

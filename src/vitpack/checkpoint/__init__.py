@@ -11,16 +11,16 @@ from pathlib import Path, PurePosixPath
 
 from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.hub import HubRepository
+from vitpack.checkpoint.layouts import OPEN_CLIP_CONFIG, choose_config
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
 from vitpack.checkpoint.quantized import ExpandedTensors
 from vitpack.checkpoint.sentence_transformers import MODULES, encoder_folder
 from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
 from vitpack.errors import CheckpointError
-from vitpack.families import foreign_layout, has_reader, open_clip, read_architecture
+from vitpack.families import foreign_layout, open_clip, read_architecture
 from vitpack.families.base import Config
 from vitpack.interop import Array
 
-_OPEN_CLIP_CONFIG = "open_clip_config.json"
 _OTHER_LAYOUTS = {
     "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
     "such as 'text_encoder' or 'image_encoder'",
@@ -41,12 +41,12 @@ class Checkpoint:
         cls, model: str | os.PathLike[str], revision: str | None, subfolder: str | None
     ) -> "Checkpoint":
         files, folder = _open_files(model, revision), _as_prefix(subfolder)
-        found = files.first([f"{folder}config.json", folder + MODULES, folder + _OPEN_CLIP_CONFIG])
+        found = files.first([f"{folder}config.json", folder + MODULES, folder + OPEN_CLIP_CONFIG])
         if found and found[0] == folder + MODULES:
             folder += _as_prefix(encoder_folder(found[1]))
             found = files.first([f"{folder}config.json"])
         if found:
-            checkpoint = cls(_read_config(files, folder, *found), files, folder)
+            checkpoint = cls(choose_config(files, folder, *found), files, folder)
             if isinstance(files, Folder):  # the files of a commit on the hub never change
                 checkpoint._hold_weights()
             return checkpoint
@@ -126,19 +126,6 @@ class Checkpoint:
         """In a diffusers pipeline, `text_encoder_2/` has `tokenizer_2/` beside it."""
         match = re.fullmatch(rf"(.*/)?{encoder}(_\d+)?/", self.folder)
         return [f"{match[1] or ''}{sibling}{match[2] or ''}/"] if match else []
-
-
-def _read_config(files: Files, folder: str, name: str, path: Path) -> Config:
-    """transformers' config wins over open_clip's, whichever another program has cached."""
-    usual, other = f"{folder}config.json", folder + _OPEN_CLIP_CONFIG
-    if name == other:
-        files.first([other], companions=[usual])
-        path = files.at_hand(usual) or path
-    config = read_json(path)
-    # timm's repositories have a config.json of timm's own beside open_clip's.
-    if not has_reader(config) and (found := files.fetch_if_reachable(other)):
-        return read_json(found)
-    return config
 
 
 def _open_files(model: str | os.PathLike[str], revision: str | None) -> Files:

@@ -30,6 +30,10 @@ class Files(ABC):
         """As `fetch`, for a file that a cached model can do without: None if it cannot be had."""
         return self.at_hand(name)
 
+    def may_have(self, name: str) -> bool:
+        """Without downloading it. False only if the file is known to be absent."""
+        return self.at_hand(name) is not None
+
     def is_in_doubt(self, name: str) -> bool:
         """Whether nothing has told if the checkpoint has this file."""
         return False

@@ -46,6 +46,17 @@ class HubRepository(Files):
                 self.reachable = False
         return self.at_hand(name)
 
+    def may_have(self, name: str) -> bool:
+        if self._is_settled(name):
+            return super().may_have(name)
+        try:
+            return (
+                self._ask(name, dry_run=True, force_download=True, etag_timeout=_PATIENCE)
+                is not None
+            )
+        except CheckpointError:
+            return True
+
     def is_in_doubt(self, name: str) -> bool:
         """Offline mode is the user's word that the cache is whole."""
         return not (constants.HF_HUB_OFFLINE or self._is_settled(name))
@@ -63,15 +74,18 @@ class HubRepository(Files):
         return self.revision or self._requested
 
     def _download(self, name: str, **options: Any) -> Path | None:
+        path = self._ask(name, **options)
+        return path and self._pin(name, path)
+
+    def _ask(self, name: str, **options: Any) -> Any:
         try:
-            path = huggingface_hub.hf_hub_download(self.name, name, revision=self._ref, **options)
+            return huggingface_hub.hf_hub_download(self.name, name, revision=self._ref, **options)
         except Exception as error:  # the HTTP library's errors share no base with the hub's
             if not hub_failures.is_not_found(error):
                 raise self._failure(name, error) from error
             if not hub_failures.code_of(error):
                 self._accept_bare_404(name)
             return None
-        return self._pin(name, path)
 
     def _accept_bare_404(self, name: str) -> None:
         """A mirror says the same of a missing commit, so it must show that it has this one."""

@@ -117,6 +117,11 @@ def _ends(array: HostArray) -> bytes:
     return values[:64].tobytes() + values[-64:].tobytes()
 
 
+def weight_files(folder: str) -> list[str]:
+    """Those that transformers' layout may have."""
+    return [folder + name for name in (*_WEIGHT_FILES, *_FP16_FILES)]
+
+
 def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
     full, fp16 = ([folder + name for name in names] for names in (_WEIGHT_FILES, _FP16_FILES))
     if not any(map(files.at_hand, full)) and any(map(files.at_hand, fp16)):
