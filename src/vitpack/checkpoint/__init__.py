@@ -11,19 +11,19 @@ from pathlib import Path, PurePosixPath
 
 from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.hub import HubRepository
+from vitpack.checkpoint.layouts import OPEN_CLIP_CONFIG, choose_config
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
 from vitpack.checkpoint.quantized import ExpandedTensors
 from vitpack.checkpoint.sentence_transformers import MODULES, encoder_folder
 from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
 from vitpack.errors import CheckpointError
-from vitpack.families import foreign_layout, read_architecture
+from vitpack.families import foreign_layout, open_clip, read_architecture
 from vitpack.families.base import Config
 from vitpack.interop import Array
 
 _OTHER_LAYOUTS = {
     "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
     "such as 'text_encoder' or 'image_encoder'",
-    "open_clip_config.json": foreign_layout("open_clip's"),
     "params.json": foreign_layout("Mistral's native"),
 }
 
@@ -41,12 +41,12 @@ class Checkpoint:
         cls, model: str | os.PathLike[str], revision: str | None, subfolder: str | None
     ) -> "Checkpoint":
         files, folder = _open_files(model, revision), _as_prefix(subfolder)
-        found = files.first([f"{folder}config.json", folder + MODULES])
+        found = files.first([f"{folder}config.json", folder + MODULES, folder + OPEN_CLIP_CONFIG])
         if found and found[0] == folder + MODULES:
             folder += _as_prefix(encoder_folder(found[1]))
             found = files.first([f"{folder}config.json"])
         if found:
-            checkpoint = cls(read_json(found[1]), files, folder)
+            checkpoint = cls(choose_config(files, folder, *found), files, folder)
             if isinstance(files, Folder):  # the files of a commit on the hub never change
                 checkpoint._hold_weights()
             return checkpoint
@@ -106,7 +106,7 @@ class Checkpoint:
         if self._given is not None:
             return self._given
         assert self.files is not None
-        return FileTensors(self.files, self.folder)
+        return FileTensors(self.files, self.folder, open_clip.describes(self.config))
 
     @cached_property
     def _tensors(self) -> Tensors:
@@ -129,6 +129,8 @@ class Checkpoint:
 
 
 def _open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
+    if isinstance(model, str):
+        model = re.sub("^(hf-hub|local-dir):", "", model)  # as open_clip spells the two
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
         raise CheckpointError(f"a model is a hub name or a folder, not {model!r}")
     # pathlib raises on an unknown user, and on a name that is too long.
