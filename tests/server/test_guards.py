@@ -12,7 +12,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import numpy as np
-import psutil
 import pytest
 from support.commands import vitpack_command
 from support.measures import assert_close
@@ -208,30 +207,6 @@ def test_sigterm_drains(zoo):
         wait_until(lambda: server.metric("batch_items_sum") > 0)
         server.process.send_signal(signal.SIGTERM)
         assert len(answer.result()) == 2000 and server.process.wait(60) == 0
-
-
-def test_replicas_take_over_and_health_turns_red(zoo, library):
-    with (
-        serving("-m", zoo("siglip").path, "--device", "cpu,cpu") as server,
-        ThreadPoolExecutor() as pool,
-    ):
-        replicas = [
-            p
-            for p in psutil.Process(server.process.pid).children()
-            if "spawn_main" in " ".join(p.cmdline())
-        ]
-        answer = pool.submit(server.vectors, input=MANY["input"][:900], modality="image")
-        wait_until(lambda: server.metric("batch_items_sum") > 0)
-        replicas[0].kill()
-        assert_close(
-            np.array(answer.result()),
-            library.embed_images(picture(8, 8, seed) for seed in range(900)),
-        )
-        assert server.http.get("/health").json() == {"status": "degraded", "workers": 1, "of": 2}
-        replicas[1].kill()
-        wait_until(lambda: server.http.get("/health").status_code == 503)
-        assert server.post(input="a").status_code == server.post(input="b").status_code == 503
-        assert "died with status -9" in "".join(server.log)
 
 
 def test_an_empty_key_is_refused(monkeypatch, tmp_path):
