@@ -1,13 +1,13 @@
-"""The one policy for a worker that dies: another does its work again, but not for ever."""
+"""Counts the tries at each piece of work, on a cluster that restarts its workers itself."""
 
 from collections import Counter
 from collections.abc import Hashable
 
 
 class Attempts:
-    """The work may be what kills. The default loses at most two workers to it."""
+    """The work may be what kills, so it is not tried for ever."""
 
-    def __init__(self, most: int = 2) -> None:
+    def __init__(self, most: int) -> None:
         self._most = most
         self._counts: Counter[Hashable] = Counter()
 

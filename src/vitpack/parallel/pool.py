@@ -1,78 +1,234 @@
-"""The workers of one machine, for the bulk job and the server alike."""
+"""The workers of one machine, and what happens when one dies, for bulk jobs and the server alike.
+
+A thread keeps each worker: it notices the death, starts the worker again, and warms it up. Since
+a new worker has run its model before it takes work, a death at work can be held against the work.
+"""
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 from vitpack.engine import Engine
-from vitpack.errors import VitpackError
-from vitpack.parallel.attempts import Attempts
+from vitpack.errors import VitpackError, first_line
+
+_POLL_SECONDS = 0.2
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0  # before a restart; each failed start doubles it
+_HOPELESS_STARTS = 5  # after so many have failed in a row, no call waits for the next
+_OUTAGE_SECONDS = 120.0  # that calls wait with no worker, on top of what the first start took
+_SPARING_SECONDS = 20.0  # that work which may be fatal keeps off the last worker
+
+Batch = TypeVar("Batch")
+WarmUp = Callable[[Sequence[Engine]], Any]
 
 
 class WorkerDied(VitpackError):
     pass
 
 
+class FatalWork(WorkerDied):
+    """Every worker that tried this work died."""
+
+
 class Worker(Protocol):
-    @property
-    def alive(self) -> bool: ...
+    stopped: bool  # on purpose, and for good
+
+    def cause_of_death(self) -> str | None: ...
+
+    def restart(self) -> None: ...
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(engines, *arguments)`, wherever the engines are. One call at a time."""
 
 
 class ThisProcess:
-    alive = True
+    stopped = False
 
     def __init__(self, engines: Sequence[Engine]) -> None:
         self._engines = engines
+
+    def cause_of_death(self) -> None:
+        return None
+
+    def restart(self) -> None:
+        """There is nothing to replace: the next warm-up shows whether the model has recovered."""
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self._engines, *arguments)
 
 
+@dataclass(eq=False)
+class _Member:
+    worker: Worker
+    down: threading.Event = field(default_factory=threading.Event)
+    cause: str = ""
+    failed_starts: int = 0
+
+
+@dataclass(eq=False)
+class _Claim:
+    spares_last_until: float
+
+
 class Pool:
-    def __init__(self, workers: Sequence[Worker], on_death: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        workers: Sequence[Worker],
+        on_death: Callable[[str], None],
+        on_restart: Callable[[], None] = lambda: None,
+    ) -> None:
         self.size = len(workers)
-        self._members, self._idle, self._on_death = list(workers), list(workers), on_death
+        self._members = [_Member(worker) for worker in workers]
+        self._on_death, self._on_restart = on_death, on_restart
+        self._idle: list[_Member] = []
+        self._claims: list[_Claim] = []
         self._changed = threading.Condition()
+        self._last_death = self._start_seconds = 0.0
 
     @property
     def alive(self) -> int:
-        return sum(worker.alive for worker in list(self._members))
+        """Workers that are warm."""
+        return sum(not member.down.is_set() for member in self._members)
 
-    def call_each(self, function: Callable[..., Any]) -> list[Any]:
-        """Before any other call."""
-        return [worker.call(function) for worker in self._members]
+    def start(self, warm_up: WarmUp) -> list[Any]:
+        """Before any call. Returns what `warm_up` gave on each worker that survived it."""
+        began, results = time.monotonic(), []
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """On the next free worker. Raises WorkerDied when it is given up."""
-        attempts = Attempts()
-        while True:
-            worker = self._take()
-            was_alive, died = worker.alive, False
+        def warm(member: _Member) -> None:
             try:
-                if was_alive and not attempts.allow(function):
-                    break
-                return worker.call(function, *arguments)
+                results.append(member.worker.call(warm_up))
+                self._release(member)
             except WorkerDied as error:
-                died = True
-                self._on_death(str(error))
-            finally:
-                self._release(worker, died)
-        raise WorkerDied("replicas keep dying on the same work")
+                self._mark_down(member, str(error))
 
-    def _take(self) -> Worker:
-        with self._changed:
-            self._changed.wait_for(lambda: self._idle or not self._members)
-            if not self._members:
-                raise WorkerDied("every replica died")
-            return self._idle.pop(0)
+        threads = ThreadPoolExecutor(self.size)
+        others = threads.map(warm, self._members[1:])
+        threads.shutdown(wait=False)
+        warm(self._members[0])  # on this thread, where Ctrl-C can interrupt it
+        list(others)
+        if not results:
+            raise WorkerDied(f"every replica died as it started ({self._members[0].cause})")
+        self._start_seconds = time.monotonic() - began
+        for member in self._members:
+            threading.Thread(target=self._keep, args=(member, warm_up), daemon=True).start()
+        return results
 
-    def _release(self, worker: Worker, died: bool) -> None:
-        with self._changed:
-            if died:
-                self._members.remove(worker)
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, tries: int = 2, suspect: bool = False
+    ) -> Any:
+        """On the next free worker. Raises WorkerDied when it is given up."""
+        for attempt in range(tries):
+            member = self._take(suspect or attempt > 0)
+            try:
+                result = member.worker.call(function, *arguments)
+            except WorkerDied as error:
+                self._mark_down(member, cause := str(error))
+                continue
+            except BaseException:
+                self._release(member)
+                raise
+            self._release(member)
+            return result
+        raise FatalWork(cause)
+
+    def call_batch(
+        self, function: Callable[..., Any], batch: Batch, split: Callable[[Batch], Iterable[Batch]]
+    ) -> Iterator[tuple[Batch, Any]]:
+        """Yields the batch, or else each part of it, with its result or its exception.
+
+        A batch on which two workers die is split. A part is FatalWork only when three more have
+        died on it alone, since a worker can also be killed for reasons of its own.
+        """
+
+        def outcome(work: Batch, tries: int, suspect: bool = True) -> Any:
+            try:
+                return self.call(function, work, tries=tries, suspect=suspect)
+            except Exception as error:
+                return error
+
+        if not isinstance(result := outcome(batch, 2, suspect=False), FatalWork):
+            yield batch, result
+            return
+        suspects = []  # left for last, so that the others do not wait for their verdict
+        for part in split(batch):
+            if isinstance(result := outcome(part, 1), FatalWork):
+                suspects.append(part)
             else:
-                self._idle.append(worker)
+                yield part, result
+        for part in suspects:
+            yield part, outcome(part, 2)
+
+    def _take(self, suspect: bool) -> _Member:
+        claim = _Claim(time.monotonic() + _SPARING_SECONDS if suspect else 0)
+        with self._changed:
+            self._claims.append(claim)
+            try:
+                while True:
+                    self._notice_idle_deaths()
+                    if self._idle and self._next_claim() is claim:
+                        return self._idle.pop(0)
+                    self._require_hope()
+                    self._changed.wait(_POLL_SECONDS)
+            finally:
+                self._claims.remove(claim)
+                self._changed.notify_all()
+
+    def _next_claim(self) -> _Claim | None:
+        """The oldest. A suspect leaves the last worker to others, if a second one is on its way."""
+        spare = self.alive == 1 and any(
+            member.down.is_set() and not member.failed_starts for member in self._members
+        )
+        now = time.monotonic()
+        return next((c for c in self._claims if not (spare and now < c.spares_last_until)), None)
+
+    def _require_hope(self) -> None:
+        members = self._members
+        if all(member.worker.stopped for member in members):
+            raise WorkerDied("the replicas were stopped")
+        if not self.alive and (
+            all(member.failed_starts >= _HOPELESS_STARTS for member in members)
+            or time.monotonic() - self._last_death > _OUTAGE_SECONDS + self._start_seconds
+        ):
+            raise WorkerDied(f"every replica died, and none has started again ({members[0].cause})")
+
+    def _release(self, member: _Member) -> None:
+        with self._changed:
+            member.down.clear()
+            member.failed_starts = 0
+            self._idle.append(member)
             self._changed.notify_all()
+
+    def _mark_down(self, member: _Member, cause: str) -> None:
+        with self._changed:
+            member.cause, self._last_death = cause, time.monotonic()
+            member.down.set()
+
+    def _notice_idle_deaths(self) -> None:
+        with self._changed:
+            for member in list(self._idle):
+                if cause := member.worker.cause_of_death():
+                    self._idle.remove(member)
+                    self._mark_down(member, cause)
+
+    def _keep(self, member: _Member, warm_up: WarmUp) -> None:
+        delay = _FIRST_DELAY
+        while True:
+            while not member.down.wait(_POLL_SECONDS):
+                self._notice_idle_deaths()
+            if member.worker.stopped:
+                return
+            self._on_death(member.cause)
+            time.sleep(delay)
+            try:
+                member.worker.restart()
+                member.worker.call(warm_up)
+            except Exception as error:
+                member.cause = f"a restart failed: {first_line(error)}"
+                member.failed_starts += 1
+                delay = min(2 * delay, _LONGEST_DELAY)
+            else:
+                delay = _FIRST_DELAY
+                self._on_restart()
+                self._release(member)

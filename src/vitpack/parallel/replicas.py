@@ -9,31 +9,44 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from vitpack.backends import hardware
 from vitpack.engine import Engine, open_engine
-from vitpack.errors import VitpackError
+from vitpack.errors import CheckpointError, VitpackError
 from vitpack.parallel.pool import WorkerDied
 
 
-class Replica:
-    def __init__(self, recipes: list[dict[str, Any]], device: str, index: int, count: int) -> None:
-        self._name = f"replica {index} on {device}"
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        recipes = [recipe | {"device": device} for recipe in recipes]
-        self._process = context.Process(
-            target=_serve, args=(theirs, recipes, index, count), daemon=True
-        )
-        self._process.start()
-        theirs.close()
+class Recipe(NamedTuple):
+    keywords: dict[str, Any]
+    revision: str
 
-    @property
-    def alive(self) -> bool:
-        return self._process.is_alive()
+    def open(self, device: str) -> Engine:
+        engine = open_engine(**dict(self.keywords, device=device))
+        if engine.info.revision() != self.revision:  # its vectors would mix with the others'
+            raise CheckpointError(f"{engine.info.name} has changed since it was first loaded")
+        return engine
+
+
+class Replica:
+    def __init__(self, recipes: list[Recipe], device: str, index: int, count: int) -> None:
+        self._name = f"replica {index} on {device}"
+        self._arguments = recipes, device, index, count
+        self._lock = threading.Lock()  # so that no process starts after `stop`
+        self.stopped = False
+        self._start()
+
+    def cause_of_death(self) -> str | None:
+        return None if self._process.is_alive() else self._death()
+
+    def restart(self) -> None:
+        with self._lock:
+            if not self.stopped:
+                self._kill()
+                self._pipe.close()
+                self._start()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -42,19 +55,35 @@ class Replica:
             result = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError) as error:
             self._process.join(1)
-            raise WorkerDied(f"{self._name} died with status {self._process.exitcode}") from error
+            raise WorkerDied(self._death()) from error
         if isinstance(result, Exception):
             raise result
         return result
 
     def stop(self) -> None:
+        with self._lock:
+            self.stopped = True
+            self._kill()
+
+    def _death(self) -> str:
+        return f"{self._name} died with status {self._process.exitcode}"
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, *self._arguments), daemon=True)
+        with theirs:
+            process.start()
+        self._process = process
+
+    def _kill(self) -> None:
         self._process.kill()
         self._process.join()
 
 
 @contextmanager
 def replicas_of(engines: Sequence[Engine], devices: Sequence[str]) -> Iterator[list[Replica]]:
-    recipes = [engine.info.recipe() for engine in engines]
+    recipes = [Recipe(engine.info.recipe(), engine.info.revision()) for engine in engines]
     replicas = [
         Replica(recipes, device, index, len(devices)) for index, device in enumerate(devices)
     ]
@@ -65,7 +94,7 @@ def replicas_of(engines: Sequence[Engine], devices: Sequence[str]) -> Iterator[l
             replica.stop()
 
 
-def _serve(pipe: Connection, recipes: list[dict[str, Any]], index: int, count: int) -> None:
+def _serve(pipe: Connection, recipes: list[Recipe], device: str, index: int, count: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent decides
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _take_share_of_cores(index, count)
@@ -77,7 +106,7 @@ def _serve(pipe: Connection, recipes: list[dict[str, Any]], index: int, count: i
         except (EOFError, OSError):
             return
         try:
-            engines = engines or [open_engine(**recipe) for recipe in recipes]
+            engines = engines or [recipe.open(device) for recipe in recipes]
             result = function(engines, *arguments)
         except VitpackError as error:
             result = error

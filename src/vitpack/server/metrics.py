@@ -33,3 +33,9 @@ class Metrics:
             "vitpack_cache_hits", "Items not computed again.", registry=registry
         )
         self.workers = Gauge("vitpack_workers", "Workers that are alive.", registry=registry)
+        self.restarts = Counter(
+            "vitpack_worker_restarts", "Workers that died and are back.", registry=registry
+        )
+        self.fatal_items = Counter(
+            "vitpack_fatal_items", "Items refused because they kill workers.", registry=registry
+        )

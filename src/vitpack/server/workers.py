@@ -1,25 +1,32 @@
 """The threads that hand batches to the pool: one for each of its workers."""
 
 import logging
+import pickle
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import xxhash
+from cachetools import TTLCache
 
 from vitpack.engine import EmbedImages, EmbedTexts, Engine, Item, Task
-from vitpack.errors import VitpackError
+from vitpack.errors import InputError, VitpackError
 from vitpack.interop import to_numpy
-from vitpack.parallel.pool import Pool, Worker, WorkerDied
+from vitpack.parallel.pool import FatalWork, Pool, Worker, WorkerDied
 from vitpack.server.failure import Failure
 from vitpack.server.metrics import Metrics
 from vitpack.server.scheduler import Job, Lane, Scheduler
 
 log = logging.getLogger("uvicorn.error")
 
+_FATAL_SECONDS = 600  # not for ever: the cause may have been a passing lack of memory
 
-def compute(engines: Sequence[Engine], lane: Lane, items: list[Item]) -> list[Any]:
+
+def compute(lane: Lane, engines: Sequence[Engine], batch: dict[int, Item]) -> list[Any]:
+    items = list(batch.values())
     try:
         # Copied, or a result in the cache would hold on to its whole batch.
         return [to_numpy(result).copy() for result in engines[lane.model].run(lane.task, items)]
@@ -52,9 +59,11 @@ def warm_up(engines: Sequence[Engine]) -> int:
 class Workers:
     def __init__(self, workers: Sequence[Worker], metrics: Metrics) -> None:
         self.scheduler, self._metrics = Scheduler(), metrics
-        self._pool = Pool(workers, on_death=log.error)
-        self.token_budget: int = min(self._pool.call_each(warm_up))
-        self.total = self._threads = self._pool.size
+        self._pool = Pool(workers, on_death=log.error, on_restart=metrics.restarts.inc)
+        self.token_budget: int = min(self._pool.start(warm_up))
+        self.total = self._pool.size
+        # Why each of these items was given up. Sent again, it costs no more workers.
+        self._fatal: TTLCache[tuple[Lane, bytes], str] = TTLCache(4096, _FATAL_SECONDS)
         self._lock = threading.Lock()
         metrics.workers.set_function(lambda: self.alive)
         for _ in workers:
@@ -66,27 +75,49 @@ class Workers:
 
     def _serve(self) -> None:
         while work := self.scheduler.take(self.token_budget):
-            self._run(*work)
-            if not self.alive:
-                self.scheduler.close(Failure(503, "the model's worker is dead; restart the server"))
-            with self._lock:  # a thread with no worker would only keep a batch waiting
-                if self._threads > max(1, self.alive):
-                    self._threads -= 1
-                    return
+            lane, jobs = work
+            if jobs := [job for job in jobs if not self._refuse_if_fatal(lane, job)]:
+                self._run(lane, jobs)
 
     def _run(self, lane: Lane, jobs: list[Job]) -> None:
         start = time.perf_counter()
-        try:
-            results = self._pool.call(compute, lane, [job.item for job in jobs])
-        except Exception as error:
-            for job in jobs:
-                job.future.set_exception(
-                    Failure(503, f"{error}; send the request again")
-                    if isinstance(error, WorkerDied)
-                    else Failure(500, str(error))
-                )
-            return
-        self._metrics.batch_seconds.observe(time.perf_counter() - start)
-        self._metrics.batch_items.observe(len(jobs))
-        for job, result in zip(jobs, results, strict=True):
-            job.future.set_result(result)
+        batch = {place: job.item for place, job in enumerate(jobs)}
+        for part, outcome in self._pool.call_batch(partial(compute, lane), batch, _one_by_one):
+            if isinstance(outcome, Exception):
+                for place in part:
+                    self._fail(lane, jobs[place], outcome)
+            else:
+                self._metrics.batch_seconds.observe(time.perf_counter() - start)
+                self._metrics.batch_items.observe(len(part))
+                for place, result in zip(part, outcome, strict=True):
+                    jobs[place].future.set_result(result)
+            start = time.perf_counter()
+
+    def _fail(self, lane: Lane, job: Job, error: Exception) -> None:
+        if isinstance(error, FatalWork):
+            reason = f"this item kills the process that runs the model ({error})"
+            with self._lock:
+                self._fatal[lane, _digest(job.item)] = reason
+            self._refuse(job, reason)
+        else:
+            status = 503 if isinstance(error, WorkerDied) else 500
+            job.future.set_exception(Failure(status, str(error)))
+
+    def _refuse_if_fatal(self, lane: Lane, job: Job) -> bool:
+        with self._lock:
+            reason = self._fatal.get((lane, _digest(job.item))) if self._fatal else None
+        if reason:
+            self._refuse(job, reason)
+        return bool(reason)
+
+    def _refuse(self, job: Job, reason: str) -> None:
+        self._metrics.fatal_items.inc()
+        job.future.set_exception(InputError(reason))  # a 400, which clients do not send again
+
+
+def _one_by_one(batch: dict[int, Item]) -> list[dict[int, Item]]:
+    return [{place: item} for place, item in batch.items()]
+
+
+def _digest(item: Item) -> bytes:
+    return xxhash.xxh3_128_digest(pickle.dumps(item))
