@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ import rank as rank_program
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import poison
 from support.commands import rows_of, vitpack_command
 from support.measures import assert_close, cosines, error
 from support.pictures import AWKWARD, fill_folder
@@ -111,24 +114,33 @@ def test_embed_on_replicas(zoo, tmp_path):
     assert_close(np.stack(rows_of(tmp_path / "store").embedding), expected)
 
 
-@pytest.mark.parametrize("victims", [1, 2])
-def test_replicas_that_die(zoo, tmp_path, victims):
+def test_a_job_outlives_all_its_replicas(zoo, tmp_path):
     paths, store = fill_folder(tmp_path / "photos", 200), tmp_path / "store"
-    model, before, killed = (
-        vitpack.load(zoo("clip").path, device="cpu"),
-        multiprocessing.active_children(),
-        [],
-    )
+    model = vitpack.load(zoo("clip").path, device="cpu")
+    before, killed = set(multiprocessing.active_children()), []
 
     def kill(report):
-        for child in set(multiprocessing.active_children()) - set(before):
-            if len(killed) < victims:
-                killed.append(child.kill())
+        if not killed:
+            killed.extend(child.kill() for child in set(multiprocessing.active_children()) - before)
 
     with pytest.warns(UserWarning, match=r"replica \d on cpu died with status -9"):
-        if victims == 2:
-            with pytest.raises(vitpack.VitpackError, match="every replica died"):
-                vitpack.embed_to_store(model, paths, store, devices=["cpu"] * 2, on_progress=kill)
-            assert 0 < len(rows_of(store)) < 200
-        vitpack.embed_to_store(model, paths, store, devices=["cpu"] * 2, on_progress=kill)
+        report = vitpack.embed_to_store(model, paths, store, devices=["cpu"] * 2, on_progress=kill)
+    assert (len(killed), report.embedded, report.failed) == (2, 200, 0)
     assert list(rows_of(store).index) == list(map(str, paths))
+    assert set(multiprocessing.active_children()) <= before
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["files", "a shard"])
+def test_an_image_that_kills_replicas_fails_alone(zoo, tmp_path, packed):
+    source, store = tmp_path / "photos", tmp_path / "store"
+    fill_folder(source, 5)
+    poison.IMAGE.save(source / "002-fatal.png")
+    if packed:
+        source = shutil.make_archive(tmp_path / "shard", "tar", source)
+    options = ["-m", zoo("clip").path, "--precision", "float32", "--device", "cpu,cpu"]
+    command = [*poison.COMMAND, "embed", source, "-o", store, *options]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 3 and "5 embedded" in result.stdout, result.stderr
+    rows = rows_of(store)
+    assert len(rows) == 5 and not any("fatal" in name for name in rows.index)
+    assert re.search(r"002-fatal.*kills the process .* died with status -9", result.stderr)

@@ -3,14 +3,18 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
-from vitpack.bulk.embedding import Outcome, embed_entries, work_units
+import numpy as np
+
+from vitpack.bulk.embedding import Outcome, ShardTally, embed_entries, members, work_units
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
-from vitpack.engine import Engine
+from vitpack.engine import EmbedImages, EmbedTexts, Engine
 from vitpack.errors import VitpackError
-from vitpack.parallel.pool import Pool, WorkerDied
+from vitpack.parallel.pool import FatalWork, Pool, WorkerDied
 from vitpack.parallel.replicas import replicas_of
 
 Unit = list[Item | Shard]
@@ -20,8 +24,38 @@ def _embed(engines: Sequence[Engine], unit: Unit, texts: bool) -> list[Outcome]:
     return list(embed_entries(engines[0], unit, texts))
 
 
+def _warm_up(engines: Sequence[Engine], texts: bool) -> None:
+    task, source = (EmbedTexts(), "warm") if texts else (EmbedImages(), np.zeros((32, 32, 3), "u1"))
+    list(engines[0].stream(task, [source]))
+
+
 def _warn(death: str) -> None:
-    warnings.warn(f"{death}; the others take over its work", stacklevel=1)
+    warnings.warn(f"{death}; starting it again", stacklevel=1)
+
+
+def _embed_unit(pool: Pool, engine: Engine, unit: Unit, texts: bool) -> list[Outcome]:
+    """An input that kills its replicas is a failure like any other."""
+    outcomes: list[Outcome] = []
+    tallies: list[ShardTally] = []
+
+    def one_by_one(unit: Unit) -> Iterator[Unit]:
+        for entry in unit:
+            if isinstance(entry, Item):
+                yield [entry]
+            else:
+                for item in members(entry, engine.info.images.decoding, tallies.append):
+                    yield [item]
+
+    for part, result in pool.call_batch(partial(_embed, texts=texts), unit, one_by_one):
+        if isinstance(result, FatalWork) and isinstance(item := part[0], Item):
+            reason = f"it kills the process that embeds it ({result})"
+            failures = [(replace(item, content=b""), reason)]
+            outcomes.append(Outcome(engine.info.precision, failures=failures))
+        elif isinstance(result, Exception):
+            raise result
+        else:
+            outcomes += result
+    return [*outcomes, Outcome(engine.info.precision, shards=tallies)] if tallies else outcomes
 
 
 def embed_on_replicas(
@@ -34,9 +68,10 @@ def embed_on_replicas(
     running: dict[Future[list[Outcome]], Unit] = {}
     with ThreadPoolExecutor(len(devices)) as threads, replicas_of([engine], devices) as replicas:
         pool = Pool(replicas, on_death=_warn)
+        pool.start(partial(_warm_up, texts=texts))
         while True:
             for unit in islice(units, pool.size - len(running)):
-                running[threads.submit(pool.call, _embed, unit, texts)] = unit
+                running[threads.submit(_embed_unit, pool, engine, unit, texts)] = unit
             if not running:
                 return
             done = wait(running, return_when=FIRST_COMPLETED).done
