@@ -24,7 +24,8 @@ class Recipe(NamedTuple):
     revision: str
 
     def open(self, device: str) -> Engine:
-        engine = open_engine(**dict(self.keywords, device=device))
+        keywords: dict[str, Any] = self.keywords | {"device": device}
+        engine = open_engine(**keywords)
         if engine.info.revision() != self.revision:  # its vectors would mix with the others'
             raise CheckpointError(f"{engine.info.name} has changed since it was first loaded")
         return engine
