@@ -16,6 +16,7 @@ Interpolation = Literal[
 Selection = Literal["all", "patches", "class", "mean"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
+DUPLICATE_SCORE = 0.95
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 512_000_000
 

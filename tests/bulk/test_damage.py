@@ -149,6 +149,7 @@ def test_a_job_tidies_at_any_step_of_a_read(model, photos, store, tmp_path, monk
     for step in range(1, steps + 1):
         shutil.rmtree(store)
         shutil.copytree(untidy, store)
+        opened = vitpack.open_store(store, model=model)  # with nothing in memory
         steps_left = step
         assert read(opened) == 4
         assert not (store / "_unfinished").exists()

@@ -49,6 +49,17 @@ def usable_cores() -> int:
     return math.ceil(min(len(_allowed_processors()), _quota_cores()))
 
 
+def usable_memory() -> float:
+    """In bytes: the machine's, or its container's limit."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int((_CGROUPS / name).read_text()))
+    return min(limits)
+
+
 @cache
 def _default_threads() -> int:
     """As in PyTorch, one for each physical core: two on a core would share its multipliers."""

@@ -1,18 +1,18 @@
-"""A search's matches as one HTML page that needs no other file."""
+"""Matches, or groups of duplicates, as one HTML page that needs no other file."""
 
 import base64
-import io
 from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 
-from vitpack.bulk.embedding import image_source
+from vitpack.bulk.locations import LocalLocation, unescape
 from vitpack.bulk.search import Match, Store
-from vitpack.bulk.sources.tracing import read_again
-from vitpack.engine import open_image
+from vitpack.bulk.sources.tracing import container_of
+from vitpack.bulk.thumbnails import stored_image, thumbnail
 from vitpack.errors import VitpackError
-from vitpack.spec import DecodeSettings, Size
 
-_THUMBNAIL = Size(width=400, height=400)
+_SIDE = 400
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -24,40 +24,64 @@ _PAGE = """<!doctype html>
 :root {{ color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif }}
 body {{ margin: 2rem }}
 h1 {{ font-size: 1.4rem; overflow-wrap: anywhere }}
-main {{ display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, minmax(210px, 1fr)) }}
+section {{ display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, minmax(210px, 1fr));
+  margin-bottom: 3rem }}
 figure {{ margin: 0 }}
 img, .absent {{ width: 100%; height: 200px; object-fit: contain; background: #8882 }}
 .absent {{ display: grid; place-items: center }}
+.query img {{ outline: 3px solid Highlight }}
 figcaption {{ overflow-wrap: anywhere; font-size: .85rem }}
 figcaption b {{ display: block; font-size: 1rem }}
 </style>
-<h1>{title}</h1>
 <main>
-{figures}
+{sections}
 </main>
 </html>
 """
 
 
-def contact_sheet(store: Store, query: str, matches: Sequence[Match]) -> str:
-    figures = []
-    for rank, match in enumerate(matches, 1):
-        picture = _picture(store, match) if store._manifest.inputs == "images" else ""
-        kept = "".join(f"<br>{escape(f'{k}: {v}')}" for k, v in match.columns.items())
-        caption = f"<b>#{rank} &middot; {match.score:.3f}</b>{escape(match.id)}{kept}"
-        figures.append(f"<figure>{picture}<figcaption>{caption}</figcaption></figure>")
-    return _PAGE.format(title=escape(f"Matches for {query}"), figures="\n".join(figures))
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    matches: Sequence[Match]
+    query_image: str | None = None
 
 
-def _picture(store: Store, match: Match) -> str:
-    settings, encoded = DecodeSettings(), io.BytesIO()
+def contact_sheet(store: Store, title: str, sections: Sequence[Section]) -> str:
+    parts = [] if sections else [f"<h1>{escape(title)}</h1><p>There are none.</p>"]
+    for section in sections:
+        figures = [_figure(store, rank, match) for rank, match in enumerate(section.matches, 1)]
+        if section.query_image is not None:
+            picture, caption = _picture(section.query_image, "the query"), "<b>The query</b>"
+            figures.insert(
+                0, f'<figure class="query">{picture}<figcaption>{caption}</figcaption></figure>'
+            )
+        parts += [f"<h1>{escape(section.heading)}</h1>", "<section>", *figures, "</section>"]
+    return _PAGE.format(title=escape(title), sections="\n".join(parts))
+
+
+def _figure(store: Store, rank: int, match: Match) -> str:
+    picture = ""
+    if store._manifest.inputs == "images":
+        picture = _picture(stored_image(store, match), match.id)
+        if original := _address(store, match):
+            picture = f'<a href="{escape(original)}">{picture}</a>'
+    kept = "".join(f"<br>{escape(f'{k}: {v}')}" for k, v in match.columns.items())
+    caption = f"<b>#{rank} &middot; {match.score:.3f}</b>{escape(match.id)}{kept}"
+    return f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
+
+
+def _address(store: Store, match: Match) -> str | None:
+    """A browser can open only a plain file on this machine."""
+    if container_of(match.source) != match.source or not match.source.startswith("/"):
+        return None
+    place = store._location.resolve(unescape(match.source))
+    return Path(place.path).as_uri() if isinstance(place, LocalLocation) else None
+
+
+def _picture(source: object, name: str) -> str:
     try:
-        content = read_again(match.source, match.fingerprint, store._location)
-        with open_image(image_source(content, settings), settings) as opened:
-            image, to_srgb = opened.decode_unconverted(_THUMBNAIL)
-            image.thumbnail((_THUMBNAIL.width, _THUMBNAIL.height))
-            to_srgb(image).save(encoded, "JPEG", quality=85)
-    except (VitpackError, OSError):
+        data = base64.b64encode(thumbnail(source, _SIDE)).decode()
+    except VitpackError:
         return '<div class="absent">no longer readable</div>'
-    data = base64.b64encode(encoded.getvalue()).decode()
-    return f'<img alt="{escape(match.id)}" src="data:image/jpeg;base64,{data}">'
+    return f'<img alt="{escape(name)}" src="data:image/jpeg;base64,{data}">'

@@ -1,42 +1,48 @@
-"""`open_store`, and exact search that streams a store."""
+"""`open_store`, and the public methods of a store."""
 
+import math
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vitpack.arguments import is_integer
 from vitpack.bulk.locations import Location
+from vitpack.bulk.query.blocks import Blocks
+from vitpack.bulk.query.duplicates import duplicates
+from vitpack.bulk.query.filters import Filter, Where
+from vitpack.bulk.query.matches import Match as Match
+from vitpack.bulk.query.nearest import nearest
 from vitpack.bulk.sources import PathLike
-from vitpack.bulk.sources.arrow_values import python_values
 from vitpack.bulk.store.index import Index
 from vitpack.bulk.store.manifest import Manifest, required_manifest
-from vitpack.bulk.store.parts import Part, vectors_of
+from vitpack.bulk.store.parts import Part
 from vitpack.bulk.store.reading import read_consistently
-from vitpack.engine import EmbedImages, EmbedTexts, ImageLike, Vectors
+from vitpack.dtypes import as_float32
+from vitpack.engine import EmbedImages, EmbedTexts, ImageLike, Vectors, usable_memory
 from vitpack.errors import InputError, VitpackError
+from vitpack.interop import is_tensor, to_numpy
 from vitpack.model.arguments import is_one_image
 from vitpack.model.columns import names_an_image, unwrap_image
 from vitpack.model.loading import load
 from vitpack.model.model import Model, engine_of
+from vitpack.spec import DUPLICATE_SCORE
 
-
-@dataclass(frozen=True)
-class Match:
-    id: str
-    score: float  # the cosine
-    source: str
-    fingerprint: str
-    columns: dict[str, Any] = field(default_factory=dict)  # those kept from a list
+_USUAL_MEMORY_MB = 4096
 
 
 class Store:
     """A store that is open for searching. Get one from `vitpack.open_store`."""
 
-    def __init__(self, location: Location, manifest: Manifest, model: Model | None) -> None:
+    def __init__(
+        self, location: Location, manifest: Manifest, model: Model | None, memory_mb: float = 0
+    ) -> None:
         self._location, self._manifest, self._model = location, manifest, model
+        self._blocks = Blocks(memory_mb * 1e6)
         if model is not None:
             self._check(model)
 
@@ -53,22 +59,76 @@ class Store:
         return self._model
 
     def search(
-        self, text: str | None = None, *, image: ImageLike | None = None, k: int = 10
+        self,
+        text: str | None = None,
+        *,
+        image: ImageLike | None = None,
+        k: int | None = 10,
+        vector: ArrayLike | None = None,
+        under: PathLike | None = None,
+        min_score: float | None = None,
+        where: Where | None = None,
     ) -> list[Match]:
-        """The `k` rows nearest to a text or an image, best first."""
-        if (text is None) == (image is None):
-            raise InputError("search by either a text or an image")
-        if not is_integer(k) or k < 1:
+        """The `k` rows nearest to a text, an image or a vector, best first; with None, all.
+
+        under: only rows from this folder.
+        min_score: only rows whose cosine is at least this.
+        where: conditions on kept columns, as "year>=2020" or {"label": ["cat", "dog"]}.
+        """
+        if sum(query is not None for query in (text, image, vector)) != 1:
+            raise InputError("search by either a text or an image, or by a vector")
+        if k is not None and (not is_integer(k) or k < 1):
             raise InputError(f"k must be a positive whole number, not {k!r}")
-        query = self._embed(text, image)
-        return read_consistently(self._location, partial(self._scan, query, k))
+        least = -math.inf if min_score is None else _cosine(min_score)
+        wanted = self._filter(under, where)
+        query = self._embed(text, image) if vector is None else self._unit(vector)
+        return self._nearest(query[None], k, least, wanted)[0]
+
+    def duplicates(
+        self,
+        min_score: float = DUPLICATE_SCORE,
+        *,
+        under: PathLike | None = None,
+        where: Where | None = None,
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> list[list[Match]]:
+        """Groups of rows, each of which has a cosine of `min_score` or more to another of them.
+
+        The largest group comes first. A match's score is its cosine to its nearest neighbour.
+        `on_progress` gets the number of pairs compared, and that of all pairs.
+        """
+        least, wanted = _cosine(min_score), self._filter(under, where)
+        if on_progress is not None and not callable(on_progress):
+            raise InputError(f"on_progress must be a function, not {on_progress!r}")
+
+        def find(parts: list[Part], unfinished: bool) -> list[list[Match]]:
+            read = partial(self._blocks.read, parts, unfinished, hold=False)
+            return duplicates(read, least, wanted, on_progress or (lambda done, total: None))
+
+        return read_consistently(self._location, find)
+
+    def _filter(self, under: PathLike | None, where: Where | None) -> Filter:
+        return Filter(under, where, self._manifest.columns)
+
+    def _nearest(
+        self, queries: Vectors, k: int | None, min_score: float, wanted: Filter
+    ) -> list[list[Match]]:
+        def find(parts: list[Part], unfinished: bool) -> list[list[Match]]:
+            return nearest(self._blocks.read(parts, unfinished), queries, k, min_score, wanted)
+
+        return read_consistently(self._location, find)
 
     def _embed(self, text: Any, image: Any) -> Vectors:
         if is_one_image(text) and not isinstance(text, str | bytes):
             image = text
-        if isinstance(image, list | tuple) or (image is None and not isinstance(text, str)):
+        is_vector = getattr(image, "ndim", None) == 1
+        if (
+            is_vector
+            or isinstance(image, list | tuple)
+            or (image is None and not isinstance(text, str))
+        ):
             kind = type(text if image is None else image).__name__
-            raise InputError(f"a query is one text (a str) or one image=, not {kind}")
+            raise InputError(f"a query is one text (a str), one image= or one vector=, not {kind}")
         engine = engine_of(self.model)
         if image is not None:
             task = self._manifest.image_task(engine.info, self._location)
@@ -82,22 +142,19 @@ class Store:
         (done,) = engine.stream(EmbedTexts(), [text])
         return done.results[0]
 
-    def _scan(self, query: Vectors, k: int, parts: list[Part], unfinished: bool) -> list[Match]:
-        outdated = Index(parts).outdated if unfinished else {}
-        best: list[Match] = []
-        for part in parts:
-            start = 0
-            for table in part.tables():
-                scores = np.einsum("nd,d->n", vectors_of(table), query)
-                if part in outdated:
-                    scores[np.flatnonzero(outdated[part][start : start + len(table)])] = -np.inf
-                start += len(table)
-                rows = np.flatnonzero(scores > (best[-1].score if len(best) == k else -np.inf))
-                rows = rows[np.argsort(-scores[rows], kind="stable")[:k]]
-                labels = table.drop_columns("embedding")
-                best += [_match(labels.slice(row, 1), float(scores[row])) for row in rows.tolist()]
-                best = sorted(best, key=lambda match: -match.score)[:k]
-        return best
+    def _unit(self, vector: Any) -> Vectors:
+        try:
+            given = as_float32(to_numpy(vector)) if is_tensor(vector) else vector
+            values = np.asarray(given, np.float64)
+        except (TypeError, ValueError):
+            raise InputError(f"a vector is a row of numbers, not {vector!r:.100}") from None
+        if values.shape not in ((dim := self._manifest.dim,), (1, dim)):
+            raise InputError(
+                f"this store's vectors have the shape [{dim}], not {list(values.shape)}"
+            )
+        if not 0 < (length := float(np.linalg.norm(values))) < math.inf:
+            raise InputError("the vector is all zeros, or holds a value that is not finite")
+        return (values.reshape(-1) / length).astype(np.float32)
 
     def _check(self, model: Model) -> Model:
         info = engine_of(model).info
@@ -110,12 +167,22 @@ def _count(parts: list[Part], unfinished: bool) -> int:
     return Index(parts).rows if unfinished else sum(part.describe()[0] for part in parts)
 
 
-def _match(row: Any, score: float) -> Match:
-    item_id, source, fingerprint, *kept = (python_values(column)[0] for column in row.columns)
-    columns = dict(zip(row.column_names[3:], kept, strict=True))
-    return Match(item_id, score, source, fingerprint, columns)
+def _cosine(value: object) -> float:
+    if not isinstance(value, Real) or not -1 <= float(value) <= 1:
+        raise InputError(f"a score is a cosine, from -1 to 1, not {value!r}")
+    return float(value)
 
 
-def open_store(store: PathLike, *, model: Model | None = None) -> Store:
-    """`model` saves loading the store's own again. It must be the same checkpoint."""
-    return Store(Location.parse(store), required_manifest(store), model)
+def open_store(
+    store: PathLike, *, model: Model | None = None, memory_mb: float | None = None
+) -> Store:
+    """`model` saves loading the store's own again. It must be the same checkpoint.
+
+    memory_mb: how much of the store stays in memory after a search; the rest is read each time.
+    By default 4,096, or half of what this machine or container has if that is less.
+    """
+    if memory_mb is None:
+        memory_mb = min(_USUAL_MEMORY_MB, usable_memory() / 2e6)
+    elif not isinstance(memory_mb, Real) or not memory_mb >= 0:
+        raise InputError(f"memory_mb must be a number from 0, not {memory_mb!r}")
+    return Store(Location.parse(store), required_manifest(store), model, memory_mb)

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from vitpack.cli import check, classify, embed, features, info, search, serve
+from vitpack.cli import check, classify, duplicates, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, say
 from vitpack.errors import InputError, Message, VitpackError
 from vitpack.installation import distribution
@@ -25,6 +25,7 @@ app = typer.Typer(
 for _command in (
     embed.embed,
     search.search,
+    duplicates.duplicates,
     classify.classify,
     features.features,
     check.check,
@@ -46,7 +47,7 @@ def _top(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Fast image and text encoders: CLIP, SigLIP, BLIP and Pixtral."""
+    """Fast image and text encoders: CLIP, SigLIP, DINO, and the towers of VLMs."""
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 """`vitpack info`."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vitpack.cli import options
+from vitpack.cli.output import printable
 from vitpack.spec import TransformerSpec
 
 if TYPE_CHECKING:
@@ -12,13 +14,18 @@ if TYPE_CHECKING:
 
 
 def info(
-    model: Annotated[str | None, typer.Argument(help="Also describe this model.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Argument(metavar="MODEL|STORE", help="A model to describe too, or a store."),
+    ] = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
     precision: options.PrecisionName = "auto",
     device: options.Device = "auto",
 ) -> None:
-    """Show the hardware, the back end that runs and why, and a model's towers and sizes."""
+    """Show the hardware, the back end that runs and why, and a model's towers; or a store."""
+    if model is not None and (lines := _describe_store(model)):
+        return _print(lines)
     from importlib import metadata
 
     from vitpack.backends import choose_backend, hardware
@@ -36,8 +43,25 @@ def info(
     if model is not None:
         place = {"revision": revision, "subfolder": subfolder}
         lines |= _describe(options.load_model(model, precision=precision, device=device, **place))
+    return _print(lines)
+
+
+def _print(lines: dict[str, str]) -> None:
     for name, value in lines.items():
-        print(f"{name:<14}{value}")
+        print(f"{name:<14}{printable(value)}")
+
+
+def _describe_store(name: str) -> dict[str, str] | None:
+    from vitpack.bulk.locations import Location
+    from vitpack.bulk.query.summary import summarise
+    from vitpack.bulk.store.manifest import MANIFEST, required_manifest
+
+    if name.startswith(("http://", "https://")):
+        return None
+    place = Location.parse(name)
+    if "://" not in name and not os.path.exists((place / MANIFEST).path):  # noqa: PTH110 (never raises)
+        return None
+    return summarise(place, required_manifest(name))
 
 
 def _shape(spec: TransformerSpec) -> str:

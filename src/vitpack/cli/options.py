@@ -8,6 +8,7 @@ import typer
 from vitpack.spec import Precision
 
 if TYPE_CHECKING:
+    from vitpack.bulk.search import Store
     from vitpack.engine import Engine
     from vitpack.model.model import Model
 
@@ -21,6 +22,9 @@ def check_precision(value: str) -> str:
 
 
 ModelName = Annotated[str, typer.Option("--model", "-m", help="A hub name or a folder.")]
+StoreModel = Annotated[
+    str | None, typer.Option("--model", "-m", help="Where the store's model is, if it moved.")
+]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")]
 Subfolder = Annotated[str | None, typer.Option(help="The model's folder within the checkpoint.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or any PyTorch device.")]
@@ -52,6 +56,18 @@ def load_model(name: str, **options: Any) -> "Model":
     from vitpack.model.model import Model
 
     return Model(load_engine(name, **options))
+
+
+def open_with_model(
+    store: str, model: str | None, precision: str, device: str, memory_mb: float | None = None
+) -> "Store":
+    from vitpack.bulk.search import open_store
+    from vitpack.bulk.store.manifest import required_manifest
+
+    keywords = required_manifest(store).keywords()
+    own = keywords.pop("model")
+    loaded = load_model(model or own, precision=precision, device=device, **keywords)
+    return open_store(store, model=loaded, memory_mb=memory_mb)
 
 
 def load_engine(name: str, **options: Any) -> "Engine":

@@ -65,3 +65,21 @@ def _count_files(inputs: list[str], exclude: list[str]) -> int | None:
             total += isinstance(entry, Item) and not entry.doubtful
         return total
     return None
+
+
+@contextmanager
+def share_done(words: str) -> Iterator[Callable[[int, int], None]]:
+    console, shown = Console(stderr=True), time.monotonic()
+    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
+    bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=2)
+    task = bar.add_task("", total=None)
+
+    def show(done: int, total: int) -> None:
+        nonlocal shown
+        bar.update(task, completed=done, total=total)
+        if not console.is_terminal and time.monotonic() - shown > _LOG_SECONDS:
+            shown = time.monotonic()
+            say(f"{done / max(1, total):.0%} {words}")
+
+    with bar if console.is_terminal else nullcontext():
+        yield show

@@ -1,55 +1,100 @@
 """`vitpack search`."""
 
 import json
+import math
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from vitpack.cli import options
+from vitpack.cli import matches, options
 from vitpack.cli.output import printable, say
-from vitpack.errors import VitpackError
+from vitpack.errors import InputError
+
+_USUAL_MATCHES = 10
 
 
 def search(
-    store: Annotated[str, typer.Argument(help="A store that `vitpack embed` wrote.")],
-    text: Annotated[str | None, typer.Argument(help="What to look for.")] = None,
-    image: Annotated[str | None, typer.Option(help="Look for images like this one.")] = None,
-    k: Annotated[int, typer.Option("-k", min=1, help="How many matches.")] = 10,
-    as_json: options.AsJson = False,
-    html: Annotated[Path | None, typer.Option(help="Also write a contact sheet.")] = None,
-    model: Annotated[
-        str | None, typer.Option("--model", "-m", help="Where the store's model is, if it moved.")
+    store: matches.StorePath,
+    text: Annotated[
+        list[str] | None, typer.Argument(help="What to look for; several are separate queries.")
     ] = None,
+    image: Annotated[
+        list[str] | None, typer.Option(help="Look for images like this one; can repeat.")
+    ] = None,
+    vector: Annotated[
+        Path | None, typer.Option(help="A .npy or JSON file of one vector, or of several.")
+    ] = None,
+    k: Annotated[
+        int | None,
+        typer.Option("-k", min=1, help="How many matches: 10, or all above --min-score."),
+    ] = None,
+    min_score: Annotated[
+        float | None, typer.Option(min=-1, max=1, help="The least cosine.")
+    ] = None,
+    under: matches.Under = None,
+    where: matches.Where = None,
+    as_json: options.AsJson = False,
+    paths: Annotated[bool, typer.Option("--paths", help="Print only the paths.")] = False,
+    null: Annotated[bool, typer.Option("--null", "-0", help="Paths, each ended by NUL.")] = False,
+    html: matches.Html = None,
+    model: options.StoreModel = None,
     precision: options.PrecisionName = "auto",
     device: options.Device = "auto",
 ) -> None:
-    """Find a store's best matches for a text or an image."""
-    if (text is None) == (image is None):
-        raise typer.BadParameter("give either a text or --image")
-    from vitpack.bulk.contact_sheet import contact_sheet
+    """Find a store's best matches for texts, images or vectors."""
+    if sum(map(bool, (text, image, vector))) != 1:
+        raise typer.BadParameter("give either a text or --image, or --vector")
+    if as_json and (paths or null):
+        raise typer.BadParameter("give either --json or --paths")
+    import numpy as np
+
+    from vitpack.bulk.contact_sheet import Section
     from vitpack.bulk.search import open_store
-    from vitpack.bulk.store.manifest import required_manifest
     from vitpack.model.columns import names_an_image
 
-    if names_an_image(text):
-        say("warning: the query is searched for as words; for the picture, put --image before it")
-        warnings.filterwarnings("ignore", "the query is searched for as words")
-    keywords = required_manifest(store).keywords()
-    own = keywords.pop("model")
-    loaded = options.load_model(model or own, precision=precision, device=device, **keywords)
-    opened = open_store(store, model=loaded)
-    matches = opened.search(text, image=image, k=k)
-    if as_json:
-        print(json.dumps(list(map(vars, matches)), indent=2, default=str))
+    opened = open_store(store, memory_mb=0)
+    wanted = opened._filter(under, where)
+    if vector is not None:
+        queries = list(map(opened._unit, _read_vectors(vector)))
+        names = [f"vector {index}" for index in range(len(queries))]
     else:
-        for match in matches:
-            cells = [f"{match.score:.4f}", match.id, *map(str, match.columns.values())]
-            print("\t".join(map(printable, cells)))
+        if any(map(names_an_image, text or ())):
+            say("warning: the query is searched for as words; for the picture, use --image")
+            warnings.filterwarnings("ignore", "the query is searched for as words")
+        opened = options.open_with_model(store, model, precision, device, memory_mb=0)
+        names = text or image or []
+        queries = [opened._embed(*((name, None) if text else (None, name))) for name in names]
+    least, usual = (-math.inf, _USUAL_MATCHES) if min_score is None else (min_score, None)
+    found = opened._nearest(np.stack(queries), k or usual, least, wanted)
+    results = list(zip(names, found, strict=True))
+
+    if as_json:
+        several = [{"query": name, "matches": own} for name, own in results]
+        matches.print_json(several if len(found) > 1 else found[0])
+    elif paths or null:
+        matches.print_paths((m for own in found for m in own), b"\0" if null else b"\n")
+    else:
+        for name, own in results:
+            matches.print_lines(own, *[name] * (len(found) > 1))
+    if not any(found):
+        say("no matches")
     if html is not None:
-        try:
-            page = contact_sheet(opened, printable(text or image or ""), matches)
-            html.write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise VitpackError(f"{html} cannot be written: {error.strerror}") from error
+        sections = [
+            Section(f"Matches for {printable(name)}", own, name if image else None)
+            for name, own in results
+        ]
+        matches.write_sheet(html, opened, sections[0].heading, sections)
+
+
+def _read_vectors(path: Path) -> list[Any]:
+    import numpy as np
+
+    try:
+        values = np.load(path) if path.suffix == ".npy" else json.loads(path.read_bytes())
+        return list(np.atleast_2d(np.asarray(values, np.float64))) or [[]]
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except (EOFError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is neither a .npy file nor a JSON array of numbers") from error

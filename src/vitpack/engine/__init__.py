@@ -1,6 +1,6 @@
 """The engine's interface: all that the bulk job, the server and the commands know of a model."""
 
-from vitpack.backends.hardware import usable_cores
+from vitpack.backends.hardware import usable_cores, usable_memory
 from vitpack.engine.info import ModelInfo
 from vitpack.engine.interface import Done, Engine
 from vitpack.engine.loading import open_engine
@@ -35,4 +35,5 @@ __all__ = [
     "open_image",
     "require_finite",
     "usable_cores",
+    "usable_memory",
 ]

@@ -1,0 +1,127 @@
+"""`under=` and `where=`: which rows a query looks at."""
+
+import operator
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow
+
+from vitpack.arguments import as_list, other_normal_forms
+from vitpack.bulk.locations import Location, escape
+from vitpack.bulk.query.blocks import Block, Mask
+from vitpack.bulk.sources import PathLike
+from vitpack.bulk.sources.item import INSIDE
+from vitpack.errors import InputError, Keyword, Message, first_line
+
+Where = str | Iterable[str] | Mapping[str, Any]
+
+_COMPARISONS = {
+    "=": "equal",
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
+_CONDITION = re.compile(r"\s*(.+?)\s*([=!<>]=|[=<>])\s*(.*?)\s*", re.DOTALL)
+_QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
+_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+
+
+class Filter:
+    def __init__(
+        self, under: PathLike | None, where: Where | None, columns: Collection[str]
+    ) -> None:
+        self._tests: list[Callable[[Any], Mask]] = []
+        if under is not None:
+            self._tests.append(_folder_test(under))
+        for name, sign, values in _conditions(where):
+            if name not in columns:
+                have = f"it has {', '.join(columns)}" if columns else "it has none"
+                cause = f"the store has no kept column {name!r}; {have}. Keep one with "
+                raise InputError(Message(cause, Keyword("keep_columns")))
+            self._tests.append(partial(_compare, name, sign, values))
+
+    def __call__(self, block: Block) -> Mask | None:
+        """None stands for all rows."""
+        masks = [test(block.labels) for test in self._tests]
+        masks += [] if block.current is None else [block.current]
+        return reduce(operator.and_, masks) if masks else None
+
+
+def _folder_test(under: PathLike) -> Callable[[Any], Mask]:
+    place, typed = Location.parse(under), os.fsdecode(under)
+    if not typed:
+        raise InputError("the folder to search under is empty; name one, or leave it out")
+    anywhere = ":/" not in typed and not typed.startswith(("/", "~", ".")) and not place.status()
+    folder = f"/{escape(os.path.normpath(typed))}" if anywhere else str(place).rstrip("/")
+    starts = [form + end for form in (folder, *other_normal_forms(folder)) for end in ("/", INSIDE)]
+
+    def test(labels: Any) -> Mask:
+        from pyarrow import compute
+
+        find = compute.match_substring if anywhere else compute.starts_with
+        return reduce(operator.or_, (_as_mask(find(labels["source"], start)) for start in starts))
+
+    return test
+
+
+def _conditions(where: Where | None) -> list[tuple[str, str, list[Any]]]:
+    """Each is a column, a comparison, and the values of which one must satisfy it."""
+    if isinstance(where, Mapping):
+        return [(name, "=", as_list(values)) for name, values in where.items()]
+    conditions = []
+    for text in [] if where is None else as_list(where):
+        found = _CONDITION.fullmatch(text) if isinstance(text, str) else None
+        if found is None or found[3].startswith(("=", "<", ">")):
+            raise InputError(
+                f"{text!r:.200} is not a condition; write a column, one of "
+                f"{' '.join(_COMPARISONS)} and a value, as in 'caption_score<0.05'"
+            )
+        quoted = _QUOTED.fullmatch(found[3])
+        conditions.append((found[1], found[2], [quoted[2] if quoted else found[3]]))
+    return conditions
+
+
+def _compare(name: str, sign: str, values: list[Any], labels: Any) -> Mask:
+    mask = np.zeros(len(labels), bool)
+    for value in values:
+        try:
+            mask |= _as_mask(_compare_one(labels[name], sign, value))
+        except (pyarrow.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"the column {name!r} holds {labels[name].type}, which cannot be compared with "
+                f"{value!r:.200}: {first_line(error)}"
+            ) from None
+    return mask
+
+
+def _compare_one(column: Any, sign: str, value: Any) -> Any:
+    from pyarrow import compute, types
+
+    if value is None:
+        return column.is_null()
+    if types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    is_text = types.is_string(column.type) or types.is_large_string(column.type)
+    is_number = re.search(_NUMBER, str(value)) is not None
+    # A CSV list's numbers are kept as text, in which "9" would come after "10".
+    if is_text and is_number and (not isinstance(value, str) or sign[0] in "<>"):
+        cells = compute.utf8_trim_whitespace(column)
+        numbers = compute.if_else(compute.match_substring_regex(cells, _NUMBER), cells, None)
+        column, value = numbers.cast(pyarrow.float64()), float(value)
+    elif types.is_integer(column.type) and is_number:
+        value = int(value) if re.fullmatch(r"[-+]?\d+", str(value)) else float(value)
+    else:
+        value = pyarrow.scalar(value).cast(column.type)
+    return compute.call_function(_COMPARISONS[sign], [column, pyarrow.scalar(value)])
+
+
+def _as_mask(found: Any) -> Mask:
+    """A row with no value satisfies no comparison."""
+    return np.from_dlpack(found.fill_null(False).cast(pyarrow.uint8()).combine_chunks()) != 0

@@ -1,0 +1,31 @@
+"""A stored row as a user gets it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vitpack.bulk.sources.arrow_values import python_values
+
+_FEW = 32  # for more rows than this, converting a whole block is quicker
+
+
+@dataclass(frozen=True)
+class Match:
+    id: str
+    score: float  # the cosine
+    source: str
+    fingerprint: str
+    columns: dict[str, Any] = field(default_factory=dict)  # those kept from a list
+
+
+def matches_at(labels: Any, rows: Sequence[int], scores: Sequence[float]) -> list[Match]:
+    if len(rows) > _FEW:
+        columns = list(map(python_values, labels.columns))
+        cells = [[column[row] for column in columns] for row in rows]
+    else:
+        cells = [[python_values(c.slice(row, 1))[0] for c in labels.columns] for row in rows]
+    names = labels.column_names[3:]
+    return [
+        Match(item_id, score, source, fingerprint, dict(zip(names, kept, strict=True)))
+        for score, (item_id, source, fingerprint, *kept) in zip(scores, cells, strict=True)
+    ]
