@@ -1,0 +1,70 @@
+"""The adapters, inside the real LangChain and Chroma."""
+
+import sys
+
+import chromadb
+import numpy as np
+import pytest
+from chromadb.utils.data_loaders import ImageLoader
+from langchain_chroma import Chroma
+from langchain_core.vectorstores import InMemoryVectorStore
+from support.pictures import fill_folder, picture
+
+import vitpack
+from vitpack.integrations import VitpackEmbeddingFunction, VitpackEmbeddings
+
+TEXTS = ["a cat", "the dog", "a fox"]
+
+
+@pytest.fixture
+def client(tmp_path):
+    return chromadb.PersistentClient(tmp_path / "db", chromadb.Settings(anonymized_telemetry=False))
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return list(map(str, fill_folder(tmp_path / "photos", 3)))
+
+
+def test_langchain(zoo, client, photos):
+    embeddings = VitpackEmbeddings(zoo("clip").path, precision="float32")
+    texts = zoo("clip").text_vectors(TEXTS).numpy()
+    texts /= np.linalg.norm(texts, axis=1, keepdims=True)
+    found = InMemoryVectorStore.from_texts(TEXTS, embeddings).similarity_search_with_score(
+        "the dog"
+    )
+    scores = {document.page_content: score for document, score in found}
+    assert [scores[text] for text in TEXTS] == pytest.approx(texts @ texts[1], abs=1e-5)
+
+    store = Chroma("photos", embeddings, client=client)
+    store.add_images(photos, ids=photos)
+    assert store.similarity_search_by_image(photos[2], k=1)[0].id == photos[2]
+    best = (embeddings.model.embed_images(photos) @ texts[0]).argmax()
+    assert store.similarity_search("a cat", k=1)[0].id == photos[best]
+
+
+def test_chroma(zoo, client, photos):
+    function = VitpackEmbeddingFunction(zoo("clip").path, precision="float32")
+    made = client.create_collection("all", embedding_function=function, data_loader=ImageLoader())
+    made.add(ids=photos, uris=photos)
+    made.add(ids=TEXTS, documents=TEXTS)
+
+    collection = client.get_collection("all")  # it finds the function by its stored config
+    model = vitpack.load(zoo("clip").path, precision="float32")
+    vectors = np.concatenate([model.embed_images(photos), model.embed_texts(TEXTS)])
+    for query, row in [
+        ({"query_texts": ["a fox"]}, 5),
+        ({"query_images": [np.array(picture(seed=1))]}, 1),
+    ]:
+        found = collection.query(**query, n_results=6)
+        distances = dict(zip(found["ids"][0], found["distances"][0], strict=True))
+        assert [distances[name] for name in photos + TEXTS] == pytest.approx(
+            1 - vectors @ vectors[row], abs=1e-5
+        )
+
+
+def test_a_missing_library_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "vitpack.integrations.langchain")
+    monkeypatch.setitem(sys.modules, "langchain_core.embeddings", None)
+    with pytest.raises(vitpack.VitpackError, match="pip install langchain-core"):
+        vitpack.integrations.VitpackEmbeddings()
