@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PHOTOS ?=
 QUERY ?= a cat
-BENCH ?= speed attention pixtral families startup accuracy bulk server parallel
+BENCH ?= speed attention pixtral families startup accuracy bulk store server parallel
 BIN := .venv/bin
 CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
 

@@ -69,6 +69,8 @@ def test_no_example_is_left_out():
     assert fences == {
         "README.md": ["sh", "python", "sh"],
         "features.md": ["python", "python", "python"],
+        "integrations.md": ["python"] * 4,
+        "search.md": ["sh", "python"],
         "parallelism.md": ["python"],
         "python.md": ["python", "python"],
         "server.md": ["sh", "python"],
@@ -100,6 +102,21 @@ def test_embed_and_search(page):
     assert found.splitlines()[0].endswith("dog.jpg"), "the motorcycle is nearest to a bicycle"
 
 
+@pytest.mark.real_weights
+def test_searching_and_other_libraries(capsys):
+    shutil.copy("cat.jpg", "Pictures/the same cat.jpg")
+    run_command("vitpack embed Pictures -o pictures.store")
+    texts, image, copies, info = map(run_command, blocks("search.md", "sh")[0].splitlines())
+    assert [len(output.splitlines()) for output in (texts, image, copies)] == [6, 2, 2]
+    assert "3 of width 768" in info
+    run_python(blocks("search.md", "python")[0])
+    best, *_, group = capsys.readouterr().out.splitlines()
+    assert "cat.jpg" in best and group.count("cat.jpg") == 2
+    for code in blocks("integrations.md", "python"):
+        run_python(code)
+        assert "cat" in capsys.readouterr().out.rpartition("/")[2]
+
+
 def test_the_make_targets_exist():
     text = "".join(path.read_text() for path in PAGES.values())
     targets = set(re.findall(r"(?:^|`)make ([a-z-]+)", text, re.M))
@@ -110,8 +127,12 @@ def test_the_make_targets_exist():
 def test_the_table_of_commands(zoo, home):
     shutil.copytree(zoo("siglip").path, home / DEFAULT_MODEL)
     words = {"INPUT...": "photos", "IMAGE...": "cat.jpg", "[MODEL]": DEFAULT_MODEL}
-    lines = [line for line in table_entries("commands.md", "vitpack ") if "serve" not in line]
-    assert len(lines) == 6
+    lines = [
+        line
+        for line in table_entries("commands.md", "vitpack ")
+        if not re.search("serve|browse", line)
+    ]
+    assert len(lines) == 8
     for line in lines:
         for placeholder, value in {**words, "--model M": f"--model {DEFAULT_MODEL}"}.items():
             line = line.replace(placeholder, value)

@@ -10,6 +10,7 @@ import pytest
 import typer
 
 import vitpack
+import vitpack.integrations
 import vitpack.ray
 from vitpack.cli import app
 from vitpack.engine.loading import Options
@@ -31,8 +32,9 @@ PARAMETERS = {
     "from_weights": "config weights options",
     "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress exclude",
     "ray.Embedder": "model column output_column texts on_error options",
-    "open_store": "store model",
-    "Store.search": "self text image k",
+    "open_store": "store model memory_mb",
+    "Store.search": "self text image k vector under min_score where",
+    "Store.duplicates": "self min_score under where on_progress",
     "Model.embed_images": "self images normalize on_error tensors",
     "Model.iter_image_embeddings": "self images on_error normalize tensors",
     "Model.embed_texts": "self texts normalize tensors",
@@ -54,7 +56,8 @@ FIELDS = {
 }
 SHORT_FLAGS = {
     "embed": "-m -o",
-    "search": "-k -m",
+    "search": "-0 -k -m",
+    "duplicates": "",
     "classify": "-l -m",
     "features": "-m -o",
     "check": "-m",
@@ -81,7 +84,8 @@ COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
         keep-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb""",
-    "search": f"{COMMON} image json html",
+    "search": f"{COMMON} image json html vector min-score under where paths null",
+    "duplicates": "min-score under where json html",
     "classify": f"{COMMON} revision subfolder label template json no-color-profiles",
     "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling",
     "check": f"{COMMON} revision subfolder limit json no-color-profiles",
@@ -98,10 +102,14 @@ FLAGS = {
         (NAMES, [name for name in vitpack.__all__ if getattr(vitpack, name)]),
         (MODEL, [name for name in vars(vitpack.Model) if not name.startswith("_")]),
         (LOAD, Options.__annotations__),
-        ("model search", [name for name in vars(vitpack.Store) if not name.startswith("_")]),
+        (
+            "duplicates model search",
+            [name for name in vars(vitpack.Store) if not name.startswith("_")],
+        ),
         ("Embedder", vitpack.ray.__all__),
+        ("VitpackEmbeddingFunction VitpackEmbeddings", vitpack.integrations.__all__),
     ],
-    ids=["package", "model", "load", "store", "ray"],
+    ids=["package", "model", "load", "store", "ray", "integrations"],
 )
 def test_names_are_pinned_and_documented(promised, actual):
     assert sorted(actual) == promised.split()
