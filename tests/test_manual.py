@@ -68,13 +68,14 @@ def test_no_example_is_left_out():
     }
     assert fences == {
         "README.md": ["sh", "python", "sh"],
+        "deployment.md": ["sh", "sh"],  # see test_deploy.py
         "features.md": ["python", "python", "python"],
         "integrations.md": ["python"] * 4,
         "search.md": ["sh", "python"],
         "parallelism.md": ["python"],
         "python.md": ["python", "python"],
         "server.md": ["sh", "python"],
-        "store.md": ["sh", "python"],
+        "store.md": ["sh", "text", "python"],
     }
 
 
