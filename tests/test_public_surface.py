@@ -61,18 +61,19 @@ SHORT_FLAGS = {
     "info": "",
     "serve": "-m",
 }
-ROUTES = """POST /v1/embeddings, POST /embeddings, POST /v1/classify, POST /v1/features, GET /v1/models,
+ROUTES = """POST /v1/embeddings, POST /embeddings, POST /v1/embeddings_image, POST /embeddings_image,
+POST /v1/classify, POST /v1/features, GET /v1/models,
 GET /models, GET /v1/models/NAME, GET /models/NAME, GET /health, GET /metrics, GET /docs, GET /openapi.json"""
 BODIES = {
-    "EmbeddingRequest": "model input messages modality encoding_format dimensions normalize embed_dtype endianness",
+    "EmbeddingRequest": "model input messages modality encoding_format dimensions normalize embed_dtype endianness truncate_prompt_tokens",
     "ClassifyRequest": "model images labels template",
     "FeaturesRequest": "model images layers select final_norm encoding_format",
     "Listing": "id object created model data usage",
     "Embedding": "object index embedding",
     "Classification": "object index label scores",
-    "Features": "object index shape dtype image_embeds",
+    "Features": "object index shape dtype image_embeds image_grid_thw",
     "Usage": "prompt_tokens total_tokens",
-    "ModelCard": "id object created owned_by",
+    "ModelCard": "id object created owned_by stats capabilities backend",
 }
 METRICS = (
     "batch_items batch_seconds cache_hits request_seconds requests requests_in_progress workers"
@@ -88,7 +89,8 @@ FLAGS = {
     "info": "device precision revision subfolder",
     "serve": f"""{COMMON} revision subfolder served-model-name host port max-patches fast-decode api-key
         allow-host accept-token-ids max-body-mb max-answer-mb max-items max-queue max-megapixels max-fetch-mb
-        fetch-seconds cache-mb no-color-profiles min-pixels max-pixels no-tiling""",
+        fetch-seconds cache-mb no-color-profiles min-pixels max-pixels no-tiling
+        max-memory-mb stall-seconds cors-origin log-format log-level""",
 }
 
 
@@ -138,7 +140,7 @@ def test_flags():
 
 
 def test_routes():
-    service = SimpleNamespace(settings=Settings(), metrics=Metrics())
+    service = SimpleNamespace(settings=Settings(), metrics=Metrics(), most_token_ids=0)
     # Newer releases of FastAPI keep an included router whole, and list none of its routes.
     owners = routes.make_app(service), routes._model_routes(service), routes._status_routes(service)
     actual = {

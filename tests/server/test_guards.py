@@ -1,9 +1,7 @@
 """Keys, limits, fetching and stopping. Every address here is a server that the test started."""
 
 import asyncio
-import json
 import signal
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +15,13 @@ import pytest
 from support.commands import vitpack_command
 from support.measures import assert_close
 from support.pictures import encode, picture
-from support.serving import data_uri, serving, wait_until
+from support.serving import data_uri, open_request, serving, wait_until
 
 import vitpack
 from vitpack.server.fetching import is_public
 from vitpack.server.gate import Gate
 from vitpack.server.metrics import Metrics
+from vitpack.server.recording import Recorder
 from vitpack.server.settings import Settings
 
 KEY = {"Authorization": "Bearer secret"}
@@ -161,7 +160,7 @@ def test_an_unforeseen_error_has_openais_body_and_is_counted(caplog):
         raise KeyError("the cause")
 
     metrics = Metrics()
-    transport = httpx.ASGITransport(Gate(broken, Settings(), metrics, set()))
+    transport = httpx.ASGITransport(Recorder(Gate(broken, Settings(), metrics), metrics, set()))
     request = httpx.Request("GET", "http://127.0.0.1/")
     response = asyncio.run(httpx.AsyncClient(transport=transport).send(request))
     assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
@@ -170,16 +169,12 @@ def test_an_unforeseen_error_has_openais_body_and_is_counted(caplog):
     assert metrics.registry.get_sample_value("vitpack_requests_total", labels) == 1
 
 
-def open_request(server, body, complete=True):
-    content = json.dumps(body).encode()
-    head = f"POST /v1/embeddings HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer secret\r\nContent-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
-    connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port))
-    connection.sendall(head.encode() + content[: None if complete else -1])
-    return connection
+MANY = {"input": [data_uri(picture(8, 8, seed)) for seed in range(2000)], "modality": "image"}
 
 
-def test_a_full_queue_refuses_and_recovers(server):
-    held = [open_request(server, {"input": "a"}, complete=False) for _ in range(3)]
+def test_a_full_queue_refuses_and_recovers(server, hosts):
+    slow = {"input": f"{hosts[0].url}/slow", "modality": "image"}
+    held = [open_request(server, slow) for _ in range(3)]
     wait_until(lambda: server.metric("requests_in_progress") == 3)
     refused = server.post(input="a")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
@@ -187,9 +182,6 @@ def test_a_full_queue_refuses_and_recovers(server):
         connection.close()
     wait_until(lambda: server.metric("requests_in_progress") == 0)
     assert server.post(input="a").status_code == 200
-
-
-MANY = {"input": [data_uri(picture(8, 8, seed)) for seed in range(2000)], "modality": "image"}
 
 
 def test_a_large_request_holds_up_no_text_and_ends_with_its_client(server):

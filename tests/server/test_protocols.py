@@ -12,6 +12,7 @@ import openai
 import pytest
 import safetensors.torch
 import torch
+from langchain_openai import OpenAIEmbeddings
 from support.measures import assert_close
 from support.pictures import AWKWARD, picture
 from support.serving import data_uri, serving
@@ -19,6 +20,7 @@ from support.vocabularies import TEXTS
 
 import vitpack
 
+SERVED = ["naflex", "llava-pixtral", "clip", "qwen3", "smolvlm", "dinov3"]
 URIS = list(map(data_uri, AWKWARD))
 IMAGE_PART = {"type": "image_url", "image_url": {"url": URIS[0]}}
 
@@ -26,11 +28,7 @@ IMAGE_PART = {"type": "image_url", "image_url": {"url": URIS[0]}}
 @pytest.fixture(scope="module")
 def server(zoo):
     with serving(
-        *(
-            x
-            for name in ("naflex", "llava-pixtral")
-            for x in ("-m", zoo(name).path, "--served-model-name", name)
-        )
+        *(x for name in SERVED for x in ("-m", zoo(name).path, "--served-model-name", name))
     ) as server:
         yield server
         assert "Traceback" not in "".join(server.log)
@@ -69,8 +67,7 @@ def test_the_openai_client(client, library, zoo, options):
 
 
 def test_the_openai_clients_errors_and_models(client, server):
-    assert [model.id for model in client.models.list()] == ["naflex", "llava-pixtral"]
-    assert server.http.get("/models").json() == server.http.get("/v1/models").json()
+    assert [model.id for model in client.models.list()] == SERVED
     with pytest.raises(openai.NotFoundError) as raised:
         client.embeddings.create(model="other", input="a")
     assert raised.value.code == "model_not_found"
@@ -109,6 +106,64 @@ def test_vllms_messages(server, client, library):
     )
 
 
+def test_vllms_messages_in_input(server, library):
+    said = [{"role": "system", "content": "a"}, {"role": "user", "content": "cat"}]
+    shown = [{"role": "user", "content": [IMAGE_PART]}]
+    text, image = library.embed_texts(["a\ncat"]), library.embed_images(AWKWARD[:1])
+    same(server.vectors(model="naflex", input=said), text)
+    same(server.vectors(model="naflex", input=shown), image)
+    same(server.vectors(model="naflex", input=[said, shown]), [*text, *image])
+
+
+@pytest.mark.parametrize("name", ["clip", "naflex"])
+@pytest.mark.parametrize("most", [3, 6, -1, 10**6])
+def test_vllms_truncation(server, zoo, name, most):
+    saved, texts = zoo(name), ["a", "a photo of a cat " * 30]
+    positions = saved.model.config.text_config.max_position_embeddings
+    kept = min(most, positions) if most > 0 else positions
+    ids = saved.tokenizer(texts, truncation=True, max_length=kept).input_ids
+    padded = [row + [saved.tokenizer.pad_token_id] * (positions - len(row)) for row in ids]
+    with torch.no_grad():
+        expected = saved.model.get_text_features(input_ids=torch.tensor(padded)).pooler_output
+    answer = server.post(
+        model=name, input=texts, truncate_prompt_tokens=most, normalize=False
+    ).json()
+    assert_close(np.array([entry["embedding"] for entry in answer["data"]]), expected)
+    assert answer["usage"]["prompt_tokens"] == sum(map(len, ids))
+
+
+def test_vllms_bytes(server, library):
+    response = server.post(model="naflex", input=TEXTS, encoding_format="bytes")
+    entries = json.loads(response.headers["metadata"])["data"]
+    form = {"embed_dtype": "float32", "endianness": "little", "shape": [144]}
+    assert entries[1] == {"index": 1, "start": 576, "end": 1152, **form}
+    vectors = [np.frombuffer(response.content[e["start"] : e["end"]], "<f4") for e in entries]
+    same(vectors, library.embed_texts(TEXTS))
+    bare = server.post(model="naflex", input=TEXTS, encoding_format="bytes_only")
+    assert bare.content == response.content and "metadata" not in bare.headers
+
+
+def test_langchain(server, library):
+    embedder = OpenAIEmbeddings(
+        model="naflex",
+        base_url=f"{server.url}/v1",
+        api_key="unused",
+        check_embedding_ctx_length=False,
+    )
+    same(embedder.embed_documents(TEXTS), library.embed_texts(TEXTS))
+    same([embedder.embed_query("a cat")], library.embed_texts(["a cat"]))
+
+
+def test_infinitys_own_routes(server, library):
+    vectors = server.vectors(path="/embeddings_image", model="naflex", input=URIS, user="me")
+    same(vectors, library.embed_images(AWKWARD))
+    cards = {card["id"]: card for card in server.http.get("/models").json()["data"]}
+    assert {card["owned_by"] for card in cards.values()} == {"infinity"}
+    assert cards["clip"]["stats"] == {"queue_absolute": 0, "queue_fraction": 0}
+    capabilities = [cards[name]["capabilities"] for name in ("clip", "dinov3", "qwen3")]
+    assert capabilities == [["embed", "image_embed"], ["image_embed"], []]
+
+
 def test_infinitys_modality(server, client, library):
     answer = client.embeddings.create(model="naflex", input=URIS, extra_body={"modality": "image"})
     same([entry.embedding for entry in answer.data], library.embed_images(AWKWARD))
@@ -121,7 +176,7 @@ def test_infinitys_modality(server, client, library):
 def test_jinas_and_sglangs_items(server, library):
     items = [
         {"text": "a cat"},
-        {"image": URIS[0].split(",")[1]},
+        {"bytes": URIS[0].split(",")[1]},
         "a dog",
         {"text": None, "image": URIS[1]},
     ]
@@ -140,6 +195,11 @@ def test_jinas_and_sglangs_items(server, library):
         [np.frombuffer(base64.b64decode(text), "<f4") for text in ours],
         [texts[0], images[0], texts[1], images[1]],
     )
+
+
+def test_a_model_without_a_text_tower(server, zoo):
+    expected = vitpack.load(zoo("dinov3").path, precision="float32").embed_images(AWKWARD)
+    same(server.vectors(model="dinov3", input=URIS, modality="image"), expected)
 
 
 def test_classify(server, library):
@@ -170,6 +230,25 @@ def test_features(server, zoo):
     assert_close([body["0"], body["1"]], [saved.tower_outputs(AWKWARD[0])[1][-2].mean(0, True)] * 2)
 
 
+@pytest.mark.parametrize("name", ["qwen3", "smolvlm", "dinov3"])
+def test_features_come_with_their_grids(server, zoo, name):
+    model = vitpack.load(zoo(name).path, precision="float32")
+    grids = None if name == "dinov3" else model.image_grid_thw(AWKWARD).tolist()
+    data = server.post("/v1/features", model=name, images=URIS).json()["data"]
+    file = server.post(
+        "/v1/features", model=name, images=URIS, encoding_format="safetensors"
+    ).content
+    notes = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])["__metadata__"]
+    assert json.loads(notes.get("image_grid_thw", "null")) == grids
+    assert (
+        [entry["image_grid_thw"] for entry in data if "image_grid_thw" in entry] or None
+    ) == grids
+    tensors = safetensors.torch.load(file)
+    for index, rows in enumerate(model.image_features(AWKWARD)):
+        saved = torch.load(io.BytesIO(base64.b64decode(data[index]["image_embeds"])))
+        assert_close([saved, tensors[str(index)]], [rows] * 2, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -178,6 +257,23 @@ def test_features(server, zoo):
         ({"input": []}, "1 to 2048 items"),
         ({"input": ["a"] * 2049}, "1 to 2048 items"),
         ({"input": 5}, "input: "),
+        ({"input": "a", "truncate_prompt_tokens": 0}, "must be 1 or more"),
+        ({"input": [{"url": "http://127.0.0.1/a.png"}]}, "image URLs are off"),
+        ({"input": [{"text": "a", "audio": "x"}]}, "input.0.audio: audio and video"),
+        ({"input": {"image": URIS[3], "video": "x"}}, "audio and video"),
+        ({"input": "data:audio/wav;base64,AAAA"}, "audio and video"),
+        ({"input": "a", "modality": "audio"}, "modality: "),
+        (
+            {"messages": [{"content": [{"text": "a", "video_url": {"url": "x"}}]}]},
+            "audio and video",
+        ),
+        (
+            {"input": [[{"content": [{"type": "input_audio", "input_audio": {}}]}]]},
+            "audio and video",
+        ),
+        ({"input": "a", "model": "dinov3"}, "no text tower"),
+        ({"images": URIS[3], "labels": ["a"], "model": "dinov3"}, "no text tower"),
+        ({"input": [{"image": URIS[3]}], "model": "qwen3"}, "no pooled output"),
         ({"input": "\ud800"}, "nicode"),
         ({"input": "a", "encoding_format": "hex"}, "encoding_format: "),
         ({"input": "a", "embed_dtype": "float16"}, "embed_dtype: "),
@@ -198,7 +294,7 @@ def test_features(server, zoo):
         ({"input": "a", "model": "llava-pixtral", "dimensions": 5}, "no pooled output"),
         ({"input": [{"text": 5}]}, "input.0.text: "),
         ({"images": URIS[3], "labels": ["a"], "Template": "{}"}, "Template: Extra"),
-        ({"images": URIS[3], "labels": ["a" * 100_000 + "\ud800"]}, "labels.0: "),
+        ({"images": URIS[3], "labels": ["a" * 100_001]}, "labels.0: "),
         ({"input": [{"image": URIS[3]}], "model": "llava-pixtral"}, "no pooled output"),
     ],
 )

@@ -1,7 +1,10 @@
 """A real `vitpack serve` process on loopback."""
 
 import base64
+import json
 import os
+import re
+import socket
 import subprocess
 import threading
 import time
@@ -41,6 +44,23 @@ class Server:
         return next(float(line.split()[1]) for line in lines if line.startswith(f"vitpack_{name} "))
 
 
+def open_request(server, body, complete=True, path="/v1/embeddings"):
+    """A connection that has sent a request, or all of it but one byte, and reads nothing."""
+    content = json.dumps(body).encode()
+    headers = {
+        **server.http.headers,
+        "Content-Type": "application/json",
+        "Content-Length": len(content),
+    }
+    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60)
+    connection.sendall(
+        f"POST {path} HTTP/1.1\r\nHost: x\r\n{head}\r\n".encode()
+        + content[: None if complete else -1]
+    )
+    return connection
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -56,10 +76,10 @@ def serving(*arguments, headers=None, program=COMMAND, **variables):
     )
     try:
         lines = []
-        while not (lines and lines[-1].startswith("serving")):
+        while not (lines and (url := re.search(r"serving .* at (http://[^\s\"]+)", lines[-1]))):
             lines.append(process.stderr.readline())
             assert lines[-1], "".join(lines)
-        yield Server(process, lines[-1].split()[-1], headers)
+        yield Server(process, url[1], headers)
     finally:
         process.kill()
         process.wait()

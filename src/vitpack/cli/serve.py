@@ -1,6 +1,7 @@
 """`vitpack serve`."""
 
 import os
+import re
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from vitpack.cli import options
 from vitpack.errors import VitpackError
 from vitpack.installation import distribution
-from vitpack.server.settings import Settings
+from vitpack.server.settings import LogFormat, LogLevel, Settings
 from vitpack.spec import DEFAULT_MODEL, MAX_PIXELS
 
 
@@ -46,6 +47,17 @@ def serve(
     max_fetch_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_fetch_mb,
     fetch_seconds: Annotated[float, typer.Option(min=0.001)] = Settings.fetch_seconds,
     cache_mb: Annotated[float, typer.Option(min=0, help="0 turns it off.")] = Settings.cache_mb,
+    max_memory_mb: Annotated[
+        float | None, typer.Option(min=0.001, help="Held by all requests; by default 2048 or more.")
+    ] = None,
+    stall_seconds: Annotated[
+        float, typer.Option(min=0.001, help="Before a silent client is cut off.")
+    ] = Settings.stall_seconds,
+    cors_origin: Annotated[
+        list[str] | None, typer.Option(help="Let pages from this origin call; '*' for any.")
+    ] = None,
+    log_format: LogFormat = Settings.log_format,
+    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = Settings.log_level,
     no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang."""
@@ -55,6 +67,7 @@ def serve(
         raise typer.BadParameter("give each --model a --served-model-name of its own")
     if not api_key and "" in (api_key, os.environ.get("VITPACK_API_KEY")):
         raise typer.BadParameter("--api-key is empty; leave it out for no key")
+    origins = tuple(map(_origin, _split(cors_origin)))
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx", "cachetools"))):
         raise VitpackError(f"the server needs more packages: install '{distribution()[0]}[serve]'")
     from vitpack.server.running import run
@@ -80,9 +93,7 @@ def serve(
     settings = Settings(
         api_key=api_key,
         accept_token_ids=accept_token_ids,
-        allowed_hosts=tuple(
-            name.strip() for entry in allow_host or () for name in entry.split(",")
-        ),
+        allowed_hosts=_split(allow_host),
         max_body_mb=max_body_mb,
         max_answer_mb=max_answer_mb,
         max_items=max_items,
@@ -90,5 +101,24 @@ def serve(
         cache_mb=cache_mb,
         max_fetch_mb=max_fetch_mb,
         fetch_seconds=fetch_seconds,
+        max_memory_mb=max_memory_mb,
+        stall_seconds=stall_seconds,
+        cors_origins=origins,
+        log_format=log_format,
+        log_level=log_level,
     )
     run(models, devices, settings, host, port)
+
+
+def _split(entries: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for entry in entries or () for name in entry.split(","))
+
+
+def _origin(typed: str) -> str:
+    """As a browser sends it: in lower case, with no slash and no default port."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", typed.lower().rstrip("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
+        raise typer.BadParameter(
+            f"--cors-origin takes a scheme and a host, as https://a.example, or '*', not {typed!r}"
+        )
+    return origin

@@ -19,7 +19,7 @@ def label_texts(labels: str | Iterable[str], template: str | None) -> list[str]:
     if template is None:
         return listed
     if not isinstance(template, str) or "{}" not in template:
-        raise InputError(f"the template {template!r} needs {{}} where the label goes")
+        raise InputError(f"the template {template!r:.200} needs {{}} where the label goes")
     return [template.replace("{}", label) for label in listed]
 
 

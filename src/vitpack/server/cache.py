@@ -14,6 +14,7 @@ _ENTRY_BYTES = 500
 class Result:
     value: Any  # a vector, or a tensor of features
     tokens: int
+    grid_thw: tuple[int, int, int] | None = None  # of an image, if the model's images vary in size
 
     @property
     def size(self) -> int:

@@ -37,7 +37,13 @@ class Failure(VitpackError):
         return Response(json.dumps(body), self.status, self.headers, "application/json")
 
 
+def busy(reason: str, code: str) -> Failure:
+    return Failure(429, f"{reason}; try again shortly", code, {"Retry-After": "1"})
+
+
 async def error_response(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and isinstance(error.__cause__, Failure):
+        error = error.__cause__
     if isinstance(error, Failure):
         return error.response()
     if isinstance(error, HTTPException):

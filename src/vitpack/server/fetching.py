@@ -2,12 +2,14 @@
 
 import asyncio
 import binascii
+import io
 import socket
 from ipaddress import IPv6Address, ip_address, ip_network
 
 import httpx
 
 from vitpack.errors import InputError
+from vitpack.server.memory import Share
 from vitpack.server.settings import Settings
 
 _MOST_REDIRECTS = 5
@@ -15,7 +17,8 @@ _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Not public, whatever this Python's own tables say.
 _SPECIAL = [ip_network(text) for text in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23")]
-_URL_SAFE = str.maketrans("-_", "+/", " \t\r\n")
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_SLICE = 1 << 18  # characters; decoding holds the GIL
 
 
 def is_public(text: str) -> bool:
@@ -35,12 +38,19 @@ def is_url(reference: str) -> bool:
 
 
 def decode_inline(reference: str) -> bytes:
-    header, comma, payload = reference.partition(",")
-    if not (comma and header.lower().startswith("data:") and header.lower().endswith(";base64")):
-        payload = reference
-    payload = payload.translate(_URL_SAFE)
+    header, comma, _ = reference[:_SLICE].partition(",")
+    is_uri = comma and header[:5].lower() == "data:" and header[-7:].lower() == ";base64"
+    content, rest = io.BytesIO(), b""
     try:
-        return binascii.a2b_base64(payload + "=" * (-len(payload) % 4), strict_mode=True)
+        for start in range(len(header) + 1 if is_uri else 0, len(reference), _SLICE):
+            whole = max(0, len(rest) - 4) // 4 * 4  # the last group may be the padded one
+            if b"=" in rest[:whole]:
+                raise ValueError("data after the padding")
+            content.write(binascii.a2b_base64(rest[:whole], strict_mode=True))
+            piece = reference[start : start + _SLICE].encode("ascii")
+            rest = rest[whole:] + piece.translate(_URL_SAFE, b" \t\r\n")
+        content.write(binascii.a2b_base64(rest + b"=" * (-len(rest) % 4), strict_mode=True))
+        return content.getvalue()
     except ValueError:
         raise InputError(
             "an image is a base64 data URI, bare base64 or an http(s) URL; files cannot be named"
@@ -53,16 +63,17 @@ class Fetcher:
         self._hosts = {host.lower() for host in settings.allowed_hosts}
         # A kept connection is keyed by address, and could carry a request for another name.
         self._transport = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
-        self._slots = asyncio.Semaphore(32)
+        self._slots = asyncio.Semaphore(64)
 
-    async def fetch(self, address: str) -> bytes:
+    async def fetch(self, address: str, share: Share) -> bytes:
+        """What arrives is taken from `share`, and the caller gives it back."""
         if not self._hosts:
             raise InputError(
                 "image URLs are off; send a data URI, or start the server with --allow-host"
             )
         try:
             async with self._slots, asyncio.timeout(self._settings.fetch_seconds):
-                return await self._follow(httpx.URL(address))
+                return await self._follow(httpx.URL(address), share)
         except TimeoutError:
             raise InputError(
                 f"the URL took over {self._settings.fetch_seconds:g} seconds"
@@ -70,12 +81,12 @@ class Fetcher:
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, OverflowError) as error:
             raise InputError(f"the URL could not be fetched ({type(error).__name__})") from error
 
-    async def _follow(self, url: httpx.URL) -> bytes:
+    async def _follow(self, url: httpx.URL, share: Share) -> bytes:
         for _ in range(_MOST_REDIRECTS + 1):
             response = await self._request(url)
             try:
                 if not response.has_redirect_location:
-                    return await self._read(response)
+                    return await self._read(response, share)
                 url = url.join(response.headers["location"])
             finally:
                 await response.aclose()
@@ -109,12 +120,12 @@ class Fetcher:
                 failure = error
         raise failure
 
-    async def _read(self, response: httpx.Response) -> bytes:
+    async def _read(self, response: httpx.Response, share: Share) -> bytes:
         if response.status_code != 200:
             raise InputError(f"the URL answered with status {response.status_code}")
-        content = bytearray()
+        content = io.BytesIO()
         async for chunk in response.aiter_raw():
-            content += chunk
-            if len(content) > self._settings.max_fetch_mb * 1e6:
+            share.take(content.write(chunk))
+            if content.tell() > self._settings.max_fetch_mb * 1e6:
                 raise InputError(f"the URL holds over {self._settings.max_fetch_mb:g} MB")
-        return bytes(content)
+        return content.getvalue()

@@ -1,57 +1,66 @@
-"""What every request passes before its route: the key, the queue's bound and the body's limit."""
+"""What every request passes before its route: the key, and the bounds of queue, memory and time."""
 
 import asyncio
+import gc
 import hmac
+import io
 import logging
-import time
 
+from prometheus_client import Gauge
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vitpack.server.failure import Failure
+from vitpack.server.failure import Failure, busy
+from vitpack.server.memory import Ledger, Share
 from vitpack.server.metrics import Metrics
 from vitpack.server.settings import Settings
 
 log = logging.getLogger("uvicorn.error")
 
-_UPLOAD_SECONDS = 120
-_CLIENT_GONE = 499
+_TRANSFER_SECONDS = 120
+_SLOWEST_READER = 100_000  # bytes a second, after that time
+_WORTH_COLLECTING = 8_000_000  # bytes
 
 
 class Gate:
-    def __init__(
-        self, app: ASGIApp, settings: Settings, metrics: Metrics, routes: set[str]
-    ) -> None:
-        self._app, self._settings, self._metrics, self._routes = app, settings, metrics, routes
-        self._admitted = 0
-        metrics.in_progress.set_function(lambda: self._admitted)
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._settings = app, settings
+        self._queue: set[Share] = set()
+        self._ledger = Ledger(settings.memory_mb * 1e6)
+        metrics.in_progress.set_function(lambda: len(self._queue))
+        held = Gauge("vitpack_bytes_in_progress", "Held by requests.", registry=metrics.registry)
+        held.set_function(lambda: self._ledger.held)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        start, status = time.perf_counter(), _CLIENT_GONE
+        share, status = Share(self._ledger), None
 
-        async def noting_status(message: Message) -> None:
+        async def watched(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
+            self._queue.discard(share)  # a slow reader holds only memory
             await send(message)
 
         try:
             self._check_key(scope)
-            handle = self._admit if scope["method"] == "POST" else self._app
-            await handle(scope, receive, noting_status)
-        except Failure as failure:
-            await failure.response()(scope, receive, noting_status)
-        except Exception:  # Starlette would answer in plain text, and uvicorn then hang up
-            if status != _CLIENT_GONE:
+            if scope["method"] == "POST":
+                await self._admit(scope, share, receive, watched)
+            else:
+                await self._app(scope, receive, watched)
+        except Exception as error:  # Starlette would answer in plain text, and uvicorn then hang up
+            if status is not None:
                 raise  # the answer has begun
-            log.exception("a request failed")
-            response = Failure(500, "the server failed; see its log").response()
-            await response(scope, receive, noting_status)
+            if not isinstance(error, Failure):
+                log.exception("a request failed")
+                error = Failure(500, "the server failed; see its log")
+            await error.response()(scope, receive, watched)
         finally:
-            route = scope["path"] if scope["path"] in self._routes else "other"
-            self._metrics.requests.labels(route, status).inc()
-            self._metrics.request_seconds.labels(route).observe(time.perf_counter() - start)
+            self._queue.discard(share)
+            share.close()
+            if status != 200 and share.peak > _WORTH_COLLECTING:
+                # An exception and its frames form a cycle, which would keep the request's items.
+                asyncio.get_running_loop().call_soon(gc.collect)
 
     def _check_key(self, scope: Scope) -> None:
         if self._settings.api_key is None or scope["path"] == "/health":
@@ -62,53 +71,60 @@ class Gate:
             message = "send the server's key as 'Authorization: Bearer KEY'"
             raise Failure(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Before the body is read, so that refused requests take no memory.
-        if self._admitted >= self._settings.max_queue:
-            raise Failure(
-                429, "the queue is full; try again shortly", "queue_full", {"Retry-After": "1"}
-            )
-        self._admitted += 1
+    async def _admit(self, scope: Scope, share: Share, receive: Receive, send: Send) -> None:
+        """A request joins the queue once it has arrived, so slow senders cannot fill that."""
+        self._check_queue()  # first too, so that most refused requests take no memory
+        state = scope.setdefault("state", {})
+        state.update(share=share, body=await self._read_body(scope, share, receive))
         try:
-            if (body := await self._read_body(scope, receive)) is not None:
-                await self._run_while_connected(scope, body, receive, send)
+            if state["body"] is not None:
+                self._check_queue()
+                self._queue.add(share)
+                await self._run_while_connected(scope, receive, send)
         finally:
-            self._admitted -= 1
+            del state["body"]  # an idle connection keeps its last scope
 
-    async def _read_body(self, scope: Scope, receive: Receive) -> Message | None:
-        limit, body = self._settings.max_body_mb, bytearray()
-        declared = int(Headers(scope=scope).get("content-length", 0))
+    def _check_queue(self) -> None:
+        if len(self._queue) >= self._settings.max_queue:
+            raise busy("the queue is full", "queue_full")
+
+    async def _read_body(self, scope: Scope, share: Share, receive: Receive) -> bytes | None:
+        limit, stall = self._settings.max_body_mb, self._settings.stall_seconds
+        declared, body = int(Headers(scope=scope).get("content-length", 0)), io.BytesIO()
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                while max(declared, len(body)) <= limit * 1e6:
-                    message = await receive()
+            async with asyncio.timeout(max(_TRANSFER_SECONDS, stall)):
+                while max(declared, body.tell()) <= limit * 1e6:
+                    async with asyncio.timeout(stall):
+                        message = await receive()
                     if message["type"] == "http.disconnect":
                         return None
-                    body += message.get("body", b"")
-                    if not message.get("more_body") and len(body) <= limit * 1e6:
-                        return {"type": "http.request", "body": bytes(body)}
+                    share.take(body.write(message.get("body", b"")))
+                    if not message.get("more_body") and body.tell() <= limit * 1e6:
+                        return body.getvalue()
         except TimeoutError:
-            raise Failure(408, f"the body took over {_UPLOAD_SECONDS} seconds to arrive") from None
+            reason = f"the body stalled for {stall:g} seconds, or took {_TRANSFER_SECONDS} in all"
+            raise Failure(408, reason, headers={"Connection": "close"}) from None
         raise Failure(413, f"the body is over {limit:g} MB; split it, or raise --max-body-mb")
 
-    async def _run_while_connected(
-        self, scope: Scope, body: Message, receive: Receive, send: Send
-    ) -> None:
-        replay: asyncio.Queue[Message] = asyncio.Queue()
-        replay.put_nowait(body)
-        answering = False
+    async def _run_while_connected(self, scope: Scope, receive: Receive, send: Send) -> None:
+        loop, patience, ending = asyncio.get_running_loop(), float(_TRANSFER_SECONDS), False
 
-        async def watched(message: Message) -> None:
-            nonlocal answering
-            answering = True
-            await send(message)
+        async def paced(message: Message) -> None:
+            nonlocal patience, ending
+            ending = "status" not in message and not message.get("more_body")
+            start = loop.time()
+            async with asyncio.timeout(patience):
+                await send(message)
+            patience += len(message.get("body", b"")) / _SLOWEST_READER - (loop.time() - start)
 
-        work = asyncio.ensure_future(self._app(scope, replay.get, watched))
+        work = asyncio.ensure_future(self._app(scope, receive, paced))
         gone = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
         try:
             await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
-            if work.done() or answering:
+            if work.done() or ending:
                 await work
+        except TimeoutError:  # uvicorn closes a connection whose answer is left unfinished
+            log.warning("a client read its answer too slowly")
         finally:
             work.cancel()
             gone.cancel()

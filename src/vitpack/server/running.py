@@ -1,47 +1,58 @@
 """Starts the server, and stops it once its requests are answered."""
 
+import gc
 import socket
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 import uvicorn
+from PIL import Image
 
 from vitpack.engine import Engine
 from vitpack.errors import VitpackError
 from vitpack.parallel.pool import ThisProcess, Worker
 from vitpack.parallel.replicas import replicas_of
 from vitpack.server.app import make_app
+from vitpack.server.connections import KEEP_ALIVE_SECONDS, impatient_protocol
+from vitpack.server.logs import announcement, logging_as
 from vitpack.server.service import Service
 from vitpack.server.settings import Settings
 
 _DRAIN_SECONDS = 60
+# A batch asks for the GIL again after each operation, and Python's own 5 ms would add up.
+_SWITCH_SECONDS = 0.0002
+# Pillow clears a new image with the GIL held. From this size on, the kernel does that, lazily.
+_PILLOW_BLOCK_BYTES = 1 << 26
 
 
 def run(
     models: Mapping[str, Engine], devices: Sequence[str], settings: Settings, host: str, port: int
 ) -> None:
-    warnings.filterwarnings("once", "a text was cut")
     with ExitStack() as stack:
         # First, so that a port in use is reported before the weights are read.
         listener = stack.enter_context(_bind(host, port))
+        stack.enter_context(logging_as(settings.log_format, settings.log_level))
         workers: Sequence[Worker] = [ThisProcess(list(models.values()))]
         if len(devices) > 1:
             workers = stack.enter_context(replicas_of(list(models.values()), devices))
         app = make_app(Service(models, workers, settings))
         config = uvicorn.Config(
             app,
-            log_level="warning",
-            timeout_keep_alive=75,
+            http=impatient_protocol(settings.stall_seconds),
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         listener.listen(config.backlog)
         address = f"[{host}]" if ":" in host else host
-        print(
-            f"serving {', '.join(models)} at http://{address}:{listener.getsockname()[1]}",
-            file=sys.stderr,
-        )
+        line = f"serving {', '.join(models)} at http://{address}:{listener.getsockname()[1]}"
+        print(announcement(settings.log_format, line), file=sys.stderr)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        Image.core.set_block_size(_PILLOW_BLOCK_BYTES)  # type: ignore[attr-defined]
+        gc.freeze()  # a collection then has only requests' objects to visit
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again when it has drained
             uvicorn.Server(config).run([listener])
 

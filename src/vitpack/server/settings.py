@@ -1,6 +1,19 @@
 """The server's limits and switches, with their defaults."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
 
 
 @dataclass(frozen=True)
@@ -15,3 +28,13 @@ class Settings:
     cache_mb: float = 256
     max_fetch_mb: float = 32
     fetch_seconds: float = 10
+    max_memory_mb: float | None = None  # of all requests in progress
+    stall_seconds: float = 30
+    cors_origins: tuple[str, ...] = ()
+    log_format: LogFormat = LogFormat.TEXT
+    log_level: LogLevel = LogLevel.INFO
+
+    @property
+    def memory_mb(self) -> float:
+        """By default it grows with the limits of one request, so that raising those is enough."""
+        return self.max_memory_mb or max(2048, 1.5 * self.max_answer_mb + 8 * self.max_body_mb)

@@ -1,15 +1,18 @@
 """The request and response bodies of the protocols that the server speaks."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticCustomError
 
+from vitpack.engine import label_texts
 from vitpack.errors import InputError
 from vitpack.spec import Selection
 
 UNNAMED = (None, "", "default", "default/not-specified")  # the last two: SGLang's and Infinity's
 LONGEST_TEXT = 100_000  # characters; the model sees far fewer
+_OTHER_MEDIA = "audio and video are not supported; send texts or images"
 
 
 @dataclass(frozen=True)
@@ -19,40 +22,85 @@ class ImageReference:
     text: str
 
 
-Input = str | list[int] | ImageReference
+@dataclass(frozen=True)
+class Prompt:
+    """A label in its template. It is written out late, and only as far as a text is read."""
+
+    label: str
+    template: str
+
+    def text(self) -> str:
+        return self.template.replace("{}", self.label, LONGEST_TEXT // (len(self.label) or 1) + 1)
+
+
+Input = str | Prompt | list[int] | ImageReference
+
+
+def _refuse_media(value: object) -> None:
+    if value is not None:
+        raise PydanticCustomError("unsupported", _OTHER_MEDIA)
+
+
+_Entry = TypeVar("_Entry")
+# Else each wrong entry gets a complaint from each member of a union.
+Entries = Annotated[list[_Entry], Field(fail_fast=True)]
+Refused = Annotated[None, BeforeValidator(_refuse_media)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
+class WithoutMedia(Body):
+    """Unknown fields are ignored, but a vector that left these out would be a wrong one."""
+
+    audio: Refused = Field(None, validation_alias=AliasChoices("audio", "audio_url", "input_audio"))
+    video: Refused = Field(None, validation_alias=AliasChoices("video", "video_url"))
+
+
 class ImageUrl(Body):
     url: str
 
 
-class Part(Body):
+class Part(WithoutMedia):
     type: Literal["text", "image_url"] | None = None
     text: str | None = None
     image_url: ImageUrl | str | None = None
 
 
-class Message(Body):
+class Message(WithoutMedia):
     role: str = "user"
-    content: str | list[Part]
+    content: str | Entries[Part]
 
 
-class MixedItem(Body):
+class MixedItem(WithoutMedia):
     text: str | None = None
     image: str | None = None
-    video: None = None
+    bytes: str | None = None  # Jina's names for an image
+    url: str | None = None
+    content: str | Entries[Part] | None = None  # with this, it is one of vLLM's messages
+
+    @property
+    def images(self) -> list[str | None]:
+        return [self.image, self.bytes, self.url]
+
+    @property
+    def is_message(self) -> bool:
+        return self.content is not None and self.text is None and not any(self.images)
 
 
 class EmbeddingRequest(Body):
     model: str | None = None
-    input: str | MixedItem | list[int] | list[str | MixedItem | list[int]] | None = None
-    messages: list[Message] | list[list[Message]] | None = None
+    input: (
+        str
+        | MixedItem
+        | Entries[int]
+        | Entries[str | MixedItem | Entries[int] | Entries[Message]]
+        | None
+    ) = None
+    messages: Entries[Message] | Entries[Entries[Message]] | None = None
     modality: Literal["text", "image"] = "text"
-    encoding_format: Literal["float", "base64"] | None = Field(
+    encoding_format: Literal["float", "base64", "bytes", "bytes_only"] | None = Field(
         None, validation_alias=AliasChoices("encoding_format", "embedding_type")
     )
     dimensions: int | None = None
@@ -62,6 +110,7 @@ class EmbeddingRequest(Body):
     # vLLM's. Other values would change how a client decodes the answer, so they are refused.
     embed_dtype: Literal["float32"] = "float32"
     endianness: Literal["native", "little"] = "native"
+    truncate_prompt_tokens: int | None = Field(None, ge=-1)
 
     def inputs(self) -> list[Input]:
         if (self.input is None) == (self.messages is None):
@@ -70,41 +119,50 @@ class EmbeddingRequest(Body):
             single = [message for message in self.messages if isinstance(message, Message)]
             talks = [talk for talk in self.messages if isinstance(talk, list)] or [single]
             return [_from_messages(talk, index) for index, talk in enumerate(talks)]
-        if not isinstance(self.input, list):
-            return [self._item(self.input, 0)]
-        if ids := [value for value in self.input if isinstance(value, int)]:
-            return [self._item(ids, 0)]
-        return [self._item(value, index) for index, value in enumerate(self.input)]
+        values: list[Any] = self.input if isinstance(self.input, list) else [self.input]
+        if values and isinstance(values[0], int):
+            return [self._item(values, 0)]
+        if values and all(isinstance(value, MixedItem) and value.is_message for value in values):
+            return [_from_messages(values, 0)]  # one conversation, as in `messages`
+        return [self._item(value, index) for index, value in enumerate(values)]
 
-    def _item(self, value: object, index: int) -> Input:
+    def _item(self, value: str | MixedItem | list[Any], index: int) -> Input:
         if isinstance(value, MixedItem):
-            return _one_of([value.text], [value.image], index)
-        if not isinstance(value, str) and self.modality == "image":
-            raise InputError("with modality 'image', an input is a data URI or a URL", index)
-        assert isinstance(value, str | list)
-        if isinstance(value, str) and self.modality == "text" and value.startswith("data:image/"):
+            return _one_of([value.text], value.images, index)
+        if isinstance(value, list) and value and isinstance(value[0], Message):
+            return _from_messages(value, index)
+        if isinstance(value, str) and value.startswith(("data:audio/", "data:video/")):
+            raise InputError(_OTHER_MEDIA, index)
+        if self.modality == "image":
+            if not isinstance(value, str):
+                raise InputError("with modality 'image', an input is a data URI or a URL", index)
+            return ImageReference(value)
+        if isinstance(value, str) and value.startswith("data:image/"):
             raise InputError(
                 'this is an image; set "modality": "image", or send {"image": ...}', index
             )
-        return (
-            ImageReference(value) if isinstance(value, str) and self.modality == "image" else value
-        )
+        return value
+
+
+class ImageEmbeddingRequest(EmbeddingRequest):
+    modality: Literal["image"] = "image"
 
 
 def _from_messages(messages: list[Message], index: int) -> Input:
-    contents = [message.content for message in messages]
-    parts = [
-        part
-        for content in contents
-        for part in ([Part(text=content)] if isinstance(content, str) else content)
-    ]
-    urls = [p.image_url.url if isinstance(p.image_url, ImageUrl) else p.image_url for p in parts]
-    return _one_of([part.text for part in parts], urls, index)
+    texts: list[str | None] = []
+    urls = []
+    for message in messages:
+        if isinstance(message.content, str):
+            texts.append(message.content)
+        else:
+            texts += [part.text for part in message.content]
+            urls += [part.image_url for part in message.content]
+    return _one_of(texts, [url.url if isinstance(url, ImageUrl) else url for url in urls], index)
 
 
 def _one_of(texts: list[str | None], images: list[str | None], index: int) -> Input:
     given, pictures = [text for text in texts if text is not None], [url for url in images if url]
-    text = "\n".join(filter(None, given))
+    text = "\n".join(text[:LONGEST_TEXT] for text in given if text)
     if len(pictures) > 1 or (pictures and text.strip()):
         raise InputError(
             "one vector stands for one image or one text, as this model does not combine them; "
@@ -119,7 +177,7 @@ def _one_of(texts: list[str | None], images: list[str | None], index: int) -> In
 class ImagesRequest(Body):
     model_config = ConfigDict(strict=True, extra="forbid")
     model: str | None = None
-    images: str | list[str]
+    images: str | Entries[str]
 
     def inputs(self) -> list[Input]:
         return list(
@@ -128,12 +186,17 @@ class ImagesRequest(Body):
 
 
 class ClassifyRequest(ImagesRequest):
-    labels: list[Annotated[str, Field(max_length=LONGEST_TEXT)]]  # they come back uncut
+    labels: Entries[Annotated[str, Field(max_length=LONGEST_TEXT)]]  # they come back uncut
     template: str | None = None
+
+    def prompts(self) -> list[Prompt]:
+        template = "{}" if self.template is None else self.template[: 2 * LONGEST_TEXT + 2]
+        label_texts([""] if self.labels else [], template)  # for its checks
+        return [Prompt(label, template) for label in self.labels]
 
 
 class FeaturesRequest(ImagesRequest):
-    layers: Annotated[list[int], Field(max_length=128)] | int | Literal["all"] | None = None
+    layers: Annotated[Entries[int], Field(max_length=128)] | int | Literal["all"] | None = None
     select: Selection = "all"
     final_norm: bool | None = None
     encoding_format: Literal["base64", "safetensors"] = "base64"
@@ -162,7 +225,10 @@ class Features(BaseModel):
     index: int
     shape: list[int]
     dtype: str
-    image_embeds: str = Field(description="Base64 of torch.save, as vLLM takes it.")
+    image_embeds: str = Field(description="Base64 of torch.save.")
+    image_grid_thw: tuple[int, int, int] | None = Field(
+        None, description="Tiles, and rows and columns of patches, if the model's images vary."
+    )
 
 
 class Listing(BaseModel):
@@ -179,6 +245,9 @@ class ModelCard(BaseModel):
     object: Literal["model"] = "model"
     created: int
     owned_by: str = "vitpack"
+    stats: dict[str, float] = Field(description="The queue, by Infinity's names.")
+    capabilities: list[str]
+    backend: str = "vitpack"
 
 
 class ModelList(BaseModel):

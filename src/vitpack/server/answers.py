@@ -1,0 +1,179 @@
+"""Encodes answers a piece at a time: none is ever whole in memory, or holds up the event loop."""
+
+import asyncio
+import base64
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from vitpack.dtypes import HostArray, name_of
+from vitpack.server import wire
+from vitpack.server.cache import Result
+from vitpack.server.memory import Share
+from vitpack.tensor_files import SAFETENSORS_DTYPES, torch_saved
+
+_PIECE_BYTES = 3 << 14  # a multiple of three, so that pieces of base64 can be joined
+_BINARY = "application/octet-stream"
+
+Piece = bytes | memoryview
+
+
+class Pieces(Response):
+    """Each piece is made when the client has taken the last."""
+
+    def __init__(
+        self,
+        pieces: AsyncIterator[Piece],
+        media_type: str,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._pieces, self.status_code, self.media_type = pieces, 200, media_type
+        self.background = None
+        self.init_headers(headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+        waiting, started = bytearray(), False
+        async for piece in self._pieces:
+            waiting += piece
+            if len(waiting) >= _PIECE_BYTES:
+                if not started:
+                    await send(start)
+                started = True
+                await send(
+                    {"type": "http.response.body", "body": bytes(waiting), "more_body": True}
+                )
+                waiting = bytearray()
+                await asyncio.sleep(0)  # sending yields only when the client is slow
+        if not started:
+            self.headers["content-length"] = str(len(waiting))
+            await send(start)
+        await send({"type": "http.response.body", "body": bytes(waiting)})
+
+
+def embeddings(name: str, results: Sequence[Result], encoding: str | None) -> Response:
+    if encoding in ("bytes", "bytes_only"):
+        return _raw_vectors(name, results, described=encoding == "bytes")
+
+    async def entry(index: int, result: Result) -> AsyncIterator[Piece]:
+        vector = result.value.astype("<f4")
+        values = base64.b64encode(vector).decode() if encoding == "base64" else vector.tolist()
+        yield _json(wire.Embedding(index=index, embedding=values))
+
+    return _listing(name, results, entry)
+
+
+def classifications(
+    name: str, results: Sequence[Result], labels: Sequence[str], score: Callable[[Any], Any]
+) -> Response:
+    async def entry(index: int, result: Result) -> AsyncIterator[Piece]:
+        scores = score(result.value)
+        best = labels[int(scores.argmax())]
+        yield _json(wire.Classification(index=index, label=best, scores=scores.tolist()))
+
+    return _listing(name, results, entry)
+
+
+def features(name: str, results: Sequence[Result], share: Share) -> Response:
+    # Saving one makes two copies. Taken now, while a refusal can still be sent.
+    share.take(2 * max(result.size for result in results))
+
+    async def entry(index: int, result: Result) -> AsyncIterator[Piece]:
+        rows = result.value
+        fields = wire.Features(
+            index=index,
+            shape=list(rows.shape),
+            dtype=name_of(rows.dtype),
+            image_embeds="",
+            image_grid_thw=result.grid_thw,
+        )
+        before, key, after = _json(fields).partition(b'"image_embeds":"')
+        yield before + key
+        for piece in _sliced(await asyncio.to_thread(torch_saved, rows)):
+            yield base64.b64encode(piece)
+        yield after
+
+    return _listing(name, results, entry)
+
+
+def safetensors(name: str, results: Sequence[Result]) -> Response:
+    notes, codes = {"model": name}, {dtype: code for code, dtype in SAFETENSORS_DTYPES.items()}
+    if results[0].grid_thw:
+        notes["image_grid_thw"] = json.dumps([result.grid_thw for result in results])
+    arrays = [result.value for result in results]
+    tensors = {
+        index: {"dtype": codes[name_of(rows.dtype)], "shape": rows.shape, "data_offsets": span}
+        for index, (rows, span) in enumerate(zip(arrays, _spans(arrays), strict=True))
+    }
+    header = json.dumps({"__metadata__": notes, **tensors}).encode()
+    header = header.ljust(len(header) + -len(header) % 8)
+    return _binary(len(header).to_bytes(8, "little") + header, arrays, {})
+
+
+def _raw_vectors(name: str, results: Sequence[Result], described: bool) -> Response:
+    """vLLM's form: the vectors end to end, and in a header where each of them lies."""
+    vectors = [result.value.astype("<f4", copy=False) for result in results]
+    form = {"embed_dtype": "float32", "endianness": "little", "shape": vectors[0].shape}
+    data = [
+        {"index": index, "start": start, "end": end, **form}
+        for index, (start, end) in enumerate(_spans(vectors))
+    ]
+    metadata = _envelope(name, results).model_dump() | {"data": data}
+    return _binary(b"", vectors, {"metadata": json.dumps(metadata)} if described else {})
+
+
+def _spans(arrays: Iterable[HostArray]) -> Iterator[tuple[int, int]]:
+    return pairwise(accumulate((array.nbytes for array in arrays), initial=0))
+
+
+def _binary(head: bytes, arrays: Sequence[HostArray], headers: dict[str, str]) -> Response:
+    async def pieces() -> AsyncIterator[Piece]:
+        for content in chain([head], (array.ravel().view(np.uint8) for array in arrays)):
+            for piece in _sliced(content):
+                yield piece
+
+    length = len(head) + sum(array.nbytes for array in arrays)
+    return Pieces(pieces(), _BINARY, headers | {"content-length": str(length)})
+
+
+def _listing(
+    name: str, results: Sequence[Result], entry: Callable[[int, Result], AsyncIterator[Piece]]
+) -> Response:
+    async def pieces() -> AsyncIterator[Piece]:
+        before, key, after = _json(_envelope(name, results)).rpartition(b'"data":[')
+        yield before + key
+        for index, result in enumerate(results):
+            yield b"," if index else b""
+            async for piece in entry(index, result):
+                yield piece
+        yield after
+
+    return Pieces(pieces(), "application/json")
+
+
+def _envelope(name: str, results: Sequence[Result]) -> wire.Listing:
+    tokens = sum(result.tokens for result in results)
+    return wire.Listing(
+        id=f"vitpack-{uuid.uuid4().hex}",
+        created=int(time.time()),
+        model=name,
+        data=[],
+        usage=wire.Usage(prompt_tokens=tokens, total_tokens=tokens),
+    )
+
+
+def _json(body: BaseModel) -> bytes:
+    return body.model_dump_json(exclude_none=True).encode()
+
+
+def _sliced(content: Any) -> Iterator[memoryview]:
+    view = memoryview(content)
+    return (view[start : start + _PIECE_BYTES] for start in range(0, len(view), _PIECE_BYTES))
