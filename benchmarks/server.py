@@ -6,13 +6,10 @@ import io
 import itertools
 import json
 import os
-import socket
-import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack
 from functools import partial
 
 import httpx
@@ -21,6 +18,7 @@ import numpy as np
 import vitpack
 from benchmarks import material
 from benchmarks.harness import SIGLIP, cosines, interleave, table
+from benchmarks.serving import SERVE, Server, post, started
 
 CLIENTS = 32
 _SERIAL = itertools.count()
@@ -41,33 +39,10 @@ def body(images: list[bytes]) -> bytes:
     ).encode()
 
 
-@contextmanager
-def started(*command: str) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with subprocess.Popen(
-        [*command, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    httpx.get(f"http://127.0.0.1:{port}/health")
-                    break
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
-
-
-def client_for(url: str) -> httpx.AsyncClient:
+def client_for(server: Server) -> httpx.AsyncClient:
     limits, headers = httpx.Limits(max_connections=None), {"Content-Type": "application/json"}
+    url = f"http://127.0.0.1:{server.port}"
     return httpx.AsyncClient(base_url=url, timeout=None, limits=limits, headers=headers)
-
-
-async def timed(client: httpx.AsyncClient, content: bytes) -> tuple[float, httpx.Response]:
-    start = time.perf_counter()
-    response = await client.post("/v1/embeddings", content=content)
-    return time.perf_counter() - start, response
 
 
 async def metric(client: httpx.AsyncClient, name: str) -> float:
@@ -79,26 +54,25 @@ def percentiles(seconds: list[float]) -> list[str]:
     return [f"{value:.2f}" for value in np.percentile(seconds, [50, 99])]
 
 
-def throughput(urls: dict[str, str], images: list[bytes]) -> float:
-    latencies: dict[str, list[float]] = {name: [] for name in urls}
+def throughput(servers: dict[str, Server], images: list[bytes]) -> float:
+    latencies: dict[str, list[float]] = {name: [] for name in servers}
 
     async def wave(name: str, images: list[bytes] = images) -> list[list[float]]:
-        async with client_for(urls[name]) as client:
-            answers = await asyncio.gather(*(timed(client, body([image])) for image in images))
-        latencies[name] += [seconds for seconds, _ in answers]
-        return [response.json()["data"][0]["embedding"] for _, response in answers]
+        answers = await asyncio.gather(*(post(servers[name], body([image])) for image in images))
+        latencies[name] += [answer.seconds for answer in answers]
+        return [json.loads(answer.content)["data"][0]["embedding"] for answer in answers]
 
     model = vitpack.load(SIGLIP, device="cpu", towers=["image"])
-    for name in urls:
+    for name in servers:
         asyncio.run(wave(name, images[:2]))
         latencies[name].clear()
-    runs = {name: lambda name=name: asyncio.run(wave(name)) for name in urls}
+    runs = {name: lambda name=name: asyncio.run(wave(name)) for name in servers}
     seconds, results = interleave(
         {"the library": partial(model.embed_images, images)} | runs, 3, False
     )
     rows = [
         [name, f"{len(images) / s:.2f}", f"{seconds['the library'] / s:.2f}"]
-        + (percentiles(latencies[name]) if name in urls else ["", ""])
+        + (percentiles(latencies[name]) if name in servers else ["", ""])
         + [f"{cosines(results[name], results['the library']).min():.4f}"]
         for name, s in seconds.items()
     ]
@@ -114,10 +88,10 @@ def throughput(urls: dict[str, str], images: list[bytes]) -> float:
     return len(images) / seconds["vitpack serve"]
 
 
-async def texts_beside_a_large_request(url: str) -> None:
+async def texts_beside_a_large_request(server: Server) -> None:
     """Over the first hundred queries; then the large request is dropped."""
-    async with client_for(url) as client:
-        large = asyncio.ensure_future(timed(client, body(jpegs(10, (224, 224)) * 100)))
+    async with client_for(server) as client:
+        large = asyncio.ensure_future(post(server, body(jpegs(10, (224, 224)) * 100)))
         await asyncio.sleep(1)
 
         async def mean_batch_seconds() -> float:
@@ -129,7 +103,7 @@ async def texts_beside_a_large_request(url: str) -> None:
 
         async def ask(delay: float, text: str) -> float:
             await asyncio.sleep(delay)
-            return (await timed(client, json.dumps({"input": text}).encode()))[0]
+            return (await post(server, json.dumps({"input": text}).encode())).seconds
 
         batch = await mean_batch_seconds()
         delays = np.arange(100) * batch * 0.61  # out of step with the batches
@@ -144,11 +118,11 @@ async def texts_beside_a_large_request(url: str) -> None:
     )
 
 
-async def overload(url: str, images: list[bytes], capacity: float) -> None:
+async def overload(server: Server, images: list[bytes], capacity: float) -> None:
     async def status_of(content: bytes) -> int:
         return (await client.post("/v1/embeddings", content=content)).status_code
 
-    async with client_for(url) as client:
+    async with client_for(server) as client:
         start, requests, memory = time.perf_counter(), [], []
         for number in range(round(120 * 10 * capacity)):
             await asyncio.sleep(start + number / (10 * capacity) - time.perf_counter())
@@ -157,12 +131,12 @@ async def overload(url: str, images: list[bytes], capacity: float) -> None:
                 memory.append(await metric(client, "process_resident_memory_bytes") / 1e6)
         end = time.perf_counter()
         await asyncio.sleep(1)  # as Retry-After says
-        seconds, response = await timed(client, json.dumps({"input": "a cat"}).encode())
+        answer = await post(server, json.dumps({"input": "a cat"}).encode())
         statuses = Counter(await asyncio.gather(*requests))
     row = [
         dict(statuses),
         ", ".join(f"{m:.0f}" for m in memory),
-        f"{response.status_code} in {seconds:.2f} s",
+        f"{answer.status} in {answer.seconds:.2f} s",
     ]
     header = ["Statuses", "MB every 30 s", "A text 1 s after", "Queue empty after s"]
     table(
@@ -171,14 +145,17 @@ async def overload(url: str, images: list[bytes], capacity: float) -> None:
 
 
 photographs = jpegs(CLIENTS, (640, 480))
-serve = [sys.executable, "-m", "vitpack", "serve", "-m", SIGLIP, "--device=cpu", "--cache-mb=0"]
 infinity = [".venv-infinity/bin/infinity_emb", "v2", "--model-id", SIGLIP, "--device=cpu"]
 infinity += ["--dtype=float32", "--no-bettertransformer", "--no-model-warmup", "--batch-size=8"]
 os.environ["DO_NOT_TRACK"] = "1"  # Infinity's telemetry
 parts = sys.argv[1:] or ["clients", "fairness", "overload"]
-with started(*serve, "--port") as ours:
-    with started(*infinity, "--host=127.0.0.1", "--url-prefix=/v1", "--port") as theirs:
-        rate = throughput({"vitpack serve": ours, "Infinity": theirs}, photographs)
+with started(*SERVE, "-m", SIGLIP, "--port") as ours:
+    with ExitStack() as stack:
+        servers = {"vitpack serve": ours}
+        if "clients" in parts:
+            flags = "--host=127.0.0.1", "--url-prefix=/v1", "--port"
+            servers["Infinity"] = stack.enter_context(started(*infinity, *flags))
+        rate = throughput(servers, photographs)
     if "fairness" in parts:
         asyncio.run(texts_beside_a_large_request(ours))
     if "overload" in parts:
