@@ -106,7 +106,7 @@ FLAGS = {
     ids=["package", "model", "load", "store", "ray"],
 )
 def test_names_are_pinned_and_documented(promised, actual):
-    assert sorted(actual) == promised.split()
+    assert sorted(actual) == sorted(promised.split())
     assert [name for name in actual if not re.search(rf"[`.]{name}\b", MANUAL)] == []
 
 
