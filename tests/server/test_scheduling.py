@@ -22,6 +22,17 @@ def test_a_newcomer_is_in_the_next_batch():
     assert [job.item for job in scheduler.take(40)[1]] == [4, "one", 5, 6]
 
 
+def test_texts_keep_their_turn_for_one_budget():
+    scheduler, lanes = Scheduler(), []
+    for n in range(100):
+        scheduler.put(IMAGES, Job(n, 10, "large"))
+    scheduler.take(40)
+    for n in range(6):
+        scheduler.put(TEXTS, Job(n, 10, n))
+        lanes.append(scheduler.take(40)[0])
+    assert lanes == [TEXTS] * 4 + [IMAGES, TEXTS]
+
+
 @given(
     st.lists(
         st.tuples(

@@ -34,6 +34,7 @@ class Scheduler:
         self._lanes: dict[Lane, OrderedDict[Hashable, deque[Job]]] = {}
         self._last_turn: dict[Lane, int] = {}
         self._turns = 0
+        self._unspent: tuple[Lane | None, int] = None, 0  # of the last turn's budget
         self._changed = threading.Condition()
         self._closed: Failure | None = None
 
@@ -51,8 +52,9 @@ class Scheduler:
                 if not self._lanes:
                     self._changed.wait()
                     continue
-                lane = min(self._lanes, key=lambda lane: self._last_turn.get(lane, 0))
-                if batch := self._fill(lane, budget):
+                lane, room = self._next_turn(budget)
+                if batch := self._fill(lane, room):
+                    self._unspent = lane, room - sum(job.cost for job in batch)
                     self._turns += 1
                     self._last_turn = {k: v for k, v in self._last_turn.items() if k in self._lanes}
                     self._last_turn[lane] = self._turns
@@ -66,6 +68,17 @@ class Scheduler:
                 for job in self._fill(lane, 1 << 62):
                     job.future.set_exception(reason)
             self._changed.notify_all()
+
+    def _next_turn(self, budget: int) -> tuple[Lane, int]:
+        """A turn is a whole budget. Else a text that just missed a small batch of texts would
+        wait for that, then for a full batch of images, and then for its own."""
+        due = min(self._lanes, key=lambda lane: self._last_turn.get(lane, 0))
+        last, room = self._unspent
+        if last is not None and last != due and last in self._lanes:
+            jobs = next(iter(self._lanes[last].values()))
+            if jobs[0].cost <= room:
+                return last, room
+        return due, budget
 
     def _fill(self, lane: Lane, budget: int) -> list[Job]:
         requests, batch = self._lanes[lane], list[Job]()
