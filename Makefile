@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PHOTOS ?=
 QUERY ?= a cat
-BENCH ?= speed attention pixtral families startup accuracy bulk store server parallel
+BENCH ?= speed attention pixtral families startup accuracy bulk store server hostile parallel
 BIN := .venv/bin
 OPEN_CLIP_ENV ?= .venv-open-clip
 CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)

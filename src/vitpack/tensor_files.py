@@ -23,6 +23,11 @@ _STORAGES = {"float32": "FloatStorage", "float16": "HalfStorage", "bfloat16": "B
 
 
 def safetensors_saved(arrays: Mapping[str, HostArray], metadata: Mapping[str, str]) -> bytes:
+    contents = (array.tobytes() for array in arrays.values())
+    return b"".join([safetensors_header(arrays, metadata), *contents])
+
+
+def safetensors_header(arrays: Mapping[str, HostArray], metadata: Mapping[str, str]) -> bytes:
     entries: dict[str, object] = {"__metadata__": metadata}
     end = 0
     for name, array in arrays.items():
@@ -31,8 +36,7 @@ def safetensors_saved(arrays: Mapping[str, HostArray], metadata: Mapping[str, st
         entries[name] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
     header = json.dumps(entries, ensure_ascii=False).encode(errors="replace")
     header += b" " * (-len(header) % 8)
-    contents = (array.tobytes() for array in arrays.values())
-    return b"".join([len(header).to_bytes(8, "little"), header, *contents])
+    return len(header).to_bytes(8, "little") + header
 
 
 def torch_saved(rows: HostArray) -> bytes:

@@ -8,7 +8,7 @@ from vitpack.engine.results import Vectors, finish_vectors, require_finite
 from vitpack.engine.scoring import label_texts
 from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, Item, Task
 from vitpack.inputs.batching import batches
-from vitpack.inputs.decoding import ImageLike, open_image
+from vitpack.inputs.decoding import ImageLike, TooManyPixels, open_image
 from vitpack.inputs.formats import FORMATS, cure_for, image_suffixes, looks_like_image
 from vitpack.inputs.texts import TokenIds
 
@@ -24,6 +24,7 @@ __all__ = [
     "ModelInfo",
     "Task",
     "TokenIds",
+    "TooManyPixels",
     "Vectors",
     "batches",
     "cure_for",

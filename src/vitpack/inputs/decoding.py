@@ -40,6 +40,10 @@ _UNSUPPORTED = re.compile(
 _Result = TypeVar("_Result")
 
 
+class TooManyPixels(InputError):
+    pixels: int
+
+
 class OpenImage:
     """An image whose header has been read."""
 
@@ -146,10 +150,12 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
         if not width or not height:
             raise InputError(f"{name} has no pixels")
         if width * height > settings.max_pixels:
-            raise InputError(
+            error = TooManyPixels(
                 f"{name} has {width}x{height} pixels, over the limit of "
                 f"{settings.max_pixels / 1e6:g} megapixels; shrink it or raise the limit"
             )
+            error.pixels = width * height
+            raise error
         claim.close()  # a thread that waited while it held a share could wait for ever
         claim.enter_context(PIXEL_BUDGET.claim(width * height))
 
