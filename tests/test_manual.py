@@ -191,7 +191,7 @@ def test_the_server(capsys):
         assert capsys.readouterr().out == "768\n"
         image = json.dumps(data_uri(Path("cat.jpg").read_bytes()))
         forms = [form.replace("IMAGE", image) for form in table_entries("server.md", '{"')]
-        texts, vllm, infinity, mixed = (server.vectors(**json.loads(form)) for form in forms)
+        texts, vllm, infinity, mixed = (server.vectors(**json.loads(form)) for form in forms[:4])
     assert vllm == infinity and mixed == [texts[0], *vllm]
 
 
