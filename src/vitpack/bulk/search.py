@@ -100,10 +100,23 @@ class Store:
         least, wanted = _cosine(min_score), self._filter(under, where)
         if on_progress is not None and not callable(on_progress):
             raise InputError(f"on_progress must be a function, not {on_progress!r}")
+        return self._duplicates(least, wanted, on_progress or (lambda done, total: None))
 
+    def _duplicates(
+        self, min_score: float, wanted: Filter, on_progress: Callable[[int, int], None]
+    ) -> list[list[Match]]:
         def find(parts: list[Part], unfinished: bool) -> list[list[Match]]:
             read = partial(self._blocks.read, parts, unfinished, hold=False)
-            return duplicates(read, least, wanted, on_progress or (lambda done, total: None))
+            return duplicates(read, min_score, wanted, on_progress)
+
+        return read_consistently(self._location, find)
+
+    def _vector_of(self, item_id: str) -> Vectors | None:
+        wanted = self._filter(None, None).among([item_id])
+
+        def find(parts: list[Part], unfinished: bool) -> Vectors | None:
+            rows = (block.vectors[wanted(block)] for block in self._blocks.read(parts, unfinished))
+            return next((found[0] for found in rows if len(found)), None)
 
         return read_consistently(self._location, find)
 

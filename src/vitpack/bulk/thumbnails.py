@@ -3,6 +3,7 @@
 import io
 
 from vitpack.bulk.embedding import image_source
+from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.search import Match, Store
 from vitpack.bulk.sources.tracing import read_again
 from vitpack.engine import open_image
@@ -12,11 +13,19 @@ from vitpack.spec import DecodeSettings, Size
 
 def stored_image(store: Store, match: Match) -> object:
     """What the decoder takes for a row. If it cannot be found, decoding it says so."""
+    return image_source(stored_input(store, match), DecodeSettings())
+
+
+def stored_input(store: Store, match: Match) -> Location | bytes | str | InputError:
+    """A row's file, its image's bytes or its text, or why there is none."""
+    texts = store._manifest.inputs == "texts"
     try:
-        content = read_again(match.source, match.fingerprint, store._location)
-    except (VitpackError, OSError):
-        content = None
-    return image_source(content or InputError(f"{match.source} is gone"), DecodeSettings())
+        content = read_again(match.source, match.fingerprint, store._location, texts)
+    except (VitpackError, OSError) as error:
+        return InputError(f"{match.source} cannot be read: {cause_of(error)}")
+    if not content or isinstance(content, str) != texts:
+        return InputError(f"{match.source} is gone: moved, deleted, or on a drive not mounted")
+    return content
 
 
 def thumbnail(source: object, side: int) -> bytes:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from vitpack.cli import check, classify, duplicates, embed, features, info, search, serve
+from vitpack.cli import browse, check, classify, duplicates, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, say
 from vitpack.errors import InputError, Message, VitpackError
 from vitpack.installation import distribution
@@ -26,6 +26,7 @@ for _command in (
     embed.embed,
     search.search,
     duplicates.duplicates,
+    browse.browse,
     classify.classify,
     features.features,
     check.check,

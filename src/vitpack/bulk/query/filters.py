@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow
@@ -46,6 +46,14 @@ class Filter:
                 cause = f"the store has no kept column {name!r}; {have}. Keep one with "
                 raise InputError(Message(cause, Keyword("keep_columns")))
             self._tests.append(partial(_compare, name, sign, values))
+
+    def among(self, ids: list[str]) -> Self:
+        """From now on, only rows with these ids pass."""
+        from pyarrow import compute
+
+        known = pyarrow.array(ids, pyarrow.string())
+        self._tests.append(lambda labels: _as_mask(compute.is_in(labels["id"], known)))
+        return self
 
     def __call__(self, block: Block) -> Mask | None:
         """None stands for all rows."""

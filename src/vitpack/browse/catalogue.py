@@ -1,0 +1,94 @@
+"""A store's rows without their vectors: in the order of their ids, by id, and by folder."""
+
+import os
+from bisect import bisect_left, bisect_right
+from typing import Any
+
+import numpy as np
+import pyarrow
+from numpy.typing import NDArray
+from pyarrow import compute
+
+from vitpack.bulk.query.matches import Match, matches_at
+from vitpack.bulk.sources.item import INSIDE
+from vitpack.bulk.store.parts import Part
+
+_FILE_NAME = rf"(?s)(\.\w+){INSIDE}.*$|/[^/]*$"  # a shard or a list counts as a folder
+
+
+class Catalogue:
+    """That of these very parts. Whatever goes over all rows does so in Arrow or NumPy."""
+
+    def __init__(self, parts: list[Part], earlier: "Catalogue | None") -> None:
+        self.parts = parts
+        known = earlier._labels if earlier else {}
+        self._labels: dict[Part, list[Any]] = {p: known.get(p) or _labels_of(p) for p in parts}
+        self._tables = [table for tables in self._labels.values() for table in tables]
+        self._starts = np.cumsum([0, *map(len, self._tables)])
+        ids = self._column("id")
+        order = _numbers(compute.sort_indices(ids))  # stable, so an id's newest row is its last
+        ids, is_newest = ids.take(order), np.ones(len(order), bool)
+        if len(order) > 1:
+            is_newest[:-1] = _numbers(compute.not_equal(ids[:-1], ids[1:]))
+        self._ids, self._order = ids.filter(is_newest), order[is_newest]
+        sources = self._column("source").take(self._order)
+        folders = compute.replace_substring_regex(sources, _FILE_NAME, r"\1").dictionary_encode()
+        self._folders = compute.replace_substring_regex(folders.dictionary, "$", "/")
+        self._folder_of = _numbers(folders.indices)
+        self._counts = np.bincount(self._folder_of, minlength=len(self._folders))
+        ends = compute.min_max(self._folders).as_py().values()
+        shared = os.path.commonprefix([end or "" for end in ends])
+        self.top = shared[: shared.rfind("/") + 1]  # the deepest folder that holds every row
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def find(self, item_id: str) -> Match | None:
+        at = bisect_left(self._ids, item_id, key=_value)
+        return self._row(at) if at < len(self) and _value(self._ids[at]) == item_id else None
+
+    def count(self, folder: str) -> int:
+        """Here, a folder's name ends with a slash."""
+        return int(self._counts[self._under(folder)].sum())
+
+    def page(self, folder: str, after: str | None, size: int) -> list[Match]:
+        """By id and not by number, so that rows which a job adds do not shift the next page."""
+        start = 0 if after is None else bisect_right(self._ids, after, key=_value)
+        rows = np.flatnonzero(self._under(folder)[self._folder_of[start:]])[:size] + start
+        return list(map(self._row, rows.tolist()))
+
+    def subfolders(self, folder: str, most: int) -> tuple[list[tuple[str, int]], int]:
+        """The first ones by name, each with its number of rows; and how many there are."""
+        inside = self._under(folder)
+        rest = compute.utf8_slice_codeunits(self._folders.filter(inside), len(folder))
+        names = compute.replace_substring_regex(rest, "(?s)^([^/]*/+).*", r"\1").dictionary_encode()
+        counts = np.bincount(_numbers(names.indices), self._counts[inside])
+        order = _numbers(compute.sort_indices(names.dictionary))
+        first = [(_value(names.dictionary[i]), int(counts[i])) for i in order[: most + 1].tolist()]
+        named = [entry for entry in first if entry[0]]  # the folder itself has no name left
+        return named[:most], len(order) - len(first) + len(named)
+
+    def _under(self, folder: str) -> NDArray[np.bool_]:
+        return _numbers(compute.starts_with(self._folders, folder)) != 0
+
+    def _row(self, rank: int) -> Match:
+        row = int(self._order[rank])
+        table = int(self._starts.searchsorted(row, "right")) - 1
+        return matches_at(self._tables[table], [row - int(self._starts[table])], [1.0])[0]
+
+    def _column(self, name: str) -> Any:
+        chunks = [chunk for table in self._tables for chunk in table[name].chunks]
+        column = pyarrow.chunked_array(chunks, pyarrow.string())
+        return column.cast(pyarrow.large_string()).combine_chunks()
+
+
+def _labels_of(part: Part) -> list[Any]:
+    return list(part.tables([name for name in part.describe()[1].names if name != "embedding"]))
+
+
+def _numbers(array: Any) -> NDArray[np.int64]:
+    return np.from_dlpack(array.cast(pyarrow.int64())) if len(array) else np.zeros(0, np.int64)
+
+
+def _value(scalar: Any) -> str:
+    return scalar.as_py()

@@ -1,0 +1,81 @@
+// A row in the grid, and a group of duplicates.
+
+import { address, ask, currentQuery, element, nameOf, pixelsOf, sizeOf } from "/common.js";
+
+export const rowOf = new WeakMap(); // by card
+
+const missing = (words) => element("div", { className: "missing" }, words);
+
+function frameOf(row, view) {
+  const frame = element("div", { className: "frame" });
+  if (view.store.inputs === "images") {
+    const image = element("img", { loading: "lazy", alt: "" });
+    image.onerror = () => frame.replaceChildren(missing("File missing or unreadable"));
+    image.src = address("/thumbnail", { id: row.id, version: row.version });
+    frame.append(image);
+  }
+  return frame;
+}
+
+function linkTo(row, view, corner, ...notes) {
+  const name = element("span", { className: "name" }, nameOf(row.id));
+  const link = element(
+    "a",
+    { className: "card", title: row.id, href: address("/", { ...currentQuery(), show: row.id }) },
+    frameOf(row, view),
+    element("span", { className: "line" }, name, corner),
+    ...notes,
+  );
+  rowOf.set(link, row);
+  return link;
+}
+
+/** What only the row's file can tell. */
+async function detailsFor(link, view) {
+  const details = await ask("row", { id: rowOf.get(link).id }, view.signal).catch(() => ({}));
+  if (view.store.inputs === "texts") {
+    const text = details.text && element("p", { className: "text" }, details.text);
+    link.firstChild.replaceChildren(text || missing("No longer in its list"));
+  }
+  return details;
+}
+
+export function card(row, view) {
+  const score = "score" in row && element("span", { className: "score" }, row.score.toFixed(3));
+  const caption = row.caption && element("span", { className: "note" }, row.caption);
+  const link = linkTo(row, view, score, caption);
+  if (view.store.inputs === "texts") detailsFor(link, view);
+  return link;
+}
+
+export function group({ size, rows }, view) {
+  const members = rows.map((row) => {
+    const folder = row.id.split("/").slice(0, -1).slice(-2).join("/");
+    const facts = element("span", { className: "note facts" });
+    const mark = element("span", { className: "most" });
+    const link = linkTo(row, view, mark, facts, element("span", { className: "note" }, folder));
+    return { link, facts, mark };
+  });
+  describe(members, view);
+  const least = Math.min(...rows.map((row) => row.score)).toFixed(3);
+  const some = size > rows.length ? `The first ${rows.length} of ` : "";
+  return element(
+    "section",
+    { className: "group" },
+    element("h2", {}, `${some}${size.toLocaleString()} alike · from ${least}`),
+    element("div", {}, ...members.map(({ link }) => link)),
+  );
+}
+
+async function describe(members, view) {
+  const areas = [];
+  for (const { link, facts } of members) {
+    const details = await detailsFor(link, view);
+    if (details.width) facts.textContent = `${pixelsOf(details)} · ${sizeOf(details)}`;
+    areas.push(details.width * details.height || 0);
+  }
+  const most = Math.max(...areas);
+  if (areas.indexOf(most) === areas.lastIndexOf(most)) {
+    members[areas.indexOf(most)].mark.textContent = "largest";
+  }
+}

@@ -1,0 +1,39 @@
+export const byId = (id) => document.getElementById(id);
+
+/** Children that are strings become text, never markup. */
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+export function address(path, parameters = {}) {
+  const query = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)));
+  return query ? `${path}?${query}` : path;
+}
+
+export const currentQuery = () => Object.fromEntries(new URLSearchParams(location.search));
+
+/** Once `signal` is aborted this never resolves, so a stale answer cannot be shown. */
+export async function ask(route, parameters, signal, body) {
+  let response, answer;
+  try {
+    const method = body ? "POST" : "GET";
+    response = await fetch(address(`/api/${route}`, parameters), { signal, method, body });
+    answer = await response.json();
+  } catch {
+    answer = { error: "vitpack browse does not answer. Is it still running?" };
+  }
+  if (signal?.aborted) return new Promise(() => {});
+  if (answer.error) throw new Error(answer.error);
+  return answer;
+}
+
+export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
+export const nameOf = (id) => id.split("/").findLast(Boolean) ?? id;
+export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+export const pixelsOf = (row) => `${row.width} × ${row.height}`;
+
+export function sizeOf({ bytes }) {
+  return bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+}

@@ -1,0 +1,105 @@
+// The library, a search and the duplicates. Each is a generator that yields a page of elements.
+
+import { card, group } from "/cards.js";
+import { address, ask, byId, counted, element, nameOf, pause } from "/common.js";
+
+const PAGE_ROWS = 60;
+
+export function showState(kind, heading, ...rest) {
+  byId("state").className = kind;
+  byId("state").replaceChildren(...(heading ? [element("h2", {}, heading)] : []), ...rest);
+}
+
+export function showProgress(heading, share) {
+  const bar = element("progress", { ariaLabel: heading, ...(share && { value: share }) });
+  showState("loading", heading, bar);
+}
+
+const showEmpty = (heading, words) => showState("empty", heading, element("p", {}, words));
+
+function setHeading(view, words, picture) {
+  const image = picture && element("img", { src: picture, alt: "The query" });
+  if (image) image.onerror = () => image.remove();
+  byId("query-picture").replaceChildren(...(image ? [image] : []));
+  byId("heading").textContent = words;
+  document.title = `${words} · ${view.store.name}`;
+}
+
+async function* library(view) {
+  const { under } = view.query;
+  setHeading(view, under ? nameOf(under) : "Library");
+  showProgress("Loading…");
+  for (let after; ; ) {
+    const { total, rows, more } = await ask("rows", { under, after }, view.signal);
+    byId("count").textContent = counted(total, view.store.inputs.slice(0, -1));
+    showState("");
+    if (!total) showEmpty("This store is empty", "Fill it with vitpack embed, then reload this page.");
+    yield rows.map((row) => card(row, view));
+    if (!more) return;
+    after = rows.at(-1).id;
+  }
+}
+
+async function* search(view) {
+  const { q, like, image, under } = view.query;
+  if (like) setHeading(view, `Like ${nameOf(like)}`, address("/thumbnail", { id: like }));
+  else if (image) setHeading(view, "Like your image", address("/upload", { id: image }));
+  else setHeading(view, `“${q}”`);
+  showProgress(!like && view.store.model.state === "loading" ? "Loading the model…" : "Searching…");
+  const { rows } = await ask("search", { q, like, image, under }, view.signal);
+  showState("");
+  if (!rows.length) return showEmpty("No matches", "There is nothing here to compare it with.");
+  byId("count").textContent = `the ${rows.length.toLocaleString()} closest, best first`;
+  for (let start = 0; start < rows.length; start += PAGE_ROWS) {
+    yield rows.slice(start, start + PAGE_ROWS).map((row) => card(row, view));
+  }
+}
+
+async function* duplicates(view) {
+  const { under, min = view.store.usual_score } = view.query;
+  setHeading(view, "Duplicates");
+  byId("score").min = view.store.least_score;
+  byId("score").value = byId("score-text").value = min;
+  showProgress("Comparing every pair…");
+  for (let start = 0, afresh = view.afresh; ; afresh = false) {
+    const answer = await ask("duplicates", { under, min, start, afresh }, view.signal);
+    if (!answer.groups) {
+      showProgress(`Comparing every pair… ${Math.floor(answer.progress * 100)}%`, answer.progress);
+      byId("state").append(element("p", {}, "You can go on browsing meanwhile."));
+      await pause(300);
+      continue;
+    }
+    const again = element("button", { onclick: view.restart }, "The store has changed: look again");
+    byId("count").replaceChildren(answer.outdated ? again : counted(answer.total, "group"));
+    showState("");
+    if (!answer.total) showEmpty("No duplicates", "Lower the threshold to see looser likenesses.");
+    yield answer.groups.map((each) => group(each, view));
+    if ((start += answer.groups.length) >= answer.total) return;
+  }
+}
+
+export function pagesOf(view) {
+  const { q, like, image } = view.query;
+  if (view.query.view === "duplicates") return duplicates(view);
+  return q || like || image ? search(view) : library(view);
+}
+
+/** The way down to the chosen folder, then the folders in it. */
+export async function showFolders({ query, signal }) {
+  const link = (under, properties, ...children) =>
+    element("a", { href: address("/", { ...query, under }), ...properties }, ...children);
+  const none = { top: "", folders: [] };
+  const answer = await ask("folders", { under: query.under }, signal).catch(() => none);
+  const trail = [link("", { title: answer.top }, "All folders")];
+  let folder = answer.top;
+  for (const name of (query.under ?? "").slice(folder.length).match(/[^/]*\/+|[^/]+/g) ?? []) {
+    trail.push("›", link((folder += name), {}, nameOf(name)));
+  }
+  trail.at(-1).ariaCurrent = "location";
+  const chips = answer.folders.map(([name, count]) => {
+    const number = element("small", {}, count.toLocaleString());
+    return link(folder + name, { className: "chip" }, nameOf(name), number);
+  });
+  const more = answer.more ? [`and ${answer.more.toLocaleString()} more`] : [];
+  byId("folders").replaceChildren(...trail, ...(chips.length ? ["›"] : []), ...chips, ...more);
+}

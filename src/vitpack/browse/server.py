@@ -1,0 +1,187 @@
+"""The page's routes, and who may ask for them."""
+
+import json
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from importlib.resources import files
+from socketserver import ThreadingTCPServer
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from vitpack.browse.library import Library, NotFound
+from vitpack.bulk.locations import cause_of
+from vitpack.errors import InputError, VitpackError, first_line
+
+USUAL_PORT = 8400
+MAX_UPLOAD_BYTES = 64_000_000
+_SIDES = {"/thumbnail": 512, "/picture": 2048}
+_LOOPBACK = re.compile(
+    r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I
+)  # a tunnel has its own port
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Reply(NamedTuple):
+    content: bytes
+    kind: str
+    status: HTTPStatus = HTTPStatus.OK
+    caching: str = "no-store"
+
+
+def _json(answer: object, status: HTTPStatus = HTTPStatus.OK) -> _Reply:
+    return _Reply(json.dumps(answer).encode(), "application/json", status)
+
+
+def _refusal(status: HTTPStatus, reason: str) -> _Reply:
+    return _json({"error": reason}, status)
+
+
+class _Server(ThreadingTCPServer):
+    """Not `HTTPServer`, which asks DNS for its own name."""
+
+    daemon_threads = allow_reuse_address = True
+    request_queue_size = 64
+
+    def __init__(self, library: Library, port: int) -> None:
+        self.library = library
+        self.page = {
+            f"/{file.name}": _Reply(file.read_bytes(), f"{kind}; charset=utf-8")
+            for file in (files("vitpack.browse") / "page").iterdir()
+            if (kind := _TYPES.get(file.name.rpartition(".")[2]))
+        }
+        self.page["/"] = self.page.pop("/index.html")
+        super().__init__(("127.0.0.1", port), _Handler)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a page drops what it scrolls past
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 60
+
+    def do_GET(self) -> None:
+        self._answer(self._get)
+
+    def do_POST(self) -> None:
+        self._answer(self._post)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests hold what a person searched for."""
+
+    def _answer(self, route: Callable[[str, dict[str, str]], _Reply]) -> None:
+        path, _, query = self.path.partition("?")
+        try:
+            reply = self._guard(path) or route(path, dict(parse_qsl(query)))
+        except NotFound as error:
+            reply = _refusal(HTTPStatus.NOT_FOUND, str(error))
+        except InputError as error:
+            reply = _refusal(HTTPStatus.BAD_REQUEST, error.reason)
+        except (VitpackError, OSError) as error:
+            reply = _refusal(HTTPStatus.SERVICE_UNAVAILABLE, cause_of(error))
+        except Exception as error:
+            self._send(_refusal(HTTPStatus.INTERNAL_SERVER_ERROR, first_line(error)))
+            raise
+        self._send(reply)
+
+    def _guard(self, path: str) -> _Reply | None:
+        """Another site may link to the page, and no more, even under a name that it points here."""
+        host = self.headers.get("Host", "")
+        if not _LOOPBACK.fullmatch(host):
+            return _refusal(HTTPStatus.FORBIDDEN, "open this page as 127.0.0.1 or localhost")
+        site = self.headers.get("Sec-Fetch-Site", "none")
+        is_own = site in ("none", "same-origin") or path == "/"
+        if not is_own or self.headers.get("Origin") not in (None, f"http://{host}"):
+            return _refusal(HTTPStatus.FORBIDDEN, "only this server's own page may ask")
+        return None
+
+    def _get(self, path: str, query: dict[str, str]) -> _Reply:
+        library, under, item_id = self.server.library, query.get("under", ""), query.get("id", "")
+        match path:
+            case "/thumbnail" | "/picture":
+                jpeg = library.picture(item_id, _SIDES[path])
+                return _Reply(jpeg, "image/jpeg", caching="private, max-age=600")
+            case "/upload":
+                return _Reply(library.queries.image(item_id).preview, "image/jpeg")
+            case "/api/store":
+                return _json({**library.describe(), "upload_bytes": MAX_UPLOAD_BYTES})
+            case "/api/folders":
+                return _json(library.folders(under))
+            case "/api/rows":
+                return _json(library.rows(under, query.get("after")))
+            case "/api/row":
+                return _json(library.details(item_id))
+            case "/api/search":
+                text, like, image = (query.get(name, "") for name in ("q", "like", "image"))
+                if not (text or like or image):
+                    raise InputError("a search needs words, a row or an image")
+                return _json(library.search(under, text, like, image))
+            case "/api/duplicates":
+                try:
+                    score, start = float(query.get("min", "")), max(int(query.get("start", 0)), 0)
+                except ValueError:
+                    raise InputError("min and start must be numbers") from None
+                return _json(library.duplicates(under, score, start, "afresh" in query))
+        return self.server.page.get(path) or _refusal(HTTPStatus.NOT_FOUND, "there is no such page")
+
+    def _post(self, path: str, query: dict[str, str]) -> _Reply:
+        if path != "/api/upload":
+            return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "this server changes nothing")
+        if not re.fullmatch("[0-9]{1,18}", length := self.headers.get("Content-Length", "")):
+            return _refusal(HTTPStatus.LENGTH_REQUIRED, "an upload needs a Content-Length")
+        if int(length) > MAX_UPLOAD_BYTES:
+            reason = f"the image is over {MAX_UPLOAD_BYTES / 1e6:g} MB; use a smaller copy"
+            return _refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+        return _json({"image": self.server.library.queries.add_image(self.rfile.read(int(length)))})
+
+    def _send(self, reply: _Reply) -> None:
+        self.send_response(reply.status)
+        own = {
+            "Content-Type": reply.kind,
+            "Content-Length": str(len(reply.content)),
+            "Cache-Control": reply.caching,
+        }
+        for name, value in (own | _HEADERS).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(reply.content)
+
+
+def _listen(library: Library, port: int | None) -> _Server:
+    if port is None:
+        with suppress(OSError):
+            return _Server(library, USUAL_PORT)
+    try:
+        return _Server(library, port or 0)
+    except OSError as error:
+        raise VitpackError(
+            f"port {port} cannot be used: {error.strerror}; choose another"
+        ) from None
+
+
+@contextmanager
+def serving(library: Library, port: int | None) -> Iterator[str]:
+    """Serves from a thread, and gives the page's address."""
+    with _listen(library, port) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/"
+        finally:
+            server.shutdown()

@@ -1,0 +1,51 @@
+"""`vitpack browse`."""
+
+import sys
+import threading
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from vitpack.cli import matches, options
+from vitpack.cli.output import say
+from vitpack.errors import VitpackError
+
+
+def browse(
+    store: matches.StorePath,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default 8400, or any if that is taken.")
+    ] = None,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
+    model: options.StoreModel = None,
+    precision: options.PrecisionName = "auto",
+    device: options.Device = "auto",
+) -> None:
+    """Look through a store and search it, on a page that only this machine can open."""
+    from vitpack.browse.library import Library
+    from vitpack.browse.server import serving
+    from vitpack.bulk.search import open_store
+
+    library = Library(open_store(store))
+    with serving(library, port) as address, suppress(KeyboardInterrupt):
+        print(address, flush=True)
+        say("press Ctrl-C to stop")
+        if not no_open and sys.stdout.isatty():
+            _open_browser(address)
+        try:  # the page works meanwhile
+            library.queries.load(
+                lambda: options.open_with_model(store, model, precision, device, memory_mb=0)
+            )
+        except VitpackError as error:
+            say(f"warning: browsing without the model, so without searches: {error}")
+        threading.Event().wait()
+
+
+def _open_browser(address: str) -> None:
+    import os
+    import webbrowser
+
+    # With no display it would start a text browser in this terminal.
+    if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(os.environ):
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
