@@ -10,12 +10,18 @@ CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard sr
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
 
-test: .venv/test
+test: .venv/test chromium
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# For the tests of `vitpack browse`. Without root or apt they are skipped, and say so.
+.PHONY: chromium
+chromium:
+	@if [ -z "$$CHROMIUM" ] && ! command -v chromium >/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; fi
 
 # On the GPU where there is one; else the kernels run under Triton's interpreter.
 test-gpu: .venv/test
