@@ -1,6 +1,7 @@
 """A store's rows without their vectors: in the order of their ids, by id, and by folder."""
 
 import os
+import re
 from bisect import bisect_left, bisect_right
 from typing import Any
 
@@ -37,7 +38,7 @@ class Catalogue:
         self._folder_of = _numbers(folders.indices)
         self._counts = np.bincount(self._folder_of, minlength=len(self._folders))
         ends = compute.min_max(self._folders).as_py().values()
-        shared = os.path.commonprefix([end or "" for end in ends])
+        shared = os.path.commonprefix([end or "" for end in ends])  # noqa: RUF071 (URIs too)
         self.top = shared[: shared.rfind("/") + 1]  # the deepest folder that holds every row
 
     def __len__(self) -> int:
@@ -82,12 +83,17 @@ class Catalogue:
         return column.cast(pyarrow.large_string()).combine_chunks()
 
 
+def folder_of(source: str) -> str:
+    return re.sub(_FILE_NAME, r"\1", source) + "/"
+
+
 def _labels_of(part: Part) -> list[Any]:
     return list(part.tables([name for name in part.describe()[1].names if name != "embedding"]))
 
 
 def _numbers(array: Any) -> NDArray[np.int64]:
-    return np.from_dlpack(array.cast(pyarrow.int64())) if len(array) else np.zeros(0, np.int64)
+    """Not by `to_numpy`, which imports pandas."""
+    return np.asarray(np.from_dlpack(array.cast(pyarrow.int64())) if len(array) else [], np.int64)
 
 
 def _value(scalar: Any) -> str:

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import wait
 from typing import Any
 
-from vitpack.browse.catalogue import Catalogue
+from vitpack.browse.catalogue import Catalogue, folder_of
 from vitpack.browse.duplicates import Duplicates, Run
 from vitpack.browse.queries import Queries
 from vitpack.bulk.embedding import image_source
@@ -99,7 +99,12 @@ class Library:
     def details(self, item_id: str) -> Answer:
         row = self._row(item_id)
         kept = [[name, _cut(as_text(value), _VALUE_LENGTH)] for name, value in row.columns.items()]
-        answer = {**_card(row), "source": row.source, "columns": kept}
+        answer = {
+            **_card(row),
+            "source": row.source,
+            "folder": folder_of(row.source),
+            "columns": kept,
+        }
         content = stored_input(self._store, row)
         if isinstance(content, InputError):
             return {**answer, "missing": content.reason}

@@ -1,5 +1,6 @@
 """`vitpack browse`."""
 
+import os
 import sys
 import threading
 from contextlib import suppress
@@ -43,7 +44,6 @@ def browse(
 
 
 def _open_browser(address: str) -> None:
-    import os
     import webbrowser
 
     # With no display it would start a text browser in this terminal.

@@ -40,8 +40,10 @@ export async function openViewer(row, store) {
   }));
   if (details.missing) fail(details.missing);
   if (details.text) show(element("p", { className: "text" }, details.text));
+  const href = address("/", { under: details.folder });
   const facts = [
     ["Path", details.source],
+    ["Folder", details.folder && element("a", { href }, nameOf(details.folder))],
     ["Id", details.id !== details.source && details.id],
     ["Size", details.width && `${pixelsOf(details)} pixels · ${sizeOf(details)}`],
     ["Similarity", row.score?.toFixed(3)],
