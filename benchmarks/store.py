@@ -108,6 +108,7 @@ COPIES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "Half the size": lambda image: image.reduce(2),
     "JPEG quality 75": partial(_recompressed, quality=75),
     "JPEG quality 30": partial(_recompressed, quality=30),
+    "Half the size, and JPEG quality 75": lambda image: _recompressed(image.reduce(2), 75),
     "Cropped to 90% of each side": partial(_cropped, kept=0.9),
     "Cropped to 70%": partial(_cropped, kept=0.7),
 }

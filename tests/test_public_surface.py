@@ -58,6 +58,7 @@ SHORT_FLAGS = {
     "embed": "-m -o",
     "search": "-0 -k -m",
     "duplicates": "",
+    "browse": "-m",
     "classify": "-l -m",
     "features": "-m -o",
     "check": "-m",
@@ -86,6 +87,7 @@ FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
         keep-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb""",
     "search": f"{COMMON} image json html vector min-score under where paths null",
+    "browse": f"{COMMON} port no-open",
     "duplicates": "min-score under where json html",
     "classify": f"{COMMON} revision subfolder label template json no-color-profiles",
     "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling",
