@@ -16,7 +16,7 @@ test: .venv/test chromium
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # For the tests of `vitpack browse`. Without root or apt they are skipped, and say so.
 .PHONY: chromium

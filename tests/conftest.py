@@ -1,5 +1,8 @@
 import os
 
+# Tests run side by side, and threads that spin would take the others' cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 

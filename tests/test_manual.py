@@ -98,7 +98,7 @@ def test_a_store_from_python(capsys):
 @pytest.mark.parametrize("page", ["README.md", "store.md"])
 def test_embed_and_search(page):
     lines = [line for line in blocks(page, "sh")[0].splitlines() if line.startswith("vitpack")]
-    embedded, found = map(run_command, lines)
+    embedded, found = map(run_command, lines[:2])  # tests/browse has the third
     assert embedded.startswith("2 embedded")
     assert found.splitlines()[0].endswith("dog.jpg"), "the motorcycle is nearest to a bicycle"
 
