@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from vitpack.bulk.fingerprints import digest_of_file, with_note
 from vitpack.bulk.locations import LocalLocation, Location
-from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.item import Item, digest
 from vitpack.bulk.sources.passing import PassedOver
 from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.store.manifest import Embedding
@@ -61,16 +62,28 @@ def _embed_images(
 ) -> Iterator[Outcome]:
     settings = engine.info.images.decoding
     in_flight: dict[int, Item] = {}
+    downloads: dict[int, _Deferred] = {}
     shards: list[ShardTally] = []
 
     def contents() -> Iterator[object]:
         for index, item in enumerate(items_of(entries, settings, shards.append)):
-            in_flight[index] = emptied(item)
-            yield image_source(item.content, settings)
+            in_flight[index] = item if item.status else emptied(item)
+            if isinstance(source := image_source(item.content, settings), _Deferred):
+                downloads[index] = source
+            yield source
+
+    def finished(index: int, embedded: bool) -> Item:
+        item, download = in_flight.pop(index), downloads.pop(index, None)
+        if not (embedded and item.status and isinstance(item.content, Location)):
+            return emptied(item)
+        # A local file has just been read, so this comes from the system's cache.
+        found = download.digest if download else digest_of_file(item.content, item.status)
+        fingerprint = with_note(item.fingerprint, found, item.status)
+        return replace(item, content=b"", fingerprint=fingerprint)
 
     for batch in engine.stream(task, contents(), skip=True):
-        done = [in_flight.pop(index) for index in batch.indices]
-        failures = [(in_flight.pop(error.index or 0), error.reason) for error in batch.errors]
+        done = [finished(index, True) for index in batch.indices]
+        failures = [(finished(error.index or 0, False), error.reason) for error in batch.errors]
         yield Outcome(engine.info.precision, done, batch.results, failures, list(shards))
         shards.clear()
     yield Outcome(engine.info.precision, shards=shards)
@@ -107,17 +120,20 @@ def image_source(content: object, settings: DecodeSettings) -> object:
     return _Deferred(content, settings) if isinstance(content, Location | InputError) else content
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Deferred:
     content: Location | InputError
     settings: DecodeSettings
+    digest: str = ""  # of what was read
 
     def read(self) -> bytes:
         if isinstance(self.content, InputError):
             raise self.content
         if status := self.content.status():
             self.settings.check_file_size(str(self.content), status.size)
-        return self.content.read()
+        content = self.content.read()
+        self.digest = digest(content)
+        return content
 
 
 def emptied(item: Item) -> Item:

@@ -50,6 +50,13 @@ class Status:
     is_folder: bool
     size: int
     modified_ns: int
+    device: int = 0
+    inode: int = 0
+
+    @classmethod
+    def of(cls, found: os.stat_result) -> Self:
+        is_folder = found.st_mode & 0o170000 == 0o040000
+        return cls(is_folder, found.st_size, found.st_mtime_ns, found.st_dev, found.st_ino)
 
     @property
     def fingerprint(self) -> str:
@@ -160,7 +167,7 @@ class LocalLocation(Location):
             found = os.stat(self.path)  # noqa: PTH116 (called for every input, and pathlib is slow)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
-        return Status(found.st_mode & 0o170000 == 0o040000, found.st_size, found.st_mtime_ns)
+        return Status.of(found)
 
     def is_gone(self) -> bool:
         """Not there, and not just behind a link to a drive that is not mounted."""

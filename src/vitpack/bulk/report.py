@@ -14,3 +14,4 @@ class JobReport:
     last_error: str | None = None
     passed_over: int = 0
     passed_over_by_kind: dict[str, int] = field(default_factory=dict)  # a suffix, or a reason
+    moved: int = 0  # those of the unchanged that have a new name or place

@@ -1,26 +1,31 @@
 """One pass over a job's inputs, which accounts for each and records what became of it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from unicodedata import normalize
+
+import numpy as np
 
 from vitpack.arguments import other_normal_forms
 from vitpack.bulk.embedding import Outcome, ShardTally, members
 from vitpack.bulk.isolation import KILLS
 from vitpack.bulk.locations import Location, escape
+from vitpack.bulk.moves.matching import Move, Moves
 from vitpack.bulk.pruning import Pruning
 from vitpack.bulk.report import JobReport
 from vitpack.bulk.sources import Sources, is_input
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.passing import EXCLUDED, REPEATED, PassedOver
 from vitpack.bulk.sources.shards import Shard
-from vitpack.bulk.store import tidying
+from vitpack.bulk.store import superseded, tidying
 from vitpack.bulk.store.index import Index, SeenIds
 from vitpack.bulk.store.parts import UNFINISHED, list_parts
 from vitpack.bulk.store.writer import Writer
 from vitpack.bulk.workers import Workers, noting_death
 from vitpack.errors import InputError
+
+_MOVES_AT_ONCE = 256
 
 
 def _meaning(item: Item) -> str:
@@ -44,7 +49,8 @@ class Update:
         self._sources, self._store, self._workers, self._prune = sources, store, workers, prune
         self._on_progress = on_progress or (lambda report: None)
         self._writer = Writer(store, dim, sources.kept_fields())
-        self._index = Index(list_parts(store))
+        parts = list_parts(store)
+        self._index, self._moves = Index(parts), Moves(parts, sources)
         self._has_outdated = any(rows.any() for rows in self._index.outdated.values())
         self._seen = SeenIds()
         self._stale: set[str] = set()  # ids whose rows stand for something that is no more
@@ -76,6 +82,34 @@ class Update:
                 yield from self._pending_in(entry)
             else:
                 self._pass_over({REPEATED.kind: 1})
+            if self._moves.is_full:
+                yield from self._not_moved()
+        yield from self._not_moved()
+
+    def _not_moved(self) -> Iterator[Item]:
+        moves: list[Move] = []
+        for verdict in self._moves.settle():
+            if isinstance(verdict, Move):
+                moves.append(verdict)
+            elif verdict is None:
+                self._report.unchanged += 1
+            if isinstance(verdict, Item) or len(moves) == _MOVES_AT_ONCE:
+                self._record_moves(moves)
+                moves = []
+            if isinstance(verdict, Item):
+                yield verdict
+        self._record_moves(moves)
+
+    def _record_moves(self, moves: Sequence[Move]) -> None:
+        for precision in {move.precision for move in moves}:
+            some = [move for move in moves if move.precision == precision]
+            items, vectors = [move.item for move in some], np.stack([move.vector for move in some])
+            replaced = [(move.row.id, move.row.fingerprint) for move in some]
+            self._writer.add(items, vectors, precision, replaced)
+            self._has_outdated = True
+            self._report.unchanged += len(some)
+            self._report.moved += sum(move.changes_place for move in some)
+            self._on_progress(self._report)
 
     def _under_stored_id(self, item: Item) -> Item:
         """A copy to another system can change the Unicode normal form of a file's name."""
@@ -134,6 +168,10 @@ class Update:
                 self._fail_as_clash(item)
             return False
         if current:
+            # Another file of the same size and time may have taken the name.
+            is_doubtful = item.status and self._index.has_other_inode(item.id, item.status.inode)
+            if is_doubtful and self._moves.set_aside(item, looks_current=True):
+                return False
             self._report.unchanged += 1
             self._on_progress(self._report)
         elif isinstance(item.content, InputError):
@@ -141,14 +179,18 @@ class Update:
         elif item.id in self._has_killed:
             self._killers.append((item, self._has_killed[item.id]))
         else:
-            return True
+            return not self._moves.set_aside(item)
         return False
 
     def _record(self, outcome: Outcome) -> None:
-        self._writer.add(outcome.items, outcome.vectors, outcome.precision)
+        embedded = zip(outcome.items, outcome.vectors, strict=True)
+        moves = [self._moves.confirm(item, vector, outcome.precision) for item, vector in embedded]
+        self._record_moves([move for move in moves if move])
+        new = [at for at, move in enumerate(moves) if not move]
+        self._writer.add([outcome.items[at] for at in new], outcome.vectors[new], outcome.precision)
         for tally in outcome.shards:
             self._note_shard(tally)
-        self._report.embedded += len(outcome.items)
+        self._report.embedded += len(new)
         for item in (*outcome.items, *(item for item, _ in outcome.failures)):
             from_shard = item.fingerprint in self._shards
             repeated = from_shard and self._seen.add(item.id, item.fingerprint)
@@ -193,10 +235,11 @@ class Update:
         self._on_progress(self._report)
 
     def _tidy(self) -> None:
-        del self._index
+        del self._index, self._moves
         store, writer = self._store, self._writer
         if self._has_outdated:
             tidying.drop_outdated(store)
+        superseded.delete_all(store)
         if self._stale:
             tidying.drop_where(store, lambda item_id, *_: item_id in self._stale)
         if self._prune:

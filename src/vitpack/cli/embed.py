@@ -96,7 +96,8 @@ def embed(
     pruned = f", {report.pruned} pruned" if prune else ""
     passed = f", {report.passed_over} passed over" if report.passed_over else ""
     counts = f"{report.embedded} embedded, {report.unchanged} unchanged, {report.failed} failed"
-    print(counts + pruned + passed, flush=True)
+    moved = f"; of the unchanged, {report.moved} moved" if report.moved else ""
+    print(counts + pruned + passed + moved, flush=True)
     for line in describe_passed_over(report.passed_over_by_kind):
         say(line)
     if report.failed:

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow
@@ -145,6 +145,16 @@ class Sources:
         excluded = top in self._excluded or self._exclusions.covers(place, top)
         return excluded or any(map(is_system_folder, names))
 
+    def covers(self, source: str) -> bool:
+        """Whether a file lies in an input folder, in the folder of a list, or under the root."""
+        return source.startswith(self._folders)
+
+    @cached_property
+    def _folders(self) -> tuple[str, ...]:
+        folders = [place for place, status in self.inputs.items() if status.is_folder]
+        folders += [place.parent for place in self.lists if place in self.inputs]
+        return tuple(str(folder / "") for folder in (*folders, self.root) if folder is not None)
+
     def id_of(self, place: Location) -> str:
         if self.root is None or (place in self.lists and not self._is_under_root(place)):
             return str(place)
@@ -190,7 +200,8 @@ class Sources:
         return self.lists[place].items(self.id_of(place), partial(self._listed_file, place.parent))
 
     def _file(self, place: Location, status: Status, doubtful: bool = False) -> Item:
-        return Item(self.id_of(place), str(place), status.fingerprint, place, doubtful=doubtful)
+        labels = self.id_of(place), str(place), status.fingerprint
+        return Item(*labels, place, doubtful=doubtful, status=status)
 
     def _listed_file(self, folder: Location, place: Location) -> Item:
         if not place.path.isascii():

@@ -78,7 +78,7 @@ def _walk_local(top: Location, exclusions: Exclusions) -> Iterator[Found]:
                     (waiting.append if entry.is_symlink() else below.append)(place)
                 elif entry.is_file() or not Path(place.path).exists():
                     found = os.stat(place.path)  # noqa: PTH116 (an entry would keep the result)
-                    yield place, Status(False, found.st_size, found.st_mtime_ns)
+                    yield place, Status.of(found)
                 else:  # a pipe or a device
                     yield place, PassedOver.by_suffix(name)
             except OSError as error:

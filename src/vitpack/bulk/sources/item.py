@@ -5,7 +5,7 @@ from typing import Any
 
 import xxhash
 
-from vitpack.bulk.locations import Location
+from vitpack.bulk.locations import Location, Status
 from vitpack.errors import InputError
 
 INSIDE = "::"  # in a source, between a shard or list and the place within it
@@ -22,6 +22,7 @@ class Item:
     gone: bool = False  # named by a list, but not there
     excluded: bool = False  # named by a list, but matched by a glob of `exclude`
     row_id: str = ""  # the list and the row that it comes from
+    status: Status | None = None  # of a file
 
 
 def digest(content: bytes) -> str:

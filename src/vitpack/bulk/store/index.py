@@ -1,4 +1,4 @@
-"""What a store holds, in 32 bytes a row: digests in sorted arrays, where a dictionary needs 200."""
+"""What a store holds, in 36 bytes a row: digests in sorted arrays, where a dictionary needs 200."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,12 @@ import pyarrow
 import xxhash
 from numpy.typing import NDArray
 
+from vitpack.bulk.fingerprints import NOTE
+from vitpack.bulk.store import superseded
 from vitpack.bulk.store.parts import Part
 
 _KEY = "S16"
+_INODE_BITS = 0xFFFFFFFF
 
 
 def _key(text: str) -> bytes:
@@ -26,21 +29,32 @@ def _place(keys: NDArray[np.bytes_], key: bytes) -> int | None:
     return at if at >= 0 and keys[at] == key.rstrip(b"\0") else None  # NumPy drops final zeros
 
 
+def _inode_in(note: bytes) -> int:
+    inode = note.rpartition(b":")[2]
+    return int(inode) & _INODE_BITS if inode.isdigit() else 0
+
+
 class Index:
     def __init__(self, parts: Sequence[Part]) -> None:
         counts = [part.describe()[0] for part in parts]
         keys, marks = np.empty(sum(counts), _KEY), np.empty(sum(counts), np.uint64)
-        start = 0
+        inodes, replaced = np.empty(sum(counts), np.uint32), superseded.mask(parts)
+        start, separator = 0, NOTE.encode()
         for table in (table for part in parts for table in part.tables(["id", "fingerprint"])):
             ids, fingerprints = (column.cast(pyarrow.binary()).to_pylist() for column in table)
             end = start + len(ids)
             keys[start:end] = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, ids)), _KEY)
-            marks[start:end] = np.fromiter(map(xxhash.xxh3_64_intdigest, fingerprints), np.uint64)
+            halves = [fingerprint.partition(separator) for fingerprint in fingerprints]
+            marks[start:end] = [xxhash.xxh3_64_intdigest(plain) for plain, _, _ in halves]
+            inodes[start:end] = [_inode_in(note) for _, _, note in halves]
             start = end
         order = keys.argsort(kind="stable")  # so the last of equal keys is the newest row
         self._marks = marks = marks[order]
+        self._inodes = inodes = inodes[order]
         self._keys = keys = keys[order]
         self._newest = np.append(keys[:-1] != keys[1:], True)[: len(keys)]
+        if replaced is not None:
+            self._newest &= ~replaced[order]
         outdated = np.zeros(len(keys), bool)
         outdated[order[~self._newest]] = True
         self.outdated = dict(zip(parts, np.split(outdated, np.cumsum(counts)), strict=False))
@@ -48,11 +62,19 @@ class Index:
         self._sorted_marks: NDArray[np.uint64] | None = None
 
     def __contains__(self, item_id: str) -> bool:
-        return _place(self._keys, _key(item_id)) is not None
+        return self._find(item_id) is not None
 
     def is_current(self, item_id: str, fingerprint: str) -> bool:
-        at = _place(self._keys, _key(item_id))
+        at = self._find(item_id)
         return at is not None and bool(self._marks[at] == _mark(fingerprint))
+
+    def has_other_inode(self, item_id: str, inode: int) -> bool:
+        at = self._find(item_id)
+        return at is not None and int(self._inodes[at]) not in (0, inode & _INODE_BITS)
+
+    def _find(self, item_id: str) -> int | None:
+        at = _place(self._keys, _key(item_id))
+        return at if at is not None and self._newest[at] else None
 
     def count(self, fingerprint: str) -> int:
         if self._sorted_marks is None:

@@ -51,17 +51,24 @@ class Part:
             raise self._unreadable("its footer names no precision")
         return metadata[_PRECISION]
 
-    def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
+    def group_sizes(self) -> list[int]:
         with self._open() as file:
-            for group in range(file.num_row_groups):
+            return [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+
+    def tables(
+        self, columns: Sequence[str] | None = None, groups: Sequence[int] = ()
+    ) -> Iterator[Any]:
+        """One for each row group, or for each of `groups`."""
+        with self._open() as file:
+            for group in groups or range(file.num_row_groups):
                 table = file.read_row_group(group, columns, use_threads=False)
                 if len(table) != file.metadata.row_group(group).num_rows:
                     raise ValueError("rows are missing")
                 yield table
 
-    def tables_to_copy(self) -> Iterator[Any]:
+    def tables_to_copy(self, groups: Sequence[int] = ()) -> Iterator[Any]:
         """A copy gets new checksums, so a part that has none is judged by its vectors' lengths."""
-        for table in self.tables():
+        for table in self.tables(groups=groups):
             vectors = vectors_of(table)
             squares = np.einsum("nd,nd->n", vectors, vectors)
             if not np.all(abs(squares - 1) < _LENGTH_TOLERANCE):

@@ -12,6 +12,7 @@ import pyarrow
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import as_text
+from vitpack.bulk.store import superseded
 from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, Part, list_parts, schema_for
 from vitpack.engine import Vectors
 from vitpack.errors import VitpackError
@@ -53,6 +54,7 @@ class Writer:
         # Parts share one schema, though a list may be saved again with its types laid out anew.
         self._kept = list(parts[0].describe()[1])[len(OWN_COLUMNS) :] if parts else kept
         self._waiting: dict[str, list[Any]] = defaultdict(list)  # by precision
+        self._replaced: dict[str, list[superseded.Label]] = defaultdict(list)  # by those rows
         self._waiting_bytes = 0
         self._lock = threading.RLock()
         self._failure: Exception | None = None
@@ -106,7 +108,14 @@ class Writer:
             thread.join()
             self.commit()
 
-    def add(self, items: Sequence[Item], vectors: Vectors, precision: str) -> None:
+    def add(
+        self,
+        items: Sequence[Item],
+        vectors: Vectors,
+        precision: str,
+        replaced: Sequence[superseded.Label] = (),
+    ) -> None:
+        """The `replaced` rows stop counting at the very moment when the new ones appear."""
         if self._failure is not None:
             raise self._failure
         if not items:
@@ -123,6 +132,7 @@ class Writer:
         table = pyarrow.table(columns, schema=schema_for(self._dim, self._kept, precision))
         with self._lock:
             self._waiting[precision].append(table)
+            self._replaced[precision] += replaced
             self._waiting_bytes += table.nbytes + 2048  # a small table is mostly overhead
             for item in items:
                 self.errors.pop(item.id, None)
@@ -133,8 +143,11 @@ class Writer:
         with self._lock:
             for precision, tables in list(self._waiting.items()):
                 self.mark_unfinished()
-                self.new_part().write(tables[0].schema, [pyarrow.concat_tables(tables)])
-                del self._waiting[precision]
+                part = self.new_part()
+                if self._replaced[precision]:
+                    superseded.write(part, self._replaced[precision])
+                part.write(tables[0].schema, [pyarrow.concat_tables(tables)])
+                del self._waiting[precision], self._replaced[precision]
             self._waiting_bytes = 0
             notes = self._notes()
             for name, note in notes.items():

@@ -1,0 +1,46 @@
+"""Tells a file that has left its place from one that was copied, or whose drive is not mounted."""
+
+import os
+from pathlib import Path
+
+from vitpack.bulk.fingerprints import digest_of_file
+from vitpack.bulk.locations import LocalLocation, Location, Status, unescape
+from vitpack.bulk.moves.rows import Row
+from vitpack.bulk.sources import Sources
+from vitpack.errors import VitpackError
+
+
+def has_left(row: Row, near: Location, new: Status, sources: Sources) -> bool:
+    """Whether the row's file may have become the one at `near`. When in doubt, it has not."""
+    file = row.file
+    is_renamed = bool(file.inode) and (file.device, file.inode) == (new.device, new.inode)
+    if not (is_renamed or sources.covers(row.source)):
+        return False
+    try:
+        place = near.resolve(unescape(row.source)).respelt()
+        if status := place.status():
+            if (status.size, status.modified_ns) != (file.size, file.modified_ns):
+                return True
+            is_replaced = file.digest and status.inode != file.inode
+            return bool(is_replaced) and digest_of_file(place, status) not in ("", file.digest)
+        if not isinstance(place, LocalLocation):
+            return True
+        return place.is_gone() and (is_renamed or _is_mounted(Path(place.path), row, near))
+    except (OSError, VitpackError):
+        return False
+
+
+def _is_mounted(path: Path, row: Row, new: Location) -> bool:
+    if path.is_symlink():
+        return False
+    folder = next(folder for folder in path.parents if folder.exists())
+    found = folder.stat()
+    if row.file.inode and found.st_dev != row.file.device:
+        return False
+    with os.scandir(folder) as entries:
+        if any(entries):
+            return True
+    # An empty folder may be a mount point. An old row has no inode to show a renaming, but then
+    # the folder was emptied no earlier than the file arrived.
+    is_old = not row.file.digest and isinstance(new, LocalLocation)
+    return is_old and found.st_mtime_ns >= Path(new.path).stat().st_ctime_ns

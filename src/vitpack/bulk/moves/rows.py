@@ -1,0 +1,108 @@
+"""Finds a store's rows by their files' size and time, in 8 bytes a row."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitpack.bulk.fingerprints import FileFingerprint
+from vitpack.bulk.locations import Status
+from vitpack.bulk.store.parts import OWN_COLUMNS, Part, vectors_of
+from vitpack.engine import Vectors
+
+# The steps of file systems' clocks, in nanoseconds. Each divides the last, which is FAT's.
+_TICKS = (1, 100, 10**3, 10**6, 10**7, 10**9, 2 * 10**9)
+_POSITION_BITS = 32
+_POSITION = (1 << _POSITION_BITS) - 1
+
+
+class Row(NamedTuple):
+    id: str
+    source: str
+    fingerprint: str
+    file: FileFingerprint
+    precision: str
+    part: Part
+    group: int
+    offset: int  # in its row group
+
+
+def times_after_moving(modified_ns: int) -> set[int]:
+    return {
+        time // tick * tick for tick in _TICKS for time in (modified_ns, modified_ns + tick - 1)
+    }
+
+
+def _key(size: int, modified_ns: int) -> int:
+    return hash((size, modified_ns // _TICKS[-1])) & _POSITION
+
+
+class FileRows:
+    """Outdated rows are among them: after a swap of names, each is another file's."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
+        self._last_read: tuple[Part, int, Vectors] | None = None
+
+    @cached_property
+    def _entries(self) -> NDArray[np.uint64]:
+        """Each is a key, and below it the row's position in the store."""
+        tables = (table for part in self._parts for table in part.tables(["fingerprint"]))
+        files = (FileFingerprint.parse(text) for table in tables for text in table[0].to_pylist())
+        entries = np.fromiter(
+            (
+                _key(file.size, file.modified_ns) << _POSITION_BITS | position
+                for position, file in enumerate(files)
+                if file
+            ),
+            np.uint64,
+        )
+        entries.sort()
+        return entries
+
+    def _ranges(self, status: Status) -> list[tuple[int, int]]:
+        if not len(entries := self._entries):
+            return []
+        # A time that was rounded up may lie just beyond the stored one's span.
+        keys = {_key(status.size, status.modified_ns - back) << _POSITION_BITS for back in (0, 1)}
+        return [
+            (
+                int(entries.searchsorted(np.uint64(key))),
+                int(entries.searchsorted(np.uint64(key | _POSITION), "right")),
+            )
+            for key in keys
+        ]
+
+    def count_like(self, status: Status) -> int:
+        """At least the number of rows that have this size, and this time or one rounded to it."""
+        return sum(end - start for start, end in self._ranges(status))
+
+    def like(self, statuses: Iterable[Status]) -> Iterator[Row]:
+        """The rows that `count_like` counts, in the store's order."""
+        ranges = {span for status in statuses for span in self._ranges(status)}
+        if not ranges:
+            return
+        entries = np.concatenate([self._entries[start:end] for start, end in ranges])
+        positions, first = np.sort(entries.astype(np.uint32)), 0
+        for part in self._parts:
+            precision = part.precision().decode()
+            for group, size in enumerate(part.group_sizes()):
+                start, end = positions.searchsorted(np.array([first, first + size], np.uint32))
+                if start < end:
+                    (table,) = part.tables(OWN_COLUMNS[:3], [group])
+                    ids, sources, fingerprints = table.to_pydict().values()
+                    for at in (positions[start:end] - first).tolist():
+                        file = FileFingerprint.parse(fingerprints[at])
+                        assert file is not None
+                        labels = ids[at], sources[at], fingerprints[at]
+                        yield Row(*labels, file, precision, part, group, at)
+                first += size
+
+    def vector(self, row: Row) -> Vectors:
+        if self._last_read is None or self._last_read[:2] != (row.part, row.group):
+            (table,) = row.part.tables_to_copy([row.group])
+            self._last_read = row.part, row.group, vectors_of(table)
+        vector: Vectors = self._last_read[2][row.offset].copy()
+        return vector
