@@ -182,6 +182,15 @@ def test_ray_writes_the_same_store_though_an_actor_is_killed(
     assert embed_to_store(model, folder, store, ray=cluster).unchanged == 1550
 
 
+def test_captions_on_ray(model, cluster, store, tmp_path):
+    shard = tmp_path / "a.tar"
+    shard.write_bytes(tar_of([("a.png", encode(picture())), ("a.txt", b"a cat")]))
+    embed_to_store(model, shard, store, ray=cluster, caption_column="txt", keep_columns="txt")
+    (row,) = parquet.read_table(store).to_pylist()
+    score = float(model.embed_images([picture()])[0] @ model.embed_texts(["a cat"])[0])
+    assert (row["txt"], row["caption_score"]) == ("a cat", pytest.approx(score, abs=1e-5))
+
+
 def test_the_embedder_in_a_pipeline_of_ones_own(zoo, model, cluster, tmp_path):
     paths = fill_folder(tmp_path, 6)
     paths[2].write_text("junk")

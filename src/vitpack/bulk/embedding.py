@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from vitpack.bulk.captions import scored
 from vitpack.bulk.fingerprints import digest_of_file, with_note
 from vitpack.bulk.locations import LocalLocation, Location
 from vitpack.bulk.sources.item import Item, digest
@@ -82,7 +83,7 @@ def _embed_images(
         return replace(item, content=b"", fingerprint=fingerprint)
 
     for batch in engine.stream(task, contents(), skip=True):
-        done = [finished(index, True) for index in batch.indices]
+        done = scored(engine, [finished(index, True) for index in batch.indices], batch.results)
         failures = [(finished(error.index or 0, False), error.reason) for error in batch.errors]
         yield Outcome(engine.info.precision, done, batch.results, failures, list(shards))
         shards.clear()

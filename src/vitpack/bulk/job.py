@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from vitpack.arguments import as_list
+from vitpack.bulk.captions import require_text_tower
 from vitpack.bulk.locations import Location, cause_of, unescape
 from vitpack.bulk.report import JobReport
 from vitpack.bulk.roots import follow_root
 from vitpack.bulk.sources import PathLike, Sources
+from vitpack.bulk.sources.item import CAPTION_SCORE
 from vitpack.bulk.sources.lists import ListOptions
 from vitpack.bulk.store.lock import write_lock
 from vitpack.bulk.store.manifest import Embedding, Manifest, existing_manifest
@@ -14,7 +16,7 @@ from vitpack.bulk.store.parts import OWN_COLUMNS
 from vitpack.bulk.updating import Update
 from vitpack.bulk.workers import Workers
 from vitpack.engine import EmbedImages, EmbedTexts
-from vitpack.errors import InputError, VitpackError
+from vitpack.errors import InputError, Keyword, Message, VitpackError
 from vitpack.model.arguments import flag
 from vitpack.model.model import Model, engine_of
 
@@ -35,27 +37,38 @@ def embed_to_store(
     commit_seconds: float = 20.0,
     on_progress: Callable[[JobReport], None] | None = None,
     exclude: PathLike | Iterable[PathLike] = (),
+    caption_column: str | None = None,
 ) -> JobReport:
     """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
     engine = engine_of(model)
     texts, prune = flag(texts, "texts"), flag(prune, "prune")
     kept = list(dict.fromkeys(_strings(keep_columns, "keep_columns")))
-    if taken := [name for name in kept if name.lower() in OWN_COLUMNS]:
+    scores = [CAPTION_SCORE] if caption_column else []
+    if taken := [name for name in kept if name.lower() in (*OWN_COLUMNS, *scores)]:
         raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
     if not (isinstance(commit_seconds, int | float) and commit_seconds > 0):
         raise InputError(f"commit_seconds must be above 0, not {commit_seconds!r}")
-    for name, value in (("column", column), ("id_column", id_column), ("ray", ray)):
+    names = {"column": column, "id_column": id_column, "caption_column": caption_column, "ray": ray}
+    for name, value in names.items():
         if not isinstance(value, str | None):
             raise InputError(f"{name} must be a string, not {value!r}")
     if on_progress is not None and not callable(on_progress):
         raise InputError(f"on_progress must be a function, not {on_progress!r}")
+    if caption_column and texts:
+        cause = " scores images against texts; leave it out, or "
+        raise InputError(Message(Keyword("caption_column"), cause, Keyword("texts")))
+    if caption_column:
+        require_text_tower(engine)
     place, stored = Location.parse(store), existing_manifest(store)
     if root is None and stored is not None and stored.root is not None:
         root = unescape(stored.root)
-    if stored is not None and set(kept) == set(stored.columns):
-        kept = list(stored.columns)  # fingerprints and parts depend on the order
+    if stored is not None and {*kept, *scores} == set(stored.columns):
+        # Fingerprints and parts depend on the order.
+        kept = [name for name in stored.columns if name in kept]
     globs = [] if exclude is None else as_list(exclude)
-    sources = Sources(inputs, root, ListOptions(column, id_column, kept, texts), globs)
+    sources = Sources(
+        inputs, root, ListOptions(column, id_column, kept, texts, caption_column), globs
+    )
     fields = sources.kept_fields()
     task: Embedding = EmbedTexts() if texts else EmbedImages()
     if stored is not None and not texts:
@@ -65,6 +78,8 @@ def embed_to_store(
     try:
         if stored is not None:
             stored.require_match(manifest, fields, place)
+        else:
+            sources.require_members()
         sources.require_some(each=prune)
         place.make_folder()
         with write_lock(place):

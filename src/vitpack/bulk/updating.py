@@ -105,6 +105,7 @@ class Update:
             some = [move for move in moves if move.precision == precision]
             items, vectors = [move.item for move in some], np.stack([move.vector for move in some])
             replaced = [(move.row.id, move.row.fingerprint) for move in some]
+            items = self._workers.score_captions(items, vectors)
             self._writer.add(items, vectors, precision, replaced)
             self._has_outdated = True
             self._report.unchanged += len(some)

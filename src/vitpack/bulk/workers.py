@@ -5,13 +5,14 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import chain
 
+from vitpack.bulk.captions import scored
 from vitpack.bulk.embedding import Outcome, decoding_of, embed_entries
 from vitpack.bulk.isolation import Isolation, Plan
 from vitpack.bulk.locations import Location
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.store.manifest import Embedding
-from vitpack.engine import Engine
+from vitpack.engine import Engine, Vectors
 from vitpack.errors import VitpackError
 
 RUNNING = "_running"
@@ -74,6 +75,10 @@ class Workers:
                 yield from isolation.embed_singly(item for item, _ in killers)
         elif killers:
             yield Outcome(self._engine.info.precision, failures=list(killers))
+
+    def score_captions(self, items: Sequence[Item], vectors: Vectors) -> list[Item]:
+        """In this process, for images that need no embedding."""
+        return scored(self._engine, items, vectors)
 
     def _isolation(self) -> Isolation | None:
         try:

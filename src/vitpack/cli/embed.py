@@ -32,7 +32,12 @@ def embed(
     column: Annotated[str | None, typer.Option(help="A list's column of images or texts.")] = None,
     id_column: Annotated[str | None, typer.Option(help="A list's column of ids.")] = None,
     keep_column: Annotated[
-        list[str] | None, typer.Option(help="Copy this column of a list into the store.")
+        list[str] | None,
+        typer.Option(help="Copy this column of a list, or member of a shard, into the store."),
+    ] = None,
+    caption_column: Annotated[
+        str | None,
+        typer.Option(help="Store each image's cosine to this column or member as caption_score."),
     ] = None,
     texts: Annotated[bool, typer.Option("--texts", help="Embed a list's texts.")] = False,
     prune: Annotated[
@@ -89,6 +94,7 @@ def embed(
                 commit_seconds=commit_seconds,
                 on_progress=show,
                 exclude=exclude or (),
+                caption_column=caption_column,
             )
     except KeyboardInterrupt:
         say("interrupted; finished work is saved, and the same command resumes")

@@ -12,7 +12,7 @@ import pyarrow
 from vitpack.bulk.locations import Location, Status, cause_of
 from vitpack.bulk.sources.exclusions import Exclusions
 from vitpack.bulk.sources.folders import walk
-from vitpack.bulk.sources.item import Item, failure
+from vitpack.bulk.sources.item import CAPTION_SCORE, Item, failure
 from vitpack.bulk.sources.lists import InputList, ListOptions
 from vitpack.bulk.sources.passing import (
     EXCLUDED,
@@ -22,6 +22,7 @@ from vitpack.bulk.sources.passing import (
     is_system_folder,
     suffix_of,
 )
+from vitpack.bulk.sources.samples import MemberColumns, as_extension, members_of, split_name
 from vitpack.bulk.sources.shards import Shard, is_shard
 from vitpack.engine import FORMATS, image_suffixes, looks_like_image
 from vitpack.errors import InputError, Keyword, Message
@@ -29,6 +30,7 @@ from vitpack.model.columns import values_of
 
 PathLike = str | os.PathLike[str]
 Entry = Item | Shard | PassedOver
+_SAMPLED_SHARDS = 4
 
 
 class Sources:
@@ -52,12 +54,15 @@ class Sources:
         self.inputs = {place: _require(place) for place in places}
         self._excluded = set(filter(self._exclusions.matches, self.inputs))
         self.lists: dict[Location, InputList] = {}  # and those of folders, once they are met
+        self._first_shards: list[Location] = []  # those of folders only if columns are named
         for place, status in sorted(self.inputs.items(), key=lambda pair: pair[1].is_folder):
             if place not in self._excluded:
                 self._check(place, status)
-        if not self.lists and options.name_columns:
+        lists_only = options.column or options.id_column
+        if not self.lists and options.name_columns and (lists_only or not self._first_shards):
             raise InputError(
                 "columns belong to lists (.csv, .jsonl, .parquet), and no input is one"
+                + ("" if lists_only else ", or a shard")
             )
 
     def _check(self, place: Location, status: Status) -> None:
@@ -65,6 +70,7 @@ class Sources:
             self.lists[place] = found
             return
         has_lists = False
+        self._note_if_shard(place, status)
         if status.is_folder and (self.options.texts or self.options.name_columns):
             has_lists = self._find_lists(place)  # now, since their types shape the store
         if self.options.texts and not has_lists:
@@ -73,10 +79,18 @@ class Sources:
             raise InputError(Message(Keyword("texts"), cause, more))
         self.id_of(place)
 
+    def _note_if_shard(self, place: Location, status: Status) -> None:
+        has_room = len(self._first_shards) < _SAMPLED_SHARDS
+        if has_room and not status.is_folder and is_shard(place.name):
+            self._first_shards.append(place)
+
     def _find_lists(self, folder: Location) -> bool:
         opened, errors = False, []
         for place, status in walk(folder, self._exclusions):
-            if isinstance(status, Status) and suffix_of(place.name) == "parquet":
+            if not isinstance(status, Status):
+                continue
+            self._note_if_shard(place, status)
+            if suffix_of(place.name) == "parquet":
                 try:
                     opened |= self._list_in_folder(place) is not None
                 except InputError as error:
@@ -91,7 +105,30 @@ class Sources:
         for index, name in enumerate(self.options.keep_columns):
             types = {each.table.type_of(each.kept[index]) for each in self.lists.values()}
             fields.append(pyarrow.field(name, types.pop() if len(types) == 1 else pyarrow.string()))
+        if self.options.caption_column:
+            fields.append(pyarrow.field(CAPTION_SCORE, pyarrow.float32()))
         return fields
+
+    @cached_property
+    def _member_columns(self) -> MemberColumns:
+        kept = self.kept_fields()[: len(self.options.keep_columns)]
+        texts = pyarrow.string(), pyarrow.large_string()
+        extensions = (as_extension(field.name) if field.type in texts else "" for field in kept)
+        return MemberColumns(tuple(extensions), as_extension(self.options.caption_column or ""))
+
+    def require_members(self) -> None:
+        """So that a mistyped name does not make a store with a column of nulls."""
+        wanted, found = self._member_columns.wanted, set[str]()
+        shards = [] if self.lists or not wanted else self._first_shards
+        for name, _, _ in (member for shard in shards for member in members_of(shard)):
+            found.add(split_name(name)[1])
+            if wanted <= found:
+                return
+        if found:
+            raise InputError(
+                f"{', '.join(map(str, shards))}: no member has the extension "
+                f"{min(wanted - found)!r}; there are {', '.join(sorted(found)[:20])}"
+            )
 
     def __iter__(self) -> Iterator[Entry]:
         for place in self.inputs:
@@ -106,7 +143,7 @@ class Sources:
         elif status.is_folder:
             yield from self._folder(place)
         elif is_shard(place.name):
-            yield Shard(self.id_of(place), place, status)
+            yield Shard(self.id_of(place), place, status, self._member_columns)
         else:
             yield self._file(place, status)
 
@@ -180,7 +217,7 @@ class Sources:
             elif self.options.texts or is_other_format(suffix):
                 yield PassedOver.by_suffix(place.name)
             elif is_shard(place.name):
-                yield Shard(self.id_of(place), place, status)
+                yield Shard(self.id_of(place), place, status, self._member_columns)
             else:
                 yield self._file(place, status, doubtful=suffix not in image_suffixes())
 

@@ -9,6 +9,7 @@ from vitpack.bulk.locations import Location, Status
 from vitpack.errors import InputError
 
 INSIDE = "::"  # in a source, between a shard or list and the place within it
+CAPTION_SCORE = "caption_score"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Item:
     excluded: bool = False  # named by a list, but matched by a glob of `exclude`
     row_id: str = ""  # the list and the row that it comes from
     status: Status | None = None  # of a file
+    caption: str = ""  # yet to be scored
 
 
 def digest(content: bytes) -> str:

@@ -1,6 +1,7 @@
 """From a list's rows to items."""
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -25,10 +26,11 @@ class ListOptions:
     id_column: str | None = None
     keep_columns: Sequence[str] = ()
     texts: bool = False
+    caption_column: str | None = None
 
     @property
     def name_columns(self) -> bool:
-        return bool(self.column or self.id_column or self.keep_columns)
+        return bool(self.column or self.id_column or self.keep_columns or self.caption_column)
 
     @property
     def wanted(self) -> Sequence[str]:
@@ -42,6 +44,8 @@ class InputList:
         self.column = table.find(wanted, "column")
         self._id = [table.find([options.id_column], "id_column")] if options.id_column else []
         self.kept = [table.find([name], "keep_columns") for name in options.keep_columns]
+        caption = options.caption_column
+        self._caption = [table.find([caption], "caption_column")] if caption else []
         self.was_read_whole = False
 
     @classmethod
@@ -71,21 +75,25 @@ class InputList:
         return cls(table, found, options) if found else None
 
     def items(self, list_id: str, file_item: Callable[[Location], Item]) -> Iterator[Item]:
-        rows = self.table.rows([self.column, *self.kept, *self._id])
+        rows = self.table.rows([self.column, *self.kept, *self._caption, *self._id])
         for number, (line, row) in enumerate(rows):
             row_id = f"{list_id}/{number}"
             source = f"{self.table.location}{INSIDE}{self.column}/{number}"
             if isinstance(row, InputError):
                 yield failure(row_id, source, f"{self.table.where(line)} {row.reason}")
                 continue
+            kept = row[1 : 1 + len(self.kept)]
             try:
                 item = self._item(row[0], row_id, source, file_item)
             except VitpackError as error:
                 reason = f"{self.table.where(line)}: {error}"
                 item = Item(row_id, source, "unusable", InputError(reason))
-            kept = row[1 : 1 + len(self.kept)]
+            if self._caption:
+                item = self._captioned(item, row[1 + len(kept)], line)
             # An id may come to name another file, of the same size and time.
             noted = (*kept, item.id) if self._id and isinstance(item.content, Location) else kept
+            if self._caption:
+                noted, kept = (*noted, item.caption), (*kept, None)
             if noted and item.fingerprint:
                 fingerprint = f"{item.fingerprint}+{digest(ascii(noted).encode())[:16]}"
                 item = replace(item, columns=kept, fingerprint=fingerprint)
@@ -96,6 +104,14 @@ class InputList:
                 item = failure(row_id, source, reason)
             yield item if item.id == row_id else replace(item, row_id=row_id)
         self.was_read_whole = not self.table.has_gaps
+
+    def _captioned(self, item: Item, value: Any, line: int) -> Item:
+        if isinstance(value, dict | list):
+            cause = f"its {self._caption[0]} is a {type(value).__name__}, not one text"
+            error = InputError(f"{self.table.where(line)}: {cause}")
+            return replace(item, content=error, caption=cause)
+        is_missing = isinstance(value, float) and math.isnan(value)  # as pandas marks it
+        return item if is_missing else replace(item, caption=(as_text(value) or "").strip())
 
     def _item(
         self, value: Any, row_id: str, source: str, file_item: Callable[[Location], Item]

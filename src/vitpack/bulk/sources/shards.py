@@ -2,7 +2,7 @@
 
 import tarfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import IO
 
@@ -10,6 +10,7 @@ from vitpack.bulk.locations import Location, Status, cause_of, escape
 from vitpack.bulk.sources.archives import DAMAGE, read_members
 from vitpack.bulk.sources.item import INSIDE, Item, digest, failure
 from vitpack.bulk.sources.passing import PassedOver, hidden_kind, is_other_format, suffix_of
+from vitpack.bulk.sources.samples import MemberColumns, Sample, split_name
 from vitpack.engine import image_suffixes, looks_like_image
 from vitpack.errors import InputError
 from vitpack.spec import DecodeSettings
@@ -29,11 +30,13 @@ class Shard:
     id: str
     location: Location
     status: Status
+    columns: MemberColumns = field(default_factory=MemberColumns)
 
     @property
     def fingerprint(self) -> str:
         """Shared by all its rows and no others, so that counting them shows if it is finished."""
-        return f"{self.status.fingerprint}:{digest(self.id.encode())[:16]}"
+        named = f"{self.id}\0{self.columns.caption}" if self.columns.caption else self.id
+        return f"{self.status.fingerprint}:{digest(named.encode())[:16]}"
 
     def items(self, settings: DecodeSettings) -> Iterator[Item]:
         return (entry for entry in self.entries(settings) if isinstance(entry, Item))
@@ -50,20 +53,22 @@ class Shard:
     def _samples(self, file: IO[bytes], settings: DecodeSettings) -> Iterator[Item | PassedOver]:
         keys: set[str] = set()
         names: set[str] = set()
-        fingerprint = self.fingerprint
+        fingerprint, samples = self.fingerprint, self.columns.read(self.location, settings)
         for member, opened in read_members(file):
             name = escape(member.name).removeprefix("./")
-            folder, slash, base = name.rpartition("/")
+            base, (key, extension) = name.rpartition("/")[2], split_name(name)
+            sample = samples.get(member.offset) or Sample()
             if hidden := next(filter(None, map(hidden_kind, name.split("/"))), None):
                 yield hidden
             elif (content := _content(member, opened, suffix_of(base), settings)) is None:
-                yield PassedOver(".tar") if is_shard(base) else PassedOver.by_suffix(base)
+                if not (extension in sample.texts and sample.may_hold_image):
+                    yield PassedOver(".tar") if is_shard(base) else PassedOver.by_suffix(base)
             else:
-                key = folder + slash + base.split(".")[0]
                 # A sample's further images keep their whole names.
                 key = _claim(name if key in keys else key, keys)
                 source = f"{self.location}{INSIDE}{_claim(name, names)}"
-                yield Item(f"{self.id}/{key}", source, fingerprint, content)
+                item = Item(f"{self.id}/{key}", source, fingerprint, content)
+                yield self.columns.add_to(item, sample) if samples else item
 
 
 def _claim(name: str, taken: set[str]) -> str:

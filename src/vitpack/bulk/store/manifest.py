@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.arrow_values import without_layout
+from vitpack.bulk.sources.item import CAPTION_SCORE
 from vitpack.bulk.store.parts import OWN_COLUMNS, list_parts
 from vitpack.engine import EmbedImages, EmbedTexts, ModelInfo
 from vitpack.errors import Keyword, Message, VitpackError
@@ -137,6 +138,8 @@ class Manifest:
             have, got = getattr(self, name), getattr(other, name)
             if name == "columns" and have != got:
                 have, got = self._without_layout(kept, store)
+                if (CAPTION_SCORE in have) != (CAPTION_SCORE in got):
+                    cure = Keyword("caption_column")
             if have != got:
                 if name == "preprocessing":
                     keys = [key for key in have if have[key] != got.get(key)]

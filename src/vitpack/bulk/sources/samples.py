@@ -1,0 +1,90 @@
+"""A WebDataset sample's other members, such as `txt` and `json`, as columns of its images."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+from vitpack.bulk.locations import Location, escape
+from vitpack.bulk.sources.archives import DAMAGE, read_members
+from vitpack.bulk.sources.item import Item
+from vitpack.bulk.sources.passing import hidden_kind, is_other_format, suffix_of
+from vitpack.errors import InputError
+from vitpack.spec import DecodeSettings
+
+
+@dataclass
+class Sample:
+    texts: dict[str, str | InputError] = field(default_factory=dict)  # by extension
+    may_hold_image: bool = False
+
+
+@dataclass(frozen=True)
+class MemberColumns:
+    """The extensions of the members that a job wants."""
+
+    kept: tuple[str, ...] = ()  # empty for a column that cannot hold text
+    caption: str = ""
+
+    @property
+    def wanted(self) -> set[str]:
+        return {*self.kept, self.caption} - {""}
+
+    def read(self, shard: Location, settings: DecodeSettings) -> dict[int, Sample]:
+        """By each member's offset. It is a pass of its own, as tar puts files in any order."""
+        found: dict[int, Sample] = {}
+        samples: dict[str, Sample] = {}
+        names: set[str] = set()
+        wanted = self.wanted
+        for name, member, file in members_of(shard) if wanted else ():
+            if name in names:  # another shard begins, which was joined to this one
+                samples, names = {}, set()
+            names.add(name)
+            key, extension = split_name(name)
+            found[member.offset] = sample = samples.setdefault(key, Sample())
+            sample.may_hold_image |= not is_other_format(suffix_of(name))
+            if extension in wanted and file:
+                sample.texts[extension] = _text(member, file, settings)
+        return found
+
+    def add_to(self, item: Item, sample: Sample) -> Item:
+        if errors := [text for text in sample.texts.values() if isinstance(text, InputError)]:
+            return replace(item, content=errors[0])
+        columns = tuple(map(sample.texts.get, self.kept))
+        if not self.caption:
+            return replace(item, columns=columns)
+        caption = str(sample.texts.get(self.caption, "")).strip()
+        return replace(item, columns=(*columns, None), caption=caption)
+
+
+def as_extension(column: str) -> str:
+    return column.removeprefix(".").lower()
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A member's key and extension, which meet at the first dot after its folder."""
+    folder, slash, base = name.rpartition("/")
+    stem, _, extension = base.partition(".")
+    return folder + slash + stem, extension.lower()
+
+
+def members_of(shard: Location) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+    """Up to any damage, which is reported when the images are read."""
+    with suppress(*DAMAGE), shard.open_buffered() as opened:
+        for member, file in read_members(opened):
+            name = escape(member.name).removeprefix("./")
+            if not any(map(hidden_kind, name.split("/"))):
+                yield name, member, file
+
+
+def _text(member: tarfile.TarInfo, file: IO[bytes], settings: DecodeSettings) -> str | InputError:
+    try:
+        settings.check_file_size(member.name, member.size)
+        return file.read().decode("utf-8-sig").rstrip("\r\n")
+    except InputError as error:
+        return error
+    except UnicodeDecodeError:
+        return InputError(f"{member.name} is not valid UTF-8; save it as UTF-8")
+    except DAMAGE:
+        return InputError(f"{member.name} is cut off or damaged")
