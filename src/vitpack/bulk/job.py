@@ -57,9 +57,11 @@ def embed_to_store(
     if caption_column and texts:
         cause = " scores images against texts; leave it out, or "
         raise InputError(Message(Keyword("caption_column"), cause, Keyword("texts")))
+    place, stored = Location.parse(store), existing_manifest(store)
+    if stored is not None:
+        engine = stored.engine_as_made(engine, place)
     if caption_column:
         require_text_tower(engine)
-    place, stored = Location.parse(store), existing_manifest(store)
     if root is None and stored is not None and stored.root is not None:
         root = unescape(stored.root)
     if stored is not None and {*kept, *scores} == set(stored.columns):

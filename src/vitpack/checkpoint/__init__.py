@@ -65,6 +65,18 @@ class Checkpoint:
         checkpoint._given = MemoryTensors(pairs, checkpoint._is_wanted)
         return checkpoint
 
+    def has_stray_projection(self) -> bool:
+        """Whether it holds a CLIP projection that its class has no place for."""
+        spec = self.architecture.spec
+        towers = {"image": spec.image, "text": spec.text} if spec.family == "CLIP" else {}
+        plain = [name for name, tower in towers.items() if tower and tower.projection is None]
+        return any(self.parameters(name).has("projection.weight") for name in plain)
+
+    def use_stray_projection(self) -> None:
+        """Lets the weights decide, as they do where the config names no class."""
+        if self.has_stray_projection():
+            self.architecture = read_architecture({**self.config, "architectures": None})
+
     def parameters(self, part: str) -> RenamedParameters:
         return RenamedParameters(self._tensors, self.architecture.names[part], part)
 

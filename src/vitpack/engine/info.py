@@ -35,6 +35,7 @@ class ModelInfo:
         self.has_images, self.has_texts = images is not None, texts is not None
 
         self.revision = Once(checkpoint.revision)
+        self.ignores_projection = Once(checkpoint.has_stray_projection)
         self.image_tower = Once(partial(resolving.resolve_image_tower, checkpoint))
         self.text_tower = Once(partial(resolving.resolve_text_tower, checkpoint))
         self._projector_width = Once(partial(resolving.projector_width, checkpoint))

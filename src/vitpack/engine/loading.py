@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     max_decoded_pixels: int | None
     tiling: bool
     max_file_bytes: int | None
+    stray_projection: bool
 
 
 def open_engine(
@@ -79,6 +80,8 @@ def check_options(options: Mapping[str, Any]) -> None:
 def assemble(
     checkpoint: Checkpoint, ops: Backend[Any], options: Options, builder: type[Builder] = Builder
 ) -> LocalEngine:
+    if options.get("stray_projection"):
+        checkpoint.use_stray_projection()
     spec, asked = checkpoint.architecture.spec, options.get("towers")
     towers = _towers(spec, asked, options.get("num_layers"))
     size, max_patches = options.get("image_size"), options.get("max_patches")

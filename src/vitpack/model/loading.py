@@ -34,6 +34,7 @@ def load(
     fast_decode: decode large JPEGs at a reduced scale, which changes vectors slightly.
     color_profiles: False ignores colour profiles and HDR, as transformers does.
     max_decoded_pixels, max_file_bytes: refuse larger images.
+    stray_projection: True applies a CLIP projection that the checkpoint's class has no place for.
     """
     return _start(lambda: Checkpoint.open(model, revision, subfolder), options, eager=False)
 

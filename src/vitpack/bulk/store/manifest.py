@@ -11,13 +11,14 @@ from vitpack.bulk.locations import TEMPORARY, Location, cause_of
 from vitpack.bulk.sources.arrow_values import without_layout
 from vitpack.bulk.sources.item import CAPTION_SCORE
 from vitpack.bulk.store.parts import OWN_COLUMNS, list_parts
-from vitpack.engine import EmbedImages, EmbedTexts, ModelInfo
+from vitpack.engine import EmbedImages, EmbedTexts, Engine, ModelInfo, open_engine
 from vitpack.errors import Keyword, Message, VitpackError
 from vitpack.spec import Cover, LongSideCap, PatchBudget, Size, Stretch
 
 FORMAT_VERSION = 1
 MANIFEST = "_vitpack.json"
 LOCK = "_lock"
+_STRAY = "stray_projection"
 Embedding = EmbedImages | EmbedTexts
 _LAYOUT = re.compile(  # in a type's name, what `without_layout` takes from the type
     r"large_(?=string|binary|list)|(?<=string|binary)_view|, indices=\w+, ordered=\d"
@@ -43,6 +44,9 @@ class Manifest:
         options = {name: info.options.get(name) for name in _PREPROCESSING_OPTIONS}
         if isinstance(size := options["image_size"], Size):
             options["image_size"] = asdict(size)
+        options = {name: value for name, value in options.items() if value}
+        if info.options.get(_STRAY) or info.ignores_projection():
+            options[_STRAY] = not info.ignores_projection()
         return cls(
             model=info.name,
             subfolder=info.subfolder,
@@ -50,7 +54,7 @@ class Manifest:
             inputs="texts" if texts else "images",
             dim=info.dim_of(task),
             preprocessing=_describe_preprocessing(info, task),
-            load_options={name: value for name, value in options.items() if value},
+            load_options=options,
             columns={field.name: str(field.type) for field in kept},
             root=None if root is None else str(root),
         )
@@ -113,6 +117,18 @@ class Manifest:
                 f"leave {option} out, or use another store"
             )
         return EmbedImages(ignore_profiles=stored is False)
+
+    def engine_as_made(self, engine: Engine, store: Location) -> Engine:
+        """The first release applied a stray projection, and its stores do not say so."""
+        info, applied = engine.info, self.load_options.get(_STRAY, True)
+        if not (info.ignores_projection() if applied else info.options.get(_STRAY)):
+            return engine
+        if not info.name:
+            raise VitpackError(
+                f"{store} was made {'with' if applied else 'without'} the projection that its "
+                f"model's class has no place for; pass {_STRAY}={applied} to from_weights"
+            )
+        return open_engine(**info.recipe() | {_STRAY: applied})
 
     def require_same_model(self, other: "Manifest", store: Location) -> None:
         # The revision names the weights wherever they lie, so a model's folder may move.
