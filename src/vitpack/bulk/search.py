@@ -44,7 +44,7 @@ class Store:
         self._location, self._manifest, self._model = location, manifest, model
         self._blocks = Blocks(memory_mb * 1e6)
         if model is not None:
-            self._check(model)
+            self._model = self._check(model)
 
     def __len__(self) -> int:
         return read_consistently(self._location, _count)
@@ -157,10 +157,11 @@ class Store:
         return (values.reshape(-1) / length).astype(np.float32)
 
     def _check(self, model: Model) -> Model:
-        info = engine_of(model).info
+        engine = self._manifest.engine_as_made(engine_of(model), self._location)
+        info = engine.info
         given = Manifest.of(info, EmbedImages() if info.has_images else EmbedTexts(), [], None)
         self._manifest.require_same_model(given, self._location)
-        return model
+        return model if engine is engine_of(model) else Model(engine)
 
 
 def _count(parts: list[Part], unfinished: bool) -> int:
