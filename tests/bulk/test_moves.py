@@ -222,8 +222,9 @@ def stop_at(step, stop, patch):
     """Calls `stop` before the store's write or deletion of this number, and all later ones."""
     steps = itertools.count()
     for name in ("replacing", "delete"):
+        real = getattr(locations.LocalLocation, name)
 
-        def counted(place, real=getattr(locations.LocalLocation, name)):
+        def counted(place, real=real):
             if next(steps) >= step:
                 stop()
             return real(place)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitpack.bulk.fingerprints import FileFingerprint, digest_of_file, with_note
 from vitpack.bulk.locations import Location, Status
@@ -48,11 +49,20 @@ class _Alike:
         self._rows = rows
 
     @cached_property
-    def by_digest(self) -> dict[str, list[Item]]:
-        found = defaultdict(list)
+    def by_digest(self) -> dict[str, dict[str, Item]]:
+        found: dict[str, dict[str, Item]] = defaultdict(dict)
         for item in self.items.values():
-            found[digest_of_file(*_file_of(item))].append(item)
+            found[digest_of_file(*_file_of(item))][item.id] = item
         return found
+
+    @cached_property
+    def ids(self) -> dict[int, str]:
+        """By inode."""
+        return {_file_of(item)[1].inode: item.id for item in self.items.values()}
+
+    @cached_property
+    def is_free(self) -> NDArray[np.bool_]:
+        return np.ones(len(self.suspects), bool)
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -74,7 +84,6 @@ class Moves:
         self._rows, self._sources = FileRows(parts), sources
         self._waiting: list[tuple[Item, bool]] = []
         self._unconfirmed: dict[str, _Alike] = {}  # by the ids of items that are being embedded
-        self._taken: set[Row] = set()  # of the rows that have no digest
 
     @property
     def is_full(self) -> bool:
@@ -120,30 +129,28 @@ class Moves:
         """The move that a file's new vector shows, if any."""
         if (group := self._unconfirmed.pop(item.id, None)) is None:
             return None
-        distances = np.linalg.norm(group.vectors - vector, axis=1)
-        for at in distances.argsort():
-            if (row := group.suspects[at]) in self._taken:
-                continue
-            if distances[at] > _tolerance(row.precision, precision):
-                break
-            self._taken.add(row)
-            # A file that only resembles the old one must not get its vector.
-            if distances[at] > _EQUAL:
-                return Move(item, row, vector, precision)
-            return Move(item, row, group.vectors[at], row.precision)
-        return None
+        at = int(np.where(group.is_free, group.vectors @ vector, -np.inf).argmax())
+        row, distance = group.suspects[at], np.linalg.norm(group.vectors[at] - vector)
+        if not group.is_free[at] or distance > _tolerance(row.precision, precision):
+            return None
+        group.is_free[at] = False
+        if distance > _EQUAL:  # a file that only resembles the old one must not get its vector
+            return Move(item, row, vector, precision)
+        return Move(item, row, group.vectors[at].copy(), row.precision)
 
     def _suspect(self, row: Row, group: _Alike) -> None:
         if self._may_become(row, group.items.get(row.id) or next(iter(group.items.values()))):
             group.suspects.append(row)
 
     def _match(self, row: Row, group: _Alike) -> Move | None:
-        equal = group.by_digest.get(row.file.digest, [])
-        # Of several equal files, the row's own comes first.
-        equal.sort(key=lambda item: (item.id != row.id, _file_of(item)[1].inode != row.file.inode))
-        if not equal or not self._may_become(row, equal[0]):
+        if not (equal := group.by_digest.get(row.file.digest)):
             return None
-        item = group.items.pop(equal.pop(0).id)
+        # Of several equal files, the row's own comes first.
+        own = (equal[key] for key in (row.id, group.ids.get(row.file.inode, "")) if key in equal)
+        item = next(own, None) or next(iter(equal.values()))
+        if not self._may_become(row, item):
+            return None
+        del equal[item.id], group.items[item.id]
         noted = with_note(item.fingerprint, row.file.digest, _file_of(item)[1])
         return Move(replace(item, fingerprint=noted), row, self._rows.vector(row), row.precision)
 
