@@ -2,14 +2,19 @@
 
 import io
 import re
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+import pyarrow
 import xxhash
+from numpy.typing import NDArray
 
 from vitpack.bulk.locations import LocalLocation, Location, Status
 
-NOTE = "+@"  # in a fingerprint, before the part that cannot be had without reading the file
+_NOTE = "+@"  # in a fingerprint, before the part that cannot be had without reading the file
 _OF_FILE = re.compile(r"(\d+):(-?\d+)(\+\w+)?(?:\+@(\w+):(\d+):(\d+))?")
+# Only what fits 64 bits, which leaves out times after the year 2255.
+_SIZE_AND_TIME = r"^(?P<size>\d{1,18}):(?P<time>-?[0-8]?\d{1,18})(?:\+|$)"
 _READ_BYTES = 1 << 20
 
 
@@ -31,7 +36,37 @@ class FileFingerprint(NamedTuple):
 
 
 def with_note(fingerprint: str, digest: str, status: Status) -> str:
-    return f"{fingerprint}{NOTE}{digest}:{status.device}:{status.inode}" if digest else fingerprint
+    return f"{fingerprint}{_NOTE}{digest}:{status.device}:{status.inode}" if digest else fingerprint
+
+
+def without_notes(column: Any) -> tuple[Any, NDArray[np.uint64]]:
+    """A column of fingerprints as a walk would find them, and each one's inode, or 0."""
+    from pyarrow import compute
+
+    halves = compute.split_pattern(fingerprints := column.combine_chunks(), _NOTE, max_splits=1)
+    is_noted = compute.match_substring(fingerprints, _NOTE)
+    ends = compute.split_pattern(fingerprints.filter(is_noted), ":", max_splits=1, reverse=True)
+    inodes = np.zeros(len(column), np.uint64)
+    inodes[_positions(is_noted)] = _numbers(compute.list_element(ends, 1), pyarrow.uint64())
+    return compute.list_element(halves, 0), inodes
+
+
+def sizes_and_times(column: Any) -> tuple[NDArray[np.int64], ...]:
+    """The positions of files in a column of fingerprints, their sizes and their times."""
+    from pyarrow import compute
+
+    found = compute.extract_regex(column.combine_chunks(), _SIZE_AND_TIME)
+    numbers = (_numbers(field, pyarrow.int64()) for field in found.drop_null().flatten())
+    return _positions(found.is_valid()), *numbers
+
+
+def _positions(mask: Any) -> NDArray[np.int64]:
+    return np.flatnonzero(_numbers(mask, pyarrow.uint8()))
+
+
+def _numbers(values: Any, kind: Any) -> NDArray[Any]:
+    """Not by `to_numpy`, which imports pandas."""
+    return np.from_dlpack(values.cast(kind))
 
 
 def digest_of_file(place: Location, status: Status) -> str:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vitpack.bulk.fingerprints import FileFingerprint
+from vitpack.bulk.fingerprints import FileFingerprint, sizes_and_times
 from vitpack.bulk.locations import Status
 from vitpack.bulk.store.parts import OWN_COLUMNS, Part, vectors_of
 from vitpack.engine import Vectors
 
 # The steps of file systems' clocks, in nanoseconds. Each divides the last, which is FAT's.
 _TICKS = (1, 100, 10**3, 10**6, 10**7, 10**9, 2 * 10**9)
+_SPREAD = 2_654_435_761  # a prime, which takes near sizes far apart
 _POSITION_BITS = 32
 _POSITION = (1 << _POSITION_BITS) - 1
 
@@ -35,8 +36,9 @@ def times_after_moving(modified_ns: int) -> set[int]:
     }
 
 
-def _key(size: int, modified_ns: int) -> int:
-    return hash((size, modified_ns // _TICKS[-1])) & _POSITION
+def _key(size: Any, modified_ns: Any) -> Any:
+    """The same 32 bits for numbers and for arrays of them."""
+    return (size * _SPREAD + modified_ns // _TICKS[-1]) & _POSITION
 
 
 class FileRows:
@@ -49,16 +51,14 @@ class FileRows:
     @cached_property
     def _entries(self) -> NDArray[np.uint64]:
         """Each is a key, and below it the row's position in the store."""
-        tables = (table for part in self._parts for table in part.tables(["fingerprint"]))
-        files = (FileFingerprint.parse(text) for table in tables for text in table[0].to_pylist())
-        entries = np.fromiter(
-            (
-                _key(file.size, file.modified_ns) << _POSITION_BITS | position
-                for position, file in enumerate(files)
-                if file
-            ),
-            np.uint64,
-        )
+        entries = np.empty(sum(part.describe()[0] for part in self._parts), np.uint64)
+        first = count = 0
+        for table in (table for part in self._parts for table in part.tables(["fingerprint"])):
+            positions, sizes, times = sizes_and_times(table[0])
+            found = _key(sizes, times) << _POSITION_BITS | first + positions
+            entries[count : count + len(found)] = found.view(np.uint64)
+            first, count = first + len(table), count + len(found)
+        entries = entries[:count]
         entries.sort()
         return entries
 

@@ -7,7 +7,7 @@ import pyarrow
 import xxhash
 from numpy.typing import NDArray
 
-from vitpack.bulk.fingerprints import NOTE
+from vitpack.bulk.fingerprints import without_notes
 from vitpack.bulk.store import superseded
 from vitpack.bulk.store.parts import Part
 
@@ -29,24 +29,18 @@ def _place(keys: NDArray[np.bytes_], key: bytes) -> int | None:
     return at if at >= 0 and keys[at] == key.rstrip(b"\0") else None  # NumPy drops final zeros
 
 
-def _inode_in(note: bytes) -> int:
-    inode = note.rpartition(b":")[2]
-    return int(inode) & _INODE_BITS if inode.isdigit() else 0
-
-
 class Index:
     def __init__(self, parts: Sequence[Part]) -> None:
         counts = [part.describe()[0] for part in parts]
         keys, marks = np.empty(sum(counts), _KEY), np.empty(sum(counts), np.uint64)
         inodes, replaced = np.empty(sum(counts), np.uint32), superseded.mask(parts)
-        start, separator = 0, NOTE.encode()
+        start = 0
         for table in (table for part in parts for table in part.tables(["id", "fingerprint"])):
-            ids, fingerprints = (column.cast(pyarrow.binary()).to_pylist() for column in table)
-            end = start + len(ids)
+            end = start + len(table)
+            plain, inodes[start:end] = without_notes(table["fingerprint"])
+            ids, fingerprints = (c.cast(pyarrow.binary()).to_pylist() for c in (table["id"], plain))
             keys[start:end] = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, ids)), _KEY)
-            halves = [fingerprint.partition(separator) for fingerprint in fingerprints]
-            marks[start:end] = [xxhash.xxh3_64_intdigest(plain) for plain, _, _ in halves]
-            inodes[start:end] = [_inode_in(note) for _, _, note in halves]
+            marks[start:end] = np.fromiter(map(xxhash.xxh3_64_intdigest, fingerprints), np.uint64)
             start = end
         order = keys.argsort(kind="stable")  # so the last of equal keys is the newest row
         self._marks = marks = marks[order]
