@@ -26,11 +26,11 @@ MODEL = """classify count_image_tokens device dim dtype embed_images embed_texts
 feature_width image_depth image_features image_grid_thw image_size iter_image_embeddings largest_image_size
 max_image_tokens patch_size precision text_depth text_features token_embeddings"""
 LOAD = """color_profiles device fast_decode group image_size max_decoded_pixels max_file_bytes
-max_patches max_pixels min_pixels num_layers parallel precision tiling towers"""
+max_patches max_pixels min_pixels num_layers parallel precision stray_projection tiling towers"""
 PARAMETERS = {
     "load": "model revision subfolder options",
     "from_weights": "config weights options",
-    "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress exclude",
+    "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress exclude caption_column",
     "ray.Embedder": "model column output_column texts on_error options",
     "open_store": "store model memory_mb",
     "Store.search": "self text image k vector under min_score where",
@@ -49,7 +49,7 @@ PARAMETERS = {
 FIELDS = {
     "EmbeddingBatch": "indices embeddings errors",
     "ExpandedPrompt": "token_ids image_positions",
-    "JobReport": "embedded unchanged failed pruned last_error passed_over passed_over_by_kind",
+    "JobReport": "embedded unchanged failed pruned last_error passed_over passed_over_by_kind moved",
     "Match": "id score source fingerprint columns",
     "Size": "width height",
     "TextFeatures": "hidden pooled",
@@ -85,7 +85,7 @@ METRICS = (
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
-        keep-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb""",
+        keep-column caption-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb""",
     "search": f"{COMMON} image json html vector min-score under where paths null",
     "browse": f"{COMMON} port no-open",
     "duplicates": "min-score under where json html",

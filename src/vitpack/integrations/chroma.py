@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -23,7 +24,8 @@ class VitpackEmbeddingFunction(EmbeddingFunction[Embeddable]):
     def __call__(self, input: Embeddable) -> Embeddings:
         model = _loaded(json.dumps(self._config, sort_keys=True))
         are_texts = all(isinstance(item, str) for item in input)
-        return list((model.embed_texts if are_texts else model.embed_images)(input))
+        embed: Callable[[Any], Any] = model.embed_texts if are_texts else model.embed_images
+        return list(embed(input))
 
     @staticmethod
     def name() -> str:
