@@ -116,6 +116,12 @@ def scaling(folder: Path) -> None:
     table("A tiny model", ["Inputs", "Microseconds each"], rows)
 
 
+def file_row(n: int) -> tuple[str, str, str]:
+    """The id, source and fingerprint of a made-up photograph."""
+    path, digest = f"/photographs/{n // 1000:05d}/IMG_{n:08d}.jpg", n * 3**70 % 2**128
+    return path, path, f"{10**6 + n}:{16 * 10**17 + n * 10**9}+@{digest:032x}:2049:{n + 1}"
+
+
 def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:
     store, dim, chunk = Location.parse(path), model.dim or 0, 40_000
     store.make_folder()
@@ -128,11 +134,10 @@ def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:
     per_part = max(1, (128 << 20) // values.nbytes)
     for number, first in enumerate(range(0, rows, chunk * per_part)):
         starts = range(first, min(rows, first + chunk * per_part), chunk)
-        ids = (
-            [f"/photographs/{n // 1000:05d}/IMG_{n:08d}.jpg" for n in range(s, s + chunk)]
-            for s in starts
+        labels = (zip(*map(file_row, range(s, s + chunk)), strict=True) for s in starts)
+        tables = (
+            pyarrow.table([*map(list, columns), vectors], schema=schema) for columns in labels
         )
-        tables = (pyarrow.table([names, names, names, vectors], schema=schema) for names in ids)
         Part.new(store, number + 1).write(schema, tables)
 
 

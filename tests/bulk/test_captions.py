@@ -141,3 +141,23 @@ def test_a_model_without_a_text_tower(zoo, store, tmp_path):
     model = vitpack.load(zoo("clip").path, towers=["image"])
     with pytest.raises(vitpack.VitpackError, match="caption_column= needs a model that embeds"):
         embed_to_store(model, write_list(tmp_path, []), store, caption_column="caption")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("0.jpg 0.txt", "0.png 0.txt", ["a 0.txt", "b 0.txt"]),
+        ("0.png 1.png 1.txt", "0.txt 0.png", ["", "a 1.txt", "b 0.txt"]),
+        ("0.png 0.txt", "1.png 0.png 1.txt 0.txt", ["a 0.txt", "b 0.txt", "b 1.txt"]),
+    ],
+)
+def test_a_caption_stays_within_its_own_shard(model, store, tmp_path, first, second, expected):
+    def shard(mark, names):
+        contents = {
+            n: f"{mark} {n}".encode() if "txt" in n else encode(picture()) for n in names.split()
+        }
+        return tar_of(list(contents.items()))
+
+    (tmp_path / "joined.tar").write_bytes(shard("a", first) + shard("b", second))
+    embed_to_store(model, tmp_path / "joined.tar", store, keep_columns="txt")
+    assert sorted(rows_of(store).txt.fillna("")) == expected

@@ -128,3 +128,29 @@ def test_a_repeated_path_with_other_columns_is_reported(zoo, model, store, tmp_p
     path.write_text("image,caption\n0000.png,a\n")
     embed_to_store(model, path, store, keep_columns=["caption"])
     assert errors_of(store) == {}
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["Photos of Rome, 2019\nimage,label", "Exported,2020-01-01\nimage,label", "Title\nimage,label"],
+)
+def test_a_header_above_file_names_is_one_whatever_comes_before(tmp_path, start):
+    paths = fill_folder(tmp_path, 3)
+    (tmp_path / "list.csv").write_text(
+        f"{start}\n{paths[0].name}\n{paths[1].name}\n{paths[2].name},x\n"
+    )
+    assert [item.id for item in Sources(tmp_path / "list.csv", None, ListOptions())] == list(
+        map(str, paths)
+    )
+
+
+def test_a_title_above_texts_of_several_lines(read):
+    assert read("a.csv", 'Title\nid,text\n1,"a\nb\nc\nd"\n2,"e\nf\ng\nh"') == [
+        "a\nb\nc\nd",
+        "e\nf\ng\nh",
+    ]
+
+
+def test_a_tsv_that_can_be_read_both_ways_says_so(read):
+    with pytest.warns(UserWarning, match="line 2 .* read as text"):
+        assert read("a.tsv", 'id\ttext\n1\t"a\n2\tb"\n') == ['"a', 'b"']

@@ -4,6 +4,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -19,8 +20,10 @@ from support.pictures import picture
 
 import vitpack
 from vitpack import embed_to_store
+from vitpack.browse.catalogue import Catalogue
 from vitpack.bulk import embedding, locations
 from vitpack.bulk.moves import matching
+from vitpack.bulk.store.parts import list_parts
 
 TIME = 1_600_000_001_234_567_891
 either_format = pytest.mark.parametrize("released", [False, True])
@@ -307,3 +310,29 @@ def test_other_readers_of_old_and_new_rows(model, photos, store, filled):
     query = f"select count(*), count_if(fingerprint like '%+@%') from '{store}/*.parquet'"
     assert duckdb.sql(query).fetchall() == [(4, 2)]
     assert json.loads(Path(store / "_vitpack.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.parametrize("last", ["old", "third"])
+def test_another_move_after_a_job_that_did_not_tidy(
+    model, photos, store, filled, holds, monkeypatch, last
+):
+    filled()
+    (photos / "old").rename(photos / "new")
+    with monkeypatch.context() as patch:
+        patch.setattr("vitpack.bulk.updating.Update._tidy", lambda self: None)
+        embed_to_store(model, photos, store)
+    assert len(Catalogue(list_parts(locations.Location.parse(store)), None)) == 3
+    (photos / "new").rename(photos / last)
+    assert counts(embed_to_store(model, photos, store)) == (0, 3, 3)
+    holds(store, {photos / last / f"{n}.bmp": n for n in range(3)})
+
+
+def test_a_drive_that_has_another_number_now(model, photos, store, filled, holds):
+    filled()
+    for part in store.glob("*.parquet"):
+        table = parquet.read_table(part)
+        marks = [re.sub(r":\d+(:\d+)$", r":1\1", text) for text in table["fingerprint"].to_pylist()]
+        parquet.write_table(table.set_column(2, "fingerprint", pyarrow.array(marks)), part)
+    (photos / "old").rename(photos / "new")
+    assert counts(embed_to_store(model, photos, store)) == (0, 3, 3)
+    holds(store, {photos / "new" / f"{n}.bmp": n for n in range(3)})

@@ -12,6 +12,7 @@ from pyarrow import compute
 
 from vitpack.bulk.query.matches import Match, matches_at
 from vitpack.bulk.sources.item import INSIDE
+from vitpack.bulk.store import superseded
 from vitpack.bulk.store.parts import Part
 
 _FILE_NAME = rf"(?s)(\.\w+){INSIDE}.*$|/[^/]*$"  # a shard or a list counts as a folder
@@ -31,6 +32,8 @@ class Catalogue:
         ids, is_newest = ids.take(order), np.ones(len(order), bool)
         if len(order) > 1:
             is_newest[:-1] = _numbers(compute.not_equal(ids[:-1], ids[1:]))
+        if (moved := superseded.mask(parts)) is not None:
+            is_newest &= ~moved[order]
         self._ids, self._order = ids.filter(is_newest), order[is_newest]
         sources = self._column("source").take(self._order)
         folders = compute.replace_substring_regex(sources, _FILE_NAME, r"\1").dictionary_encode()

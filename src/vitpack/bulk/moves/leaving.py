@@ -13,7 +13,7 @@ from vitpack.errors import VitpackError
 def has_left(row: Row, near: Location, new: Status, sources: Sources) -> bool:
     """Whether the row's file may have become the one at `near`. When in doubt, it has not."""
     file = row.file
-    is_renamed = bool(file.inode) and (file.device, file.inode) == (new.device, new.inode)
+    is_renamed = bool(file.inode) and file.inode == new.inode  # a device's number may change
     if not (is_renamed or sources.covers(row.source)):
         return False
     try:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from vitpack.bulk.fingerprints import FileFingerprint, sizes_and_times
 from vitpack.bulk.locations import Status
+from vitpack.bulk.store import superseded
 from vitpack.bulk.store.parts import OWN_COLUMNS, Part, vectors_of
 from vitpack.engine import Vectors
 
@@ -59,6 +60,8 @@ class FileRows:
             entries[count : count + len(found)] = found.view(np.uint64)
             first, count = first + len(table), count + len(found)
         entries = entries[:count]
+        if (replaced := superseded.mask(self._parts)) is not None:  # these have moved already
+            entries = entries[~replaced[entries.astype(np.uint32)]]
         entries.sort()
         return entries
 

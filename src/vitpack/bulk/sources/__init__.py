@@ -120,7 +120,7 @@ class Sources:
         """So that a mistyped name does not make a store with a column of nulls."""
         wanted, found = self._member_columns.wanted, set[str]()
         shards = [] if self.lists or not wanted else self._first_shards
-        for name, _, _ in (member for shard in shards for member in members_of(shard)):
+        for name, _ in (member for shard in shards for member in members_of(shard)):
             found.add(split_name(name)[1])
             if wanted <= found:
                 return

@@ -7,7 +7,7 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 import pyarrow
 
@@ -33,17 +33,25 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from error
 
 
-def read_members(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each member but folders, with the content of a regular file. Raises one of `DAMAGE`."""
+class Member(NamedTuple):
+    header: tarfile.TarInfo
+    content: IO[bytes] | None  # of a regular file
+    archive: int  # which of those that were joined
+
+
+def read_members(file: IO[bytes]) -> Iterator[Member]:
+    """Each member but folders. Raises one of `DAMAGE`."""
     stream = _decompressed(file)
     with tarfile.open(
         fileobj=stream, mode="r|", bufsize=_READ_BYTES, tarinfo=_StrictHeader, ignore_zeros=True
     ) as archive:
-        end = 0
+        end = end_markers = 0
         for member in archive:
+            end_markers += member.offset > end
             end = archive.offset
             if not member.isdir():
-                yield member, archive.extractfile(member) if member.isfile() else None
+                content = archive.extractfile(member) if member.isfile() else None
+                yield Member(member, content, end_markers)
         if archive.offset == end:
             raise tarfile.ReadError("it has no end marker")
         if isinstance(stream, lzma.LZMAFile):  # which stops in silence at anything that is not xz

@@ -1,6 +1,7 @@
 """Reads CSV and TSV lists: finds the header, and keeps a stray quotation mark to its own row."""
 
 import csv
+import re
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,8 @@ from vitpack.errors import InputError
 
 _HEADER_SEARCH_ROWS = 30
 _QUOTING_SEARCH_ROWS = 1000
+_FILE_NAME = re.compile(r".*\.[a-z]\w{1,4}", re.IGNORECASE)
+_JOINS_ROWS = "a quotation mark joins rows"
 
 
 class _Record(NamedTuple):
@@ -34,8 +37,15 @@ class Csv(Table):
         if self._may_be_unquoted:
             start = list(islice(self._records(), _QUOTING_SEARCH_ROWS))
             is_quoted = any(map(_shows_quoting, start))
-            self._is_unquoted = not is_quoted and any(isinstance(r.cells, csv.Error) for r in start)
-            self._may_be_unquoted = not is_quoted
+            faults = [record for record in start if isinstance(record.cells, csv.Error)]
+            self._is_unquoted, self._may_be_unquoted = bool(faults) and not is_quoted, not is_quoted
+            if self._is_unquoted and all(str(fault.cells) == _JOINS_ROWS for fault in faults):
+                warnings.warn(
+                    f"{self.where(faults[0].number)} opens a quotation that would join rows, so "
+                    "the file's quotation marks are read as text; if they do quote, use CSV or "
+                    "JSON Lines",
+                    stacklevel=1,
+                )
 
     def _find_header(self, expected: set[str], texts: bool) -> None:
         """It is the first row that names an `expected` column, and is neither a title nor data."""
@@ -47,7 +57,9 @@ class Csv(Table):
             rows = [_cells_of(line, delimiter) for line in start]
             for at, cells in enumerate(rows):
                 named = [n for n, cell in enumerate(cells) if canonical(cell) in expected]
-                if named and _is_data(rows, at, named[0], texts):
+                if named and _is_data(
+                    [*rows[: at + 1], *_records_of(start[at + 1 :], delimiter)], at, named[0], texts
+                ):
                     self._advice = self._advice or (
                         f". Line {at + 1} has {cells[named[0]]!r}, but looks like data; if it is "
                         "the header, make it the first line"
@@ -106,7 +118,7 @@ class Csv(Table):
             try:
                 for cells in csv.reader(lines(), **dialect):
                     if len(taken) > 1 and self._joins_rows(taken):
-                        raise csv.Error("a quotation mark joins rows")
+                        raise csv.Error(_JOINS_ROWS)
                     yield _Record(number, taken, cells)
                     number, taken = number + len(taken), []
                 return
@@ -128,7 +140,11 @@ def _dialect(delimiter: str, **more: object) -> dict[str, Any]:
 
 
 def _cells_of(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], **_dialect(delimiter)), [])]
+    return next(_records_of([line], delimiter), [])
+
+
+def _records_of(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    return ([cell.strip() for cell in row] for row in csv.reader(lines, **_dialect(delimiter)))
 
 
 def _width(cells: list[str]) -> int:
@@ -144,6 +160,10 @@ def _shows_quoting(record: _Record) -> bool:
     return 1 < len(quoted) == len(record.cells) or any('"' in cell for cell in quoted)
 
 
+def _names_files(rows: list[list[str]], column: int) -> bool:
+    return any(_FILE_NAME.fullmatch(cell) for row in rows for cell in row[column : column + 1])
+
+
 def _is_data(rows: list[list[str]], at: int, column: int, texts: bool) -> bool:
     """Whether a row with a column's name in it is a row of data that happens to hold that word."""
     cells, width = rows[at], _width(rows[at])
@@ -153,6 +173,8 @@ def _is_data(rows: list[list[str]], at: int, column: int, texts: bool) -> bool:
         return True
     above = [row for row in rows[:at] if not (row and row[0].startswith(("#", "sep=")))]
     if not any(map(any, above)) or (width == 1 and not texts):  # no file is named just "image"
+        return False
+    if not texts and _names_files(below[:1], column) and not _names_files(above, column):
         return False
     if width > 1 and sum(len(row) > 1 for row in below) < len(below) / 2:
         return True  # one cell, with a delimiter in it

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO
 
 from vitpack.bulk.locations import Location, escape
-from vitpack.bulk.sources.archives import DAMAGE, read_members
+from vitpack.bulk.sources.archives import DAMAGE, Member, read_members
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.passing import hidden_kind, is_other_format, suffix_of
 from vitpack.errors import InputError
@@ -17,6 +17,7 @@ from vitpack.spec import DecodeSettings
 @dataclass
 class Sample:
     texts: dict[str, str | InputError] = field(default_factory=dict)  # by extension
+    extensions: set[str] = field(default_factory=set)
     may_hold_image: bool = False
 
 
@@ -34,15 +35,15 @@ class MemberColumns:
     def read(self, shard: Location, settings: DecodeSettings) -> dict[int, Sample]:
         """By each member's offset. It is a pass of its own, as tar puts files in any order."""
         found: dict[int, Sample] = {}
-        samples: dict[str, Sample] = {}
-        names: set[str] = set()
+        samples: dict[tuple[int, str], Sample] = {}
         wanted = self.wanted
-        for name, member, file in members_of(shard) if wanted else ():
-            if name in names:  # another shard begins, which was joined to this one
-                samples, names = {}, set()
-            names.add(name)
+        for name, (member, file, archive) in members_of(shard) if wanted else ():
             key, extension = split_name(name)
-            found[member.offset] = sample = samples.setdefault(key, Sample())
+            sample = samples.get((archive, key))
+            if sample is None or extension in sample.extensions:  # `tar -A` leaves no end marker
+                sample = samples[archive, key] = Sample()
+            found[member.offset] = sample
+            sample.extensions.add(extension)
             sample.may_hold_image |= not is_other_format(suffix_of(name))
             if extension in wanted and file:
                 sample.texts[extension] = _text(member, file, settings)
@@ -69,13 +70,13 @@ def split_name(name: str) -> tuple[str, str]:
     return folder + slash + stem, extension.lower()
 
 
-def members_of(shard: Location) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+def members_of(shard: Location) -> Iterator[tuple[str, Member]]:
     """Up to any damage, which is reported when the images are read."""
     with suppress(*DAMAGE), shard.open_buffered() as opened:
-        for member, file in read_members(opened):
-            name = escape(member.name).removeprefix("./")
+        for member in read_members(opened):
+            name = escape(member.header.name).removeprefix("./")
             if not any(map(hidden_kind, name.split("/"))):
-                yield name, member, file
+                yield name, member
 
 
 def _text(member: tarfile.TarInfo, file: IO[bytes], settings: DecodeSettings) -> str | InputError:

@@ -54,7 +54,7 @@ class Shard:
         keys: set[str] = set()
         names: set[str] = set()
         fingerprint, samples = self.fingerprint, self.columns.read(self.location, settings)
-        for member, opened in read_members(file):
+        for member, opened, _ in read_members(file):
             name = escape(member.name).removeprefix("./")
             base, (key, extension) = name.rpartition("/")[2], split_name(name)
             sample = samples.get(member.offset) or Sample()
