@@ -11,6 +11,7 @@ if not torch.cuda.is_available():  # before transformers imports Triton, which r
 
 import transformers
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from support import zoo as zoo_module
 
 from vitpack.backends.cpu.library import usable_builds
@@ -23,6 +24,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# It also draws constants from the modules that are loaded, which vary with the order of tests.
+providers._get_local_constants = lambda: providers._local_constants
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 for _name in [name for name in os.environ if name.startswith("VITPACK_")]:

@@ -75,7 +75,7 @@ def test_no_example_is_left_out():
         "parallelism.md": ["python"],
         "python.md": ["python", "python"],
         "server.md": ["sh", "python"],
-        "store.md": ["sh", "text", "python"],
+        "store.md": ["sh", "text", "text", "python"],
     }
 
 

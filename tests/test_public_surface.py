@@ -79,9 +79,8 @@ BODIES = {
     "Usage": "prompt_tokens total_tokens",
     "ModelCard": "id object created owned_by stats capabilities backend",
 }
-METRICS = (
-    "batch_items batch_seconds cache_hits request_seconds requests requests_in_progress workers"
-)
+METRICS = """batch_items batch_seconds cache_hits fatal_items request_seconds requests
+requests_in_progress worker_restarts workers"""
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column

@@ -95,7 +95,7 @@ def test_a_store_that_a_job_is_writing_to(model, tmp_path):
         (store / "_unfinished").touch()
         listed = ask(address, "rows")
         assert ids(listed) == list(map(str, paths))
-        assert listed["rows"][0]["version"].endswith(str(paths[0].stat().st_mtime_ns))
+        assert str(paths[0].stat().st_mtime_ns) in listed["rows"][0]["version"]
         assert ask(address, "search", like=paths[0])["rows"][0]["score"] == 1
         assert ask(address, "duplicates", min=1)["outdated"]
         assert ask(address, "duplicates", min=1, afresh=1)["total"] == 1

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import cores
 from support.grouped_int8 import GroupedInt8Backend
@@ -183,6 +183,8 @@ def test_norm(core, width, rms):
     kind=st.sampled_from(["plain", "causal", "rotary", "few queries"]),
 )
 def test_attention(core, precision, items, heads, head_width, kind):
+    # There, rounding the rotated pair alone can pass the bound, in PyTorch's bfloat16 too.
+    assume((precision, head_width, kind) != ("bfloat16", 2, "rotary"))
     torch.manual_seed(len(items))
     ours = OnTensors(core, precision)
     lengths = tuple(visible + hidden for visible, hidden, _ in items)
