@@ -8,7 +8,7 @@ from support.pictures import AWKWARD, picture
 from support.zoo import FAMILIES
 
 import vitpack
-from vitpack.nn import patches, transformer
+from vitpack.nn import transformer
 
 IMAGE = AWKWARD[0]
 
@@ -129,16 +129,6 @@ def test_max_patches(zoo):
     expected = saved.tower(**inputs).pooler_output
     assert_close(
         load(zoo, "naflex", max_patches=70).embed_images([IMAGE], normalize=False), expected
-    )
-
-
-def test_the_cache_of_positions_is_bounded(zoo):
-    model = load(zoo, "naflex")
-    tensors = [torch.zeros(3, 14, 14 * n) for n in range(1, patches.CACHED_GRIDS + 9)]
-    model.image_features(pixel_values=tensors)
-    assert (
-        model._engine.image_tower().embedding._constant_rows.cache_info().currsize
-        == patches.CACHED_GRIDS
     )
 
 

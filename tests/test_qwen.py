@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import tracemalloc
 from itertools import pairwise
 
 import numpy as np
@@ -126,6 +127,20 @@ def test_pixel_bounds_can_be_set(zoo, tmp_path, options, bounds):
     older = dict(zip(["min_pixels", "max_pixels"], bounds, strict=True))
     (folder / "preprocessor_config.json").write_text(json.dumps(older))
     assert np.array_equal(vitpack.load(folder).image_grid_thw(images), expected)
+    (folder / "preprocessor_config.json").write_text('{"do_resize": false}')
+    assert np.array_equal(vitpack.load(folder, **older).image_grid_thw(images), expected)
+
+
+def test_the_positions_of_many_sizes_are_not_all_kept(zoo, monkeypatch):
+    monkeypatch.setattr("vitpack.nn.patches._CACHED_BYTES", 200_000)
+    model = vitpack.load(zoo("qwen3").path, max_pixels=10**6, device="cpu")
+    model.image_features(picture(900, 280))
+    tracemalloc.start()
+    for width in range(280, 900, 28):  # their tables come to 10 MB
+        model.image_features(picture(width, 280))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3e6
 
 
 def test_refusals(zoo):

@@ -106,6 +106,9 @@ def test_onevision_with_several_images_in_a_prompt(zoo):
         expected = saved.model.model.get_image_features(**saved.pixels([SHAPES])).pooler_output
     model = vitpack.load(saved.path, precision="float32", tiling=False)
     assert_close(model.image_features(SHAPES), expected)
+    inputs = {key: saved.pixels([SHAPES])[key] for key in ("pixel_values", "image_sizes")}
+    assert_close(model.image_features(**inputs), expected)
+    assert vitpack.load(saved.path, tiling=None).image_size is None
     assert len(model.expand_prompt([IMAGE_TOKEN] * 2, SHAPES[:2]).token_ids) == 2 * len(expected[0])
     with pytest.warns(UserWarning, match="tiling=False"):
         vitpack.load(saved.path).expand_prompt([IMAGE_TOKEN] * 2, SHAPES[:2])

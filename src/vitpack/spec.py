@@ -130,6 +130,7 @@ class TransformerSpec:
     unbiased: tuple[str, ...] = ()  # of q, k, v, output and mlp
     layer_scale: bool = False  # both branches of a block end in a learned scale for each channel
     qk_norm: bool = False  # RMSNorm over all heads of the queries, and of the keys
+    sensitive: bool = False  # 8-bit precisions leave out attention's output, and the last MLP
     full_attention: tuple[int, ...] = ()  # the blocks that see a whole image, if others see windows
 
     @property

@@ -21,6 +21,9 @@ from support.pictures import encode, fill_folder, picture
 import vitpack
 from vitpack.bulk.locations import Location
 from vitpack.bulk.query import duplicates
+from vitpack.bulk.query.blocks import Block
+from vitpack.bulk.query.filters import Filter
+from vitpack.bulk.query.nearest import nearest
 from vitpack.bulk.store import parts
 from vitpack.bulk.store.manifest import Manifest
 
@@ -124,8 +127,8 @@ def test_duplicates_equal_brute_force(tmp_path_factory, sizes, seed, chosen, lea
     )
     expected = sorted((group for group in groups if len(group) > 1), key=lambda g: (-len(g), g))
     assert [[match.id for match in group] for group in found] == expected
-    nearest = {row["id"]: own.max() for row, own in zip(rows, scores, strict=True)}
-    assert all(m.score == pytest.approx(nearest[m.id], abs=1e-6) for group in found for m in group)
+    closest = {row["id"]: own.max() for row, own in zip(rows, scores, strict=True)}
+    assert all(m.score == pytest.approx(closest[m.id], abs=1e-6) for group in found for m in group)
     assert steps[-1:] == [(len(rows) * (len(rows) - 1) // 2,) * 2][: len(rows)]
 
 
@@ -276,3 +279,37 @@ def test_info_on_a_store(library, zoo, tmp_path):
     )
     assert (lines["rows"], lines["precisions"]) == ("9 of width 40", "float32 (7), int8 (2)")
     assert lines["failures"] == "3: not an image (2), cut off or damaged (1)"
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "where", "expected"),
+    [
+        ([str(2**60), str(2**60 + 1)], "string", {"c": 2**60 + 1}, [1]),
+        (["2019-12-01", "2020-05-01", "soon"], "string", "c>=2020", [1]),
+        (["5.0", "5", "05", "five"], "string", "c=5", [0, 1, 2]),
+        (["5.0", "5", "05", "five"], "string", "c!=5", [3]),
+        (["5.0", "5", "05"], "string", "c='05'", [2]),
+        (["True", "true", "False"], "string", {"c": True}, [0, 1]),
+        ([True, False], "bool", {"c": True}, [0]),
+        ([3, 2**63 + 1, 2**63], "uint64", f"c>{2**63}", [1]),
+        ([3, 2**63 + 1], "uint64", {"c": 2**63 + 1}, [1]),
+        (np.float16([0.25, 0.75]), "float16", "c>0.5", [1]),
+        ([0.1, 0.3], "float32", "c=0.1", [0]),
+        ([0, 10**15], pyarrow.timestamp("us", "UTC"), "c>=2000-01-01", [1]),
+        ([0, 10**15], pyarrow.timestamp("us", "UTC"), "c<1970-01-01T00:30:00+00:00", [0]),
+    ],
+)
+def test_conditions_on_each_type(cells, kind, where, expected):
+    block = Block(np.empty((len(cells), 0)), pyarrow.table({"c": pyarrow.array(cells, kind)}))
+    assert np.flatnonzero(Filter(None, where, ["c"])(block)).tolist() == expected
+
+
+def test_equal_vectors_tie_and_reach_a_score_of_one():
+    random, everything = np.random.default_rng(0), Filter(None, None, [])
+    labels = pyarrow.table({name: list(map(str, range(103))) for name in parts.OWN_COLUMNS[:3]})
+    for vector, query in random.standard_normal((20, 2, 768), np.float32):
+        vector /= np.linalg.norm(vector)
+        blocks = [Block(np.tile(vector, (103, 1)), labels)]
+        (first,) = nearest(blocks, query[None] / np.linalg.norm(query), 3, -1, everything)
+        assert [match.id for match in first] == ["0", "1", "2"]
+        assert len(nearest(blocks, vector[None], None, 1, everything)[0]) == 103

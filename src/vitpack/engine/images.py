@@ -61,6 +61,10 @@ class ImageSide:
         assert model.image is not None and model.preprocessing is not None
         self.spec, self.decoding = model.image, decoding
         own = settings.read_preprocessing(model.preprocessing, checkpoint.processor_config())
+        if isinstance(usual := model.preprocessing.resize, AreaBounds) and (
+            sizes.min_pixels or sizes.max_pixels
+        ):
+            own = replace(own, resize=own.resize or usual)  # the checkpoint may not resize at all
         self.preprocessing = sizes.applied_to(own)
         self.projector = model.projector and _with_budget(model.projector, self.preprocessing)
         table, grid = self.spec.positions, None

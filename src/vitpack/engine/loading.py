@@ -89,7 +89,7 @@ def assemble(
     most, rule = options.get("max_pixels"), spec.preprocessing and spec.preprocessing.resize
     limits = [options.get("max_decoded_pixels"), None if isinstance(rule, AreaBounds) else most]
     sizes = SizeOptions(
-        size, max_patches, options.get("min_pixels"), most, bool(options.get("tiling", True))
+        size, max_patches, options.get("min_pixels"), most, _is_on(options.get("tiling"))
     )
     if spec.image is None and (size or max_patches):
         raise VitpackError("image_size and max_patches need an image tower; this model has none")
@@ -97,7 +97,7 @@ def assemble(
         min(filter(None, limits), default=DecodeSettings.max_pixels),
         options.get("max_file_bytes") or DecodeSettings.max_bytes,
         bool(options.get("fast_decode")),
-        bool(options.get("color_profiles", True)),
+        _is_on(options.get("color_profiles")),
     )
     images = ImageSide(checkpoint, sizes, decoding) if "image" in towers else None
     texts = None
@@ -110,6 +110,11 @@ def assemble(
     if asked is not None:
         engine.read_weights()
     return engine
+
+
+def _is_on(switch: object) -> bool:
+    """As for the other keywords, None means the default."""
+    return switch is None or bool(switch)
 
 
 def _towers(spec: ModelSpec, asked: object, num_layers: int | None) -> list[str]:

@@ -27,6 +27,7 @@ _SIZES = {"image_size": 224, "patch_size": 16}
 _VIT_DEFAULTS = {**configs.shape_defaults(768, 12, 12, 3072, "gelu", 1e-12), **_SIZES}
 _V2_DEFAULTS = {**_VIT_DEFAULTS, "layer_norm_eps": 1e-6, "mlp_ratio": 4}
 _V3_DEFAULTS = {**configs.shape_defaults(384, 12, 6, 1536, "gelu", 1e-5), **_SIZES}
+_DINO_BLOCKS = {"layer_scale": True, "sensitive": True}
 _V3_BIASES = {"q": "query", "k": "key", "v": "value", "output": "proj", "mlp": "mlp"}
 
 # The second spellings are those of transformers' modules, which it renames when it saves.
@@ -136,7 +137,7 @@ def dinov2(config: Config) -> Architecture:
     if gated:
         config |= {"intermediate_size": -(-int(mlp_width * 2 / 3) // 8) * 8, "hidden_act": "silu"}
     unbiased = configs.qkv_unbiased(config.get("qkv_bias", True))
-    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, layer_scale=True)
+    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, **_DINO_BLOCKS)
     tower = _tower(config, shape, _registers(config, 4) if with_registers else 0)
     assert tower.positions is not None
     table = replace(tower.positions, any_grid=True)
@@ -153,7 +154,7 @@ def dinov3(config: Config) -> Architecture:
     config = {**_V3_DEFAULTS, "key_bias": False, **config}
     unbiased = tuple(p for p, key in _V3_BIASES.items() if not config.get(f"{key}_bias", True))
     gated = bool(config.get("use_gated_mlp"))
-    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, layer_scale=True)
+    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, **_DINO_BLOCKS)
     rotary = configs.rotary(config, shape, 100, centred=True)
     tower = replace(_tower(config, shape, _registers(config, 0)), positions=None, rotary=rotary)
     preprocessing = Preprocessing(

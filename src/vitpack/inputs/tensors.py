@@ -81,6 +81,8 @@ def split_pixel_values(
     if isinstance(preparer.preprocessing.tiling, CanvasTiling):
         yield from _from_tiles(preparer, as_array(pixel_values, "pixel_values"), image_sizes)
         return
+    if preparer.preprocessing.pad_to_square and getattr(pixel_values, "shape", ())[1:3] == (1, 3):
+        pixel_values, image_sizes = pixel_values[:, 0], None  # OneVision's, where it does not tile
     if isinstance(pixel_values, list | tuple):
         items = [as_array(item, "pixel_values") for item in pixel_values]
     else:

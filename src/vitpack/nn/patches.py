@@ -1,8 +1,8 @@
 """From patches of pixels to the first block's input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from vitpack.nn.positions import PositionTable, rotary_angles
 from vitpack.nn.transformer import split_rows
 from vitpack.spec import WHOLE, Extent, Grid, ImageTowerSpec, Layout, Preprocessing, Tiles
 
-CACHED_GRIDS = 64
+_CACHED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,22 @@ class Patches:
             return [self]
         each = self.values.reshape(self.tiles.count, self.grid.area, -1)
         return [Patches(values, self.grid) for values in each]
+
+
+def _cached(compute: Callable[[Any], Array]) -> Callable[[Any], Array]:
+    """Bounded in bytes, since one grid of a Qwen tower can take hundreds of megabytes."""
+    held: dict[Any, Array] = {}
+
+    def find(key: Any) -> Array:
+        if (array := held.get(key)) is None:
+            array = compute(key)
+            if array.nbytes + sum(each.nbytes for each in list(held.values())) > _CACHED_BYTES:
+                held.clear()
+            if array.nbytes <= _CACHED_BYTES:
+                held[key] = array
+        return array
+
+    return find
 
 
 class PatchEmbedding:
@@ -62,8 +78,8 @@ class PatchEmbedding:
         )
         self._blank = self.ops.upload([np.zeros((1, 3 * area), np.float32)])
         self._adds = bool(self.table or spec.patch_bias or spec.prefix)
-        self._constant_rows = lru_cache(CACHED_GRIDS)(self._compute_constant_rows)
-        self._rotary = lru_cache(CACHED_GRIDS)(self._compute_rotary)
+        self._constant_rows = _cached(self._compute_constant_rows)
+        self._rotary = _cached(self._compute_rotary)
 
     def __call__(
         self, images: Sequence[Patches], layouts: Sequence[Layout]
@@ -76,7 +92,7 @@ class PatchEmbedding:
             pixels = self._with_blank_rows(pixels, layouts)
         x = self.ops.concatenate(list(map(self._constant_rows, layouts))) if self._adds else None
         x = self.ops.output_linear(pixels, self.patch, residual=x)
-        tables = [table for layout in layouts if (table := self._rotary(layout.grid)) is not None]
+        tables = [self._rotary(layout.grid) for layout in layouts if self.spec.rotary]
         return x, Rotary(*self.ops.concatenate(tables, axis=1)) if tables else None
 
     def _with_blank_rows(self, pixels: Array, layouts: Sequence[Layout]) -> Array:
@@ -92,9 +108,8 @@ class PatchEmbedding:
         rows = np.broadcast_to(rows, (layout.grid.area, len(self.bias)))
         return self.ops.upload([np.concatenate([self.prefix, rows, *[rows[:1]] * layout.padding])])
 
-    def _compute_rotary(self, grid: Grid) -> Array | None:
-        if self.spec.rotary is None:
-            return None
+    def _compute_rotary(self, grid: Grid) -> Array:
+        assert self.spec.rotary is not None
         angles = rotary_angles(self.spec.rotary, self.spec.transformer.head_width, grid)
         angles = np.pad(angles, ((self.spec.prefix, 0), (0, 0)))
         return self.ops.upload([np.stack([np.cos(angles), np.sin(angles)])])

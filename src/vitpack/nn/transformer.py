@@ -37,10 +37,10 @@ class Block:
         bias = "output" not in spec.unbiased
         output = build.dense(f"{name}.output", spec.width, spec.width, bias)
         output = build.scaled(output, f"{name}.attention_scale") if spec.layer_scale else output
-        self.output = build.linear(
-            [output], quantize=quantize, split=Split("inputs", spec.head_width)
-        )
-        self.mlp = Mlp(build, name, spec, quantize=quantize)
+        split = Split("inputs", spec.head_width)
+        self.output = build.linear([output], quantize=quantize and not spec.sensitive, split=split)
+        spared = spec.sensitive and index == spec.depth - 1
+        self.mlp = Mlp(build, name, spec, quantize=quantize and not spared)
 
     def __call__(
         self, x: Array, packing: Packing, rotary: Rotary | None, only: Array | None = None

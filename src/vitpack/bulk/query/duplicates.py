@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from vitpack.bulk.query.blocks import Block
 from vitpack.bulk.query.filters import Filter
-from vitpack.bulk.query.matches import Match, matches_at
+from vitpack.bulk.query.matches import ROUNDING, Match, matches_at
 from vitpack.engine import Vectors, batches
 
 _PANEL_BYTES = 512 << 20  # the vectors that are held while all later ones stream past them
 _TILE_ROWS = 2048
-_ROUNDING = 1e-5  # of a float32 product: equal vectors must count as 1
 
 Indices = NDArray[np.int64]
 
@@ -88,7 +87,7 @@ def duplicates(
         is_last = panel[-1].first + len(panel[-1].vectors) == count
         for right in panel if is_last else islice(tiles(), passed - len(panel), None):
             for left in (tile for tile in panel if tile.first <= right.first):
-                groups.link(left, right, min_score - _ROUNDING)
+                groups.link(left, right, min_score - ROUNDING)
                 ours, theirs = len(left.vectors), len(right.vectors)
                 done += ours * theirs if left.first < right.first else ours * (ours - 1) // 2
                 on_progress(done, count * (count - 1) // 2)

@@ -31,6 +31,12 @@ _COMPARISONS = {
 _CONDITION = re.compile(r"\s*(.+?)\s*([=!<>]=|[=<>])\s*(.*?)\s*", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
 _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+_WHOLE = r"^-?[0-9]{1,38}$"
+_ZONE = r":\d\d.*(Z|[-+]\d\d(:?\d\d)?)$"
+
+
+class _Text(str):
+    """A value that was given as a text, even if it looks like a number."""
 
 
 class Filter:
@@ -82,7 +88,10 @@ def _folder_test(under: PathLike) -> Callable[[Any], Mask]:
 def _conditions(where: Where | None) -> list[tuple[str, str, list[Any]]]:
     """Each is a column, a comparison, and the values of which one must satisfy it."""
     if isinstance(where, Mapping):
-        return [(name, "=", as_list(values)) for name, values in where.items()]
+        return [
+            (name, "=", [_Text(v) if isinstance(v, str) else v for v in as_list(values)])
+            for name, values in where.items()
+        ]
     conditions = []
     for text in [] if where is None else as_list(where):
         found = _CONDITION.fullmatch(text) if isinstance(text, str) else None
@@ -92,7 +101,7 @@ def _conditions(where: Where | None) -> list[tuple[str, str, list[Any]]]:
                 f"{' '.join(_COMPARISONS)} and a value, as in 'caption_score<0.05'"
             )
         quoted = _QUOTED.fullmatch(found[3])
-        conditions.append((found[1], found[2], [quoted[2] if quoted else found[3]]))
+        conditions.append((found[1], found[2], [_Text(quoted[2]) if quoted else found[3]]))
     return conditions
 
 
@@ -114,20 +123,42 @@ def _compare_one(column: Any, sign: str, value: Any) -> Any:
 
     if value is None:
         return column.is_null()
-    if types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    is_text = types.is_string(column.type) or types.is_large_string(column.type)
-    is_number = re.search(_NUMBER, str(value)) is not None
-    # A CSV list's numbers are kept as text, in which "9" would come after "10".
-    if is_text and is_number and (not isinstance(value, str) or sign[0] in "<>"):
-        cells = compute.utf8_trim_whitespace(column)
-        numbers = compute.if_else(compute.match_substring_regex(cells, _NUMBER), cells, None)
-        column, value = numbers.cast(pyarrow.float64()), float(value)
-    elif types.is_integer(column.type) and is_number:
-        value = int(value) if re.fullmatch(r"[-+]?\d+", str(value)) else float(value)
-    else:
-        value = pyarrow.scalar(value).cast(column.type)
-    return compute.call_function(_COMPARISONS[sign], [column, pyarrow.scalar(value)])
+    kind = column.type.value_type if types.is_dictionary(column.type) else column.type
+    if types.is_string(kind) or types.is_large_string(kind):
+        return _compare_texts(column.cast(kind), _COMPARISONS[sign], value)
+    is_fraction = re.search(_NUMBER, str(value)) and not re.search(_WHOLE, str(value))
+    if types.is_float16(kind) or (types.is_integer(kind) and is_fraction):
+        kind = pyarrow.float64()
+    scalar = pyarrow.scalar(str(value) if isinstance(value, int) else value)
+    if getattr(kind, "tz", None) and isinstance(value, str) and not re.search(_ZONE, value):
+        scalar = compute.assume_timezone(scalar.cast(pyarrow.timestamp(kind.unit)), kind.tz)
+    return compute.call_function(
+        _COMPARISONS[sign], [column.cast(kind, safe=False), scalar.cast(kind)]
+    )
+
+
+def _compare_texts(column: Any, comparison: str, value: Any) -> Any:
+    """A CSV list's numbers are kept as text, in which "9" would come after "10"."""
+    from pyarrow import compute
+
+    def compare(cells: Any, other: Any) -> Any:
+        return compute.call_function(comparison, [cells, pyarrow.scalar(other, cells.type)])
+
+    if isinstance(value, bool):
+        return compare(compute.utf8_lower(column), str(value).lower())
+    if isinstance(value, _Text) or not re.search(_NUMBER, text := str(value)):
+        return compare(column, str(value))
+    cells = compute.utf8_trim_whitespace(column)
+
+    def only(pattern: str) -> Any:
+        return compute.if_else(compute.match_substring_regex(cells, pattern), cells, None)
+
+    found = [compare(only(_NUMBER).cast(pyarrow.float64()), float(text))]
+    if re.search(_WHOLE, text):  # a float would take long ids for equal
+        found.insert(0, compare(only(_WHOLE).cast(pyarrow.decimal128(38)), int(text)))
+    # Such as "2020-05-01" against 2020. Words are neither more nor less than a number.
+    rest = cells if comparison in ("equal", "not_equal") else only(r"^\d")
+    return compute.coalesce(*found, compare(rest, text))
 
 
 def _as_mask(found: Any) -> Mask:

@@ -6,6 +6,7 @@ from typing import Any
 
 from vitpack.bulk.sources.arrow_values import python_values
 
+ROUNDING = 1e-5  # of a float32 product: equal vectors must count as 1
 _FEW = 32  # for more rows than this, converting a whole block is quicker
 
 

@@ -5,10 +5,11 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vitpack.bulk.query.blocks import Block
+from vitpack.bulk.query.blocks import Block, Mask
 from vitpack.bulk.query.filters import Filter
-from vitpack.bulk.query.matches import Match, matches_at
+from vitpack.bulk.query.matches import ROUNDING, Match, matches_at
 from vitpack.engine import Vectors
 
 
@@ -31,18 +32,23 @@ def nearest(
         if mask is not None and not mask.any():
             continue
         for query, best in zip(queries, found, strict=True):
-            scores = block.vectors @ query
-            is_full = len(best) == k
-            passing = (
-                scores > -best[-1].negated_score if is_full else scores >= np.float64(min_score)
-            )
-            rows = np.flatnonzero(passing if mask is None else passing & mask)
-            rows = rows[np.argsort(-scores[rows], kind="stable")[:k]]
-            each = zip(rows.tolist(), scores[rows].tolist(), strict=True)
-            best += [_Candidate(-score, number, row, block.labels) for row, score in each]
+            least = -best[-1].negated_score if len(best) == k else min_score - ROUNDING
+            rows = _promising(block.vectors @ query, mask, k, least)
+            # BLAS rounds a row by its place in the block, and equal vectors must tie.
+            scores = np.einsum("nd,d->n", block.vectors[rows], query).tolist()
+            each = zip(rows.tolist(), scores, strict=True)
+            best += [_Candidate(-s, number, row, block.labels) for row, s in each if s >= least]
             if k is not None and len(rows):
                 best[:] = sorted(best)[:k]
     return list(map(_matches, found))
+
+
+def _promising(scores: Vectors, mask: Mask | None, k: int | None, least: float) -> NDArray[np.intp]:
+    passing = scores >= least - ROUNDING
+    rows = np.flatnonzero(passing if mask is None else passing & mask)
+    if k is None or len(rows) <= k:
+        return rows
+    return rows[scores[rows] >= np.partition(scores[rows], -k)[-k] - ROUNDING]
 
 
 def _matches(candidates: list[_Candidate]) -> list[Match]:

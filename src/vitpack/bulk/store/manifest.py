@@ -110,7 +110,7 @@ class Manifest:
     def image_task(self, info: ModelInfo, store: Location) -> EmbedImages:
         """The store's setting for colour profiles overrides a model's default, but no choice."""
         stored, chosen = self._color_profiles, info.options.get("color_profiles")
-        if stored is not None and "color_profiles" in info.options and bool(chosen) != stored:
+        if stored is not None and chosen is not None and bool(chosen) != stored:
             option = "--no-color-profiles (color_profiles=False)" if stored else "color_profiles="
             raise VitpackError(
                 f"{store} was made {'with' if stored else 'without'} colour profiles; "
