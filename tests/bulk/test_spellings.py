@@ -11,7 +11,7 @@ from support.commands import rows_of
 from support.pictures import encode, picture
 
 from vitpack import embed_to_store
-from vitpack.arguments import local_path
+from vitpack.paths import local_path
 
 NFC, NFD, MIXED = "\u00e9t\u00e9", "e\u0301te\u0301", "\u00e9te\u0301"
 SPELLINGS = {

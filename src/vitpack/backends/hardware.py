@@ -12,6 +12,7 @@ from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUP = Path("/proc/self/cgroup")
+_SYSCTL = "/usr/sbin/sysctl"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # dxg: WSL; nvmap: Jetson
 
@@ -51,8 +52,12 @@ def usable_cores() -> int:
 
 def usable_memory() -> float:
     """In bytes: the machine's, or its container's limit."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
     limits = [math.inf]
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+    with suppress(ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -70,11 +75,28 @@ def _default_threads() -> int:
 
 
 def _physical_cores(processors: Collection[int]) -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.cpu_count(logical=False) or len(processors)
+    if sys.platform == "darwin":  # the fast ones, as a step waits for its slowest thread
+        return int(_sysctl("hw.perflevel0.physicalcpu", "hw.physicalcpu") or len(processors))
     siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     try:
         return len({Path(siblings.format(n)).read_text() for n in processors})
     except OSError:
         return len(processors)
+
+
+@cache
+def _sysctl(*names: str) -> str:
+    """The first of these values that this macOS has."""
+    import subprocess
+
+    with suppress(OSError):
+        answer = subprocess.run([_SYSCTL, "-n", *names], capture_output=True, text=True)
+        return answer.stdout.partition("\n")[0]
+    return ""
 
 
 def is_default_over_quota(threads: int) -> bool:
@@ -113,6 +135,8 @@ def may_have_gpu() -> bool:
 
 
 def processor_name() -> str:
+    if sys.platform == "darwin" and (name := _sysctl("machdep.cpu.brand_string")):
+        return name
     with suppress(OSError):
         if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return found[1]

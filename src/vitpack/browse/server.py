@@ -55,7 +55,8 @@ def _refusal(status: HTTPStatus, reason: str) -> _Reply:
 class _Server(ThreadingTCPServer):
     """Not `HTTPServer`, which asks DNS for its own name."""
 
-    daemon_threads = allow_reuse_address = True
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # where it would take a port in use
     request_queue_size = 64
 
     def __init__(self, library: Library, port: int) -> None:

@@ -11,6 +11,7 @@ from vitpack.bulk.search import Match, Store
 from vitpack.bulk.sources.tracing import container_of
 from vitpack.bulk.thumbnails import stored_image, thumbnail
 from vitpack.errors import VitpackError
+from vitpack.paths import is_absolute
 
 _SIDE = 400
 _PAGE = """<!doctype html>
@@ -73,7 +74,7 @@ def _figure(store: Store, rank: int, match: Match) -> str:
 
 def _address(store: Store, match: Match) -> str | None:
     """A browser can open only a plain file on this machine."""
-    if container_of(match.source) != match.source or not match.source.startswith("/"):
+    if container_of(match.source) != match.source or not is_absolute(match.source):
         return None
     place = store._location.resolve(unescape(match.source))
     return Path(place.path).as_uri() if isinstance(place, LocalLocation) else None

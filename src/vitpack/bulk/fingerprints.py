@@ -73,7 +73,7 @@ def digest_of_file(place: Location, status: Status) -> str:
     """Empty if it cannot be read, or is no longer the file that `status` describes."""
     digest = xxhash.xxh3_128()
     try:
-        with io.FileIO(place.path) if isinstance(place, LocalLocation) else place.open() as file:
+        with io.FileIO(place) if isinstance(place, LocalLocation) else place.open() as file:
             for start in range(0, status.size, _READ_BYTES):
                 digest.update(file.read(min(_READ_BYTES, status.size - start)))
         return digest.hexdigest() if place.status() == status else ""

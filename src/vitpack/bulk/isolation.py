@@ -32,6 +32,7 @@ from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.store.manifest import Embedding
 from vitpack.engine import EmbedTexts, Engine, open_engine
 from vitpack.errors import VitpackError
+from vitpack.processes import ignore_interrupts, is_broken_pipe
 from vitpack.spec import DecodeSettings
 
 KILLS = "it kills the process that embeds it"  # later jobs know such inputs by this in their errors
@@ -99,7 +100,9 @@ class Isolation:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,  # Ctrl-C is for the parent
+            # Ctrl-C is for the parent.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         try:
             ((self._precision, device),) = self._ask(self._plan)
@@ -128,9 +131,13 @@ class Isolation:
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(5)
             self.close()
-            status = self._child.returncode
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise _Died(cause) from None
+            raise _Died(_cause_of_death(self._child.returncode)) from None
+
+
+def _cause_of_death(status: int) -> str | None:
+    if status < 0:
+        return signal.strsignal(-status)
+    return f"exit status 0x{status:X}" if status > 255 else f"exit status {status}"
 
 
 def _send(pipe: IO[bytes], value: object) -> None:
@@ -140,10 +147,13 @@ def _send(pipe: IO[bytes], value: object) -> None:
 
 def serve() -> None:
     """The child. Its answers to each request end with None."""
-    answers = os.fdopen(os.dup(1), "wb")
+    ignore_interrupts()
+    asked, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows a library that loads looks at standard input, and would wait behind our read.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # a decoder may print
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(asked, requests), daemon=True).start()
     Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit
     try:
         plan = requests.get()
@@ -155,17 +165,17 @@ def serve() -> None:
                 _send(answers, outcome)
     except VitpackError as error:
         _send(answers, error)
-    except BrokenPipeError:
-        pass
+    except OSError as error:
+        if not is_broken_pipe(error):
+            raise
     os._exit(1)
 
 
-def _listen(requests: "queue.SimpleQueue[Any]") -> None:
+def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
     """Ends the child as soon as its parent has ended."""
     try:
-        with os.fdopen(os.dup(0), "rb") as pipe:
-            while True:
-                requests.put(pickle.load(pipe))
+        while True:
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(1)
 

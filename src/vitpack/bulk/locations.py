@@ -2,7 +2,9 @@
 
 import io
 import os
+import posixpath
 import re
+import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -11,15 +13,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Self, cast
+from unicodedata import normalize
 
 import pyarrow
 from pyarrow import fs
 
-from vitpack.arguments import local_path, other_normal_forms
+from vitpack import paths
+from vitpack.bulk import disks
 from vitpack.errors import InputError, VitpackError, first_line
 
 TEMPORARY = ".writing-"  # readers of Parquet folders pass over names that start with a dot
 _FETCH_BYTES = 1 << 23
+_INODE_BITS = (1 << 64) - 1
+_INVALID_NAME = 123  # Windows' error for one with such characters as * or "
 _URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
 _ESCAPE = r"x([89a-f][0-9a-f]|5c)"
 
@@ -28,12 +34,30 @@ def escape(name: str) -> str:
     r"""A file name as valid Unicode: a byte that is not UTF-8 becomes `\xNN`."""
     if "\\" in name:
         name = re.sub(rf"\\(?={_ESCAPE})", r"\\x5c", name)
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
+    return _name_bytes(name).decode("utf-8", "backslashreplace")
 
 
 def unescape(text: str) -> str:
     pattern = rb"\\" + _ESCAPE.encode()
-    return os.fsdecode(re.sub(pattern, lambda m: bytes([int(m[1], 16)]), text.encode()))
+    name = re.sub(pattern, lambda m: bytes([int(m[1], 16)]), text.encode())
+    try:
+        return os.fsdecode(name)
+    except UnicodeDecodeError:  # on Windows, of a name from a shard or from another system
+        return name.decode("utf-8", "surrogateescape")
+
+
+def _name_bytes(name: str) -> bytes:
+    """Not `os.fsencode` first, which on Windows would give a shard's members other ids."""
+    try:
+        return name.encode(sys.getfilesystemencoding(), "surrogateescape")
+    except UnicodeEncodeError:
+        return os.fsencode(name)
+
+
+def stands_alone(written: str) -> bool:
+    """Whether it names the same place from any folder."""
+    is_rooted = paths.with_slashes(written).startswith(("~/", "file:/"))
+    return is_rooted or "://" in written or paths.is_absolute(written)
 
 
 @lru_cache
@@ -56,7 +80,8 @@ class Status:
     @classmethod
     def of(cls, found: os.stat_result) -> Self:
         is_folder = found.st_mode & 0o170000 == 0o040000
-        return cls(is_folder, found.st_size, found.st_mtime_ns, found.st_dev, found.st_ino)
+        inode = (found.st_ino ^ found.st_ino >> 64) & _INODE_BITS  # ReFS's have 128
+        return cls(is_folder, found.st_size, found.st_mtime_ns, found.st_dev, inode)
 
     @property
     def fingerprint(self) -> str:
@@ -83,7 +108,7 @@ class Location(ABC):
                 raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
             return RemoteLocation(match[2].rstrip("/"), match[1], match[3] or "")
         path = os.path.expanduser(re.sub("^file://~", "~", text))  # noqa: PTH111
-        return LocalLocation(os.path.abspath(local_path(path)))  # noqa: PTH100 (links stay)
+        return LocalLocation(paths.absolute(paths.local_path(path)))
 
     def __truediv__(self, name: str) -> Self:
         return self._at(f"{self.path.rstrip('/')}/{name}")
@@ -98,12 +123,14 @@ class Location(ABC):
 
     def resolve(self, written: str) -> "Location":
         """A path as written in a list that lies in this folder."""
-        if "://" in written or written.startswith(("/", "~/", "file:/")):
-            return Location.parse(written)
-        return self._at(os.path.normpath((self / written).path))
+        return Location.parse(written) if stands_alone(written) else self._below(written)
 
     def is_gone(self) -> bool:
         return self.status() is None
+
+    def has_other_case(self) -> bool:
+        """Whether what is found here was renamed, in letter case alone."""
+        return False
 
     def open_buffered(self) -> IO[bytes]:
         """For many small reads, each of which would be a request to an object store."""
@@ -123,7 +150,10 @@ class Location(ABC):
 
     @abstractmethod
     def respelt(self) -> Self:
-        """If there is nothing here, the place with this name in another Unicode normal form."""
+        """If there is nothing here, the place with this name in another Unicode normal form.
+
+        On a disk that ignores letter case, also in the case that its names have there.
+        """
 
     @abstractmethod
     def status(self) -> Status | None:
@@ -147,6 +177,9 @@ class Location(ABC):
         """A file whose content appears here whole and synced, or not at all."""
 
     @abstractmethod
+    def _below(self, relative: str) -> Self: ...
+
+    @abstractmethod
     def _at(self, path: str) -> Self:
         """Called for every input, and `dataclasses.replace` is slow."""
 
@@ -159,46 +192,67 @@ class LocalLocation(Location):
     def address(self) -> str:
         return self.path
 
+    def __fspath__(self) -> str:
+        return paths.for_system(self.path)
+
+    def resolve(self, written: str) -> Location:
+        if paths.WINDOWS and re.match(r"[/\\](?![/\\])", written):  # on this folder's drive
+            return self._below(written)
+        return super().resolve(written)
+
     def respelt(self) -> Self:
-        return self._at(local_path(self.path))
+        return self._at(paths.as_on_disk(self.path))
+
+    def has_other_case(self) -> bool:
+        if not paths.ignores_case():
+            return False
+        return normalize("NFC", self.respelt().path) != normalize("NFC", self.path)
 
     def status(self) -> Status | None:
         try:
-            found = os.stat(self.path)  # noqa: PTH116 (called for every input, and pathlib is slow)
+            found = os.stat(self)  # noqa: PTH116 (called for every input, and pathlib is slow)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
+        except OSError as error:
+            if getattr(error, "winerror", None) == _INVALID_NAME:
+                return None
+            raise
         return Status.of(found)
 
     def is_gone(self) -> bool:
-        """Not there, and not just behind a link to a drive that is not mounted."""
-        folders = Path(self.path).parents
-        return super().is_gone() and not any(f.is_symlink() and not f.exists() for f in folders)
+        """Not there, and not just on a drive that is not mounted, or behind a link to one."""
+        if not super().is_gone() or self._at(paths.volume_of(self.path)).status() is None:
+            return False
+        return not any(os.path.lexists(f) and not f.exists() for f in Path(self).parents)
 
     def children(self) -> dict[str, Status]:
-        found = {path.name: (self / path.name).status() for path in Path(self.path).iterdir()}
+        found = {path.name: (self / path.name).status() for path in Path(self).iterdir()}
         return {name: status for name, status in found.items() if status}
 
     def open(self) -> IO[bytes]:
-        return Path(self.path).open("rb")
+        return Path(self).open("rb")
 
     def make_folder(self) -> None:
-        Path(self.path).mkdir(parents=True, exist_ok=True)
+        Path(self).mkdir(parents=True, exist_ok=True)
 
     def delete(self) -> None:
-        Path(self.path).unlink(missing_ok=True)
+        disks.delete(Path(self))
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:
-        temporary = Path((self.parent / f"{TEMPORARY}{uuid.uuid4().hex}").path)
+        temporary = Path(self.parent / f"{TEMPORARY}{uuid.uuid4().hex}")
         try:
             with temporary.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(self.path)
+                disks.sync(file.fileno())
+            disks.replace(temporary, Path(self))
         finally:
-            temporary.unlink(missing_ok=True)
-        _sync_folder(temporary.parent)
+            disks.delete(temporary)
+        disks.sync_folder(temporary.parent)
+
+    def _below(self, relative: str) -> Self:
+        return self._at(paths.absolute(relative, (self / "").path))
 
     def _at(self, path: str) -> Self:
         return type(self)(path)
@@ -225,7 +279,7 @@ class RemoteLocation(Location):
         return other
 
     def respelt(self) -> Self:
-        others = [self._at(path) for path in other_normal_forms(self.path)]
+        others = [self._at(path) for path in paths.other_normal_forms(self.path)]
         with suppress(OSError):  # the caller will meet it again
             if others and not self.status():
                 return next((other for other in others if other.status()), self)
@@ -263,6 +317,9 @@ class RemoteLocation(Location):
         ):
             upload.write(buffer.getvalue())
 
+    def _below(self, relative: str) -> Self:
+        return self._at(posixpath.normpath((self / relative).path))
+
     def _at(self, path: str) -> Self:
         return type(self)(path, self.bucket, self.options)
 
@@ -277,15 +334,6 @@ class RemoteLocation(Location):
 
 def _remote_status(info: Any) -> Status:
     return Status(info.type == fs.FileType.Directory, info.size or 0, info.mtime_ns or 0)
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # not every system can open or sync a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def cause_of(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from vitpack.arguments import other_normal_forms
 from vitpack.bulk.locations import unescape
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.item import INSIDE
@@ -10,6 +9,7 @@ from vitpack.bulk.sources.passing import is_system_folder
 from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.sources.tracing import container_of
 from vitpack.bulk.store.index import SeenIds
+from vitpack.paths import other_normal_forms
 
 
 class Pruning:
@@ -57,7 +57,7 @@ class Pruning:
         top, below = self._inputs[above], container[len(above) + 1 :]
         place = top / unescape(below) if below else top
         try:
-            return self._sources.leaves_out(place, top) or place.is_gone()
+            return self._sources.leaves_out(place, top) or place.is_gone() or place.has_other_case()
         except OSError:
             return False
 

@@ -7,7 +7,6 @@ from unicodedata import normalize
 
 import numpy as np
 
-from vitpack.arguments import other_normal_forms
 from vitpack.bulk.embedding import Outcome, ShardTally, members
 from vitpack.bulk.isolation import KILLS
 from vitpack.bulk.locations import Location, escape
@@ -24,6 +23,7 @@ from vitpack.bulk.store.parts import UNFINISHED, list_parts
 from vitpack.bulk.store.writer import Writer
 from vitpack.bulk.workers import Workers, noting_death
 from vitpack.errors import InputError
+from vitpack.paths import other_normal_forms
 
 _MOVES_AT_ONCE = 256
 

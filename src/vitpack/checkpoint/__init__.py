@@ -20,6 +20,7 @@ from vitpack.errors import CheckpointError
 from vitpack.families import foreign_layout, open_clip, read_architecture
 from vitpack.families.base import Config
 from vitpack.interop import Array
+from vitpack.paths import with_slashes
 
 _OTHER_LAYOUTS = {
     "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
@@ -159,6 +160,6 @@ def _open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
 def _as_prefix(subfolder: str | os.PathLike[str] | None) -> str:
     """In the one spelling under which the hub's cache, and a store, know it."""
     name = Path(subfolder).as_posix() if isinstance(subfolder, os.PathLike) else subfolder or ""
-    if not isinstance(name, str) or not is_inner_path(name := name.lstrip("/")):
+    if not isinstance(name, str) or not is_inner_path(name := with_slashes(name).lstrip("/")):
         raise CheckpointError(f"subfolder must be a path within the checkpoint, not {subfolder!r}")
     return "".join(f"{part}/" for part in PurePosixPath(name).parts)

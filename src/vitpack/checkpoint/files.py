@@ -5,9 +5,10 @@ import stat
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
+from vitpack import paths
 from vitpack.errors import CheckpointError
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -99,7 +100,10 @@ class Folder(Files):
 
 def is_inner_path(name: object) -> bool:
     """Whether a name stays within the checkpoint."""
-    return isinstance(name, str) and not {"/", "//", ".."} & set(PurePosixPath(name).parts)
+    if not isinstance(name, str):
+        return False
+    path = PureWindowsPath(name) if paths.WINDOWS else PurePosixPath(name)
+    return not path.anchor and ".." not in path.parts
 
 
 def read_json(path: Path) -> dict[str, Any]:

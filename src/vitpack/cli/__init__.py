@@ -2,9 +2,7 @@
 
 import atexit
 import gc
-import io
 import os
-import signal
 import sys
 import warnings
 from typing import Annotated
@@ -12,9 +10,10 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import browse, check, classify, duplicates, embed, features, info, search, serve
-from vitpack.cli.output import FAILED, say
+from vitpack.cli.output import FAILED, prepare_streams, say
 from vitpack.errors import InputError, Message, VitpackError
 from vitpack.installation import distribution
+from vitpack.processes import interrupt_when_asked_to_stop, is_broken_pipe
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,8 +52,7 @@ def _top(
 
 def main() -> None:
     gc.disable()  # until a model is loaded: collecting among the imports is slow
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     status = run()
     # Taking those imports apart again is slow too, and everything of ours is closed.
     atexit._run_exitfuncs()
@@ -74,16 +72,18 @@ def _describe(error: VitpackError) -> str:
 
 def run() -> int:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # keep finished work, as on Ctrl-C
+    interrupt_when_asked_to_stop()
     try:
         try:
-            app()
+            app(windows_expand_args=False)  # it would expand --exclude and queries too
         finally:
             sys.stdout.flush()
     except SystemExit as stop:
         return int(stop.code or 0)
     except VitpackError as error:
         say(f"error: {_describe(error)}")
-    except BrokenPipeError:  # as under `| head`
+    except OSError as error:
+        if not is_broken_pipe(error):  # as under `| head`
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return FAILED

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -40,7 +41,8 @@ def browse(
             )
         except VitpackError as error:
             say(f"warning: browsing without the model, so without searches: {error}")
-        threading.Event().wait()
+        while True:  # on Windows no key interrupts an endless wait
+            time.sleep(0.5)
 
 
 def _open_browser(address: str) -> None:

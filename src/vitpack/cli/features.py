@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
 
+from vitpack import paths
 from vitpack.cli import options
 from vitpack.cli.output import SOME_SKIPPED, printable, say
 from vitpack.errors import VitpackError
@@ -26,6 +28,8 @@ def _parse_layers(values: list[str] | None) -> list[int] | str | None:
 def _file_name(image_id: str) -> str:
     """The digest keeps apart images that share a base name, in this run and in later ones."""
     stem = Path(image_id).stem.encode()[:150].decode(errors="ignore").lstrip(".")
+    if paths.WINDOWS:  # a shard's member may be named as no file can be
+        stem = re.sub(r'[<>:"|?*\0-\x1f]', "_", stem)
     return f"{stem}-{hashlib.sha256(image_id.encode()).hexdigest()[:12]}.safetensors"
 
 

@@ -52,14 +52,14 @@ def _print(lines: dict[str, str]) -> None:
 
 
 def _describe_store(name: str) -> dict[str, str] | None:
-    from vitpack.bulk.locations import Location
+    from vitpack.bulk.locations import LocalLocation, Location
     from vitpack.bulk.query.summary import summarise
     from vitpack.bulk.store.manifest import MANIFEST, required_manifest
 
     if name.startswith(("http://", "https://")):
         return None
     place = Location.parse(name)
-    if "://" not in name and not os.path.exists((place / MANIFEST).path):  # noqa: PTH110 (never raises)
+    if isinstance(place, LocalLocation) and not os.path.exists(place / MANIFEST):  # noqa: PTH110 (never raises)
         return None
     return summarise(place, required_manifest(name))
 

@@ -11,6 +11,7 @@ import typer
 
 from vitpack.cli.output import printable, say
 from vitpack.errors import VitpackError
+from vitpack.paths import for_shell
 
 if TYPE_CHECKING:
     from vitpack.bulk.contact_sheet import Section
@@ -41,9 +42,11 @@ def print_json(found: Any) -> None:
 def print_paths(matches: Iterable["Match"], end: bytes) -> None:
     """As the bytes that the file system has, each once."""
     from vitpack.bulk.locations import unescape
+    from vitpack.bulk.sources.item import INSIDE
 
     for source in dict.fromkeys(match.source for match in matches):
-        if end in (path := os.fsencode(unescape(source))):
+        file, inside, member = unescape(source).partition(INSIDE)
+        if end in (path := os.fsencode(for_shell(file) + inside + member)):
             say(f"left out, as its name holds a line break; use -0: {source}")
         else:
             sys.stdout.buffer.write(path + end)

@@ -1,10 +1,13 @@
 """The options that several commands share."""
 
 import gc
+import glob
+import os
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+from vitpack import paths
 from vitpack.spec import Precision
 
 if TYPE_CHECKING:
@@ -19,6 +22,17 @@ def check_precision(value: str) -> str:
     if value not in PRECISIONS:
         raise typer.BadParameter(f"use one of {', '.join(PRECISIONS)}")
     return value
+
+
+def expand_wildcards(values: list[str] | None) -> list[str]:
+    """Windows' shells leave that to the program. Brackets are part of a name there."""
+    expanded = []
+    for value in values or ():
+        is_pattern = paths.WINDOWS and "://" not in value and {"*", "?"} & set(value)
+        pattern = os.path.expanduser(value).replace("[", "[[]")  # noqa: PTH111
+        found = glob.glob(pattern, recursive=True) if is_pattern else []  # noqa: PTH207
+        expanded += sorted(found) or [value]
+    return expanded
 
 
 ModelName = Annotated[str, typer.Option("--model", "-m", help="A hub name or a folder.")]
@@ -45,7 +59,10 @@ NoColorProfiles = Annotated[
 MaxMegapixels = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger images.")]
 MaxFileMb = Annotated[float, typer.Option(min=1e-6, max=1e6, help="Refuse larger files.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Images = Annotated[list[str], typer.Argument(help="Image files, folders, shards or lists.")]
+Images = Annotated[
+    list[str],
+    typer.Argument(callback=expand_wildcards, help="Image files, folders, shards or lists."),
+]
 
 
 def split_devices(text: str) -> list[str]:

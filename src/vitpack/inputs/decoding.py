@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from vitpack.arguments import local_path
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.arrays import from_array
 from vitpack.inputs.budget import Budget
@@ -26,6 +25,7 @@ from vitpack.inputs.orientation import SIDEWAYS, UPRIGHT, ignore_broken_exif, re
 from vitpack.inputs.profiles import Conversion
 from vitpack.inputs.repairs import repaired, without_bad_metadata
 from vitpack.interop import is_tensor
+from vitpack.paths import for_system, local_path
 from vitpack.spec import MAX_PIXELS, DecodeSettings, Size
 
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
@@ -205,7 +205,7 @@ def _as_file(source: object, name: str, settings: DecodeSettings, stack: ExitSta
     elif isinstance(source, str | os.PathLike):
         if name.startswith(("http://", "https://", "data:")):
             raise InputError(f"{name[:80]} is a URL; fetch it, and pass its bytes")
-        source = local_path(source)
+        source = for_system(local_path(source))
         status = Path(source).stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{name} is not a regular file")

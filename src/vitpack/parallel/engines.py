@@ -11,7 +11,6 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from vitpack.arguments import local_path
 from vitpack.checkpoint import Checkpoint
 from vitpack.engine import Done, Engine, Item, Task, batches, usable_cores
 from vitpack.engine.interface import Entry
@@ -26,6 +25,7 @@ from vitpack.nn.patches import Patches
 from vitpack.nn.text_tower import Tokens
 from vitpack.parallel.ranks import Ranks
 from vitpack.parallel.sharding import ShardedBackend, ShardedBuilder
+from vitpack.paths import local_path
 from vitpack.spec import DecodeSettings
 
 _ROUND_BATCHES = 4  # for each rank: enough items to even out mixed sizes

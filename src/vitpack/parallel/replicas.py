@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import pickle
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ from vitpack.backends import hardware
 from vitpack.engine import Engine, open_engine
 from vitpack.errors import CheckpointError, VitpackError
 from vitpack.parallel.pool import WorkerDied
+from vitpack.processes import ignore_interrupts
 
 
 class Recipe(NamedTuple):
@@ -96,7 +96,7 @@ def replicas_of(engines: Sequence[Engine], devices: Sequence[str]) -> Iterator[l
 
 
 def _serve(pipe: Connection, recipes: list[Recipe], device: str, index: int, count: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the parent decides
+    ignore_interrupts()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _take_share_of_cores(index, count)
     Image.MAX_IMAGE_PIXELS = None  # the decoder has its own limit
@@ -125,7 +125,7 @@ def _take_share_of_cores(index: int, count: int) -> None:
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if torch := sys.modules.get("torch"):  # the main script has imported it
         torch.set_num_threads(threads)
-    if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
+    if sys.platform == "linux" and len(cores := sorted(os.sched_getaffinity(0))) >= count:
         os.sched_setaffinity(
             0, cores[len(cores) * index // count : len(cores) * (index + 1) // count]
         )

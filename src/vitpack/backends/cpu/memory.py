@@ -1,6 +1,7 @@
 """Memory for the core. Fresh pages fault on first use, which would cost a tenth of the time."""
 
 import mmap
+import sys
 import threading
 import weakref
 from contextlib import suppress
@@ -20,9 +21,13 @@ _SPARE_BLOCKS = 4
 def pages(size: int) -> NDArray[np.uint8]:
     """At least `size` bytes, which take no memory until they are written."""
     size += -size % _HUGE_PAGE
-    region = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):
-        region.madvise(mmap.MADV_HUGEPAGE)
+    if sys.platform == "win32":
+        region = mmap.mmap(-1, size + _HUGE_PAGE)
+    else:
+        region = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            region.madvise(mmap.MADV_HUGEPAGE)
     block = np.frombuffer(region, np.uint8)
     start = -block.ctypes.data % _HUGE_PAGE
     return block[start : start + size]

@@ -17,7 +17,10 @@ def has_left(row: Row, near: Location, new: Status, sources: Sources) -> bool:
     if not (is_renamed or sources.covers(row.source)):
         return False
     try:
-        place = near.resolve(unescape(row.source)).respelt()
+        written = near.resolve(unescape(row.source))
+        if written.has_other_case():
+            return True
+        place = written.respelt()
         if status := place.status():
             if (status.size, status.modified_ns) != (file.size, file.modified_ns):
                 return True
@@ -25,7 +28,7 @@ def has_left(row: Row, near: Location, new: Status, sources: Sources) -> bool:
             return bool(is_replaced) and digest_of_file(place, status) not in ("", file.digest)
         if not isinstance(place, LocalLocation):
             return True
-        return place.is_gone() and (is_renamed or _is_mounted(Path(place.path), row, near))
+        return place.is_gone() and (is_renamed or _is_mounted(Path(place), row, near))
     except (OSError, VitpackError):
         return False
 
@@ -42,5 +45,6 @@ def _is_mounted(path: Path, row: Row, new: Location) -> bool:
             return True
     # An empty folder may be a mount point. An old row has no inode to show a renaming, but then
     # the folder was emptied no earlier than the file arrived.
-    is_old = not row.file.digest and isinstance(new, LocalLocation)
-    return is_old and found.st_mtime_ns >= Path(new.path).stat().st_ctime_ns
+    if row.file.digest or not isinstance(new, LocalLocation):
+        return False
+    return found.st_mtime_ns >= Path(new).stat().st_ctime_ns

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial, reduce
@@ -10,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow
 
-from vitpack.arguments import as_list, other_normal_forms
-from vitpack.bulk.locations import Location, escape
+from vitpack import paths
+from vitpack.arguments import as_list
+from vitpack.bulk.locations import LocalLocation, Location, escape
 from vitpack.bulk.query.blocks import Block, Mask
 from vitpack.bulk.sources import PathLike
 from vitpack.bulk.sources.item import INSIDE
@@ -72,15 +74,25 @@ def _folder_test(under: PathLike) -> Callable[[Any], Mask]:
     place, typed = Location.parse(under), os.fsdecode(under)
     if not typed:
         raise InputError("the folder to search under is empty; name one, or leave it out")
-    anywhere = ":/" not in typed and not typed.startswith(("/", "~", ".")) and not place.status()
-    folder = f"/{escape(os.path.normpath(typed))}" if anywhere else str(place).rstrip("/")
-    starts = [form + end for form in (folder, *other_normal_forms(folder)) for end in ("/", INSIDE)]
+    typed = paths.with_slashes(typed)
+    is_rooted = ":/" in typed or typed.startswith(("/", "~", ".")) or paths.has_windows_root(typed)
+    anywhere = not is_rooted and not place.status()
+    folders = {f"/{escape(posixpath.normpath(typed))}" if anywhere else str(place)}
+    # The store may come from another system.
+    if paths.has_windows_root(typed):
+        folders.add(escape(paths.windows_spelling(typed)))
+    if typed.startswith("/"):
+        folders.add(escape(posixpath.normpath(typed)))
+    forms = {form for each in folders for form in (each, *paths.other_normal_forms(each))}
+    starts = {form.rstrip("/") + end for form in forms for end in ("/", INSIDE)}
+    ignore_case = paths.ignores_case() and isinstance(place, LocalLocation)
 
     def test(labels: Any) -> Mask:
         from pyarrow import compute
 
         find = compute.match_substring if anywhere else compute.starts_with
-        return reduce(operator.or_, (_as_mask(find(labels["source"], start)) for start in starts))
+        found = (find(labels["source"], start, ignore_case=ignore_case) for start in starts)
+        return reduce(operator.or_, map(_as_mask, found))
 
     return test
 

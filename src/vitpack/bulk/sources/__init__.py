@@ -27,6 +27,7 @@ from vitpack.bulk.sources.shards import Shard, is_shard
 from vitpack.engine import FORMATS, image_suffixes, looks_like_image
 from vitpack.errors import InputError, Keyword, Message
 from vitpack.model.columns import values_of
+from vitpack.paths import ignores_case
 
 PathLike = str | os.PathLike[str]
 Entry = Item | Shard | PassedOver
@@ -241,7 +242,7 @@ class Sources:
         return Item(*labels, place, doubtful=doubtful, status=status)
 
     def _listed_file(self, folder: Location, place: Location) -> Item:
-        if not place.path.isascii():
+        if ignores_case() or not place.path.isascii():
             place = place.respelt()
         if self._exclusions.covers(place, folder):
             return Item(self.id_if_any(place), str(place), "", place, excluded=True)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
-from vitpack.bulk.locations import Location
+from vitpack.bulk.locations import Location, stands_alone
 from vitpack.errors import InputError, Keyword, Message
+from vitpack.paths import folded, ignores_case, with_slashes
 
 
 class Exclusions:
@@ -29,14 +30,15 @@ class Exclusions:
 
 
 def _names(path: str) -> list[str]:
-    return [name for name in normalize("NFC", path).split("/") if name]
+    path = folded(path) if ignores_case() else normalize("NFC", path)
+    return [name for name in path.split("/") if name]
 
 
 def _parse(glob: object) -> list[str]:
     if not isinstance(glob, str | os.PathLike) or not glob:
         raise InputError(Message(Keyword("exclude"), f" takes globs such as '*.gif', not {glob!r}"))
-    text = os.fspath(glob)
-    if text.startswith(("/", "~/", "./", "../", "file:/")) or "://" in text:
+    text = with_slashes(os.fspath(glob))
+    if text.startswith(("./", "../")) or stands_alone(text):
         return _names(str(Location.parse(text)))
     return ["**", *_names(text)]
 

@@ -11,7 +11,7 @@ from itertools import chain
 import pyarrow
 from pyarrow import parquet
 
-from vitpack.bulk.locations import Location, Status, escape, unescape
+from vitpack.bulk.locations import LocalLocation, Location, Status, escape, unescape
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.arrow_values import python_values
 from vitpack.bulk.sources.item import INSIDE, Item, digest
@@ -107,7 +107,7 @@ def _spans(place: Location, status: Status) -> dict[str, tuple[int, int]]:
     spans: dict[str, tuple[int, int]] = {}
     with (
         suppress(tarfile.TarError),
-        place.open_buffered() if "://" in str(place) else place.open() as file,
+        place.open() if isinstance(place, LocalLocation) else place.open_buffered() as file,
         tarfile.open(fileobj=file, mode="r:") as archive,
     ):
         for member in archive:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 import uuid
 from collections.abc import Iterator
@@ -26,8 +27,8 @@ def _busy(store: Location, more: str = "") -> VitpackError:
 
 
 @contextmanager
-def _file_lock(store: Location) -> Iterator[None]:
-    lock = filelock.FileLock((store / LOCK).path)  # the system frees it when a process dies
+def _file_lock(store: LocalLocation) -> Iterator[None]:
+    lock = filelock.FileLock(store / LOCK)  # the system frees it when a process dies
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -70,8 +71,10 @@ def _lease(store: Location) -> Iterator[None]:
 
 
 def _has_ended(process: int) -> bool:
-    if os.name != "posix":
-        return False
+    if sys.platform == "win32":  # where os.kill would end it
+        import psutil
+
+        return not psutil.pid_exists(process)
     try:
         os.kill(process, 0)  # sends nothing
     except OSError as error:
