@@ -4,7 +4,7 @@ QUERY ?= a cat
 BENCH ?= speed attention pixtral families startup accuracy bulk store server hostile parallel
 BIN := .venv/bin
 OPEN_CLIP_ENV ?= .venv-open-clip
-CORE := setup.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
+CORE := setup.py tools/toolchain.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
 
 .PHONY: demo test test-gpu test-install test-emulator test-open-clip bench bench-gpu clean
 
@@ -49,7 +49,7 @@ bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip build src/vitpack/backends/cpu/*.so
+	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip build dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/lib*.so)
 
 .venv/demo: $(CORE)
 	$(PYTHON) -m venv .venv

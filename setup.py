@@ -1,53 +1,40 @@
-"""Builds plain shared libraries: the C++ core for each instruction set, a probe, the resizer."""
+"""Has setuptools build the libraries of tools/toolchain.py. None links to Python."""
 
-import platform
 import runpy
-import sys
+import subprocess
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
-CORE = Path("src/vitpack/backends/cpu/core")
-FLAGS = [
-    "-std=c++17",
-    "-O3",
-    "-g0",
-    "-pthread",
-    "-fvisibility=hidden",
-    "-fno-math-errno",
-    "-fno-strict-aliasing",
-    "-ffp-contract=off",  # only the fused operations that the source asks for, so bits repeat
-    "-march=x86-64",
-]
-BUILDS = runpy.run_path(str(CORE.with_name("builds.py")))["BUILDS"]
+toolchain = runpy.run_path("tools/toolchain.py")
+PLATFORM, COMPILER = toolchain["wheel_platform"](), toolchain["chosen_compiler"]()
+LIBRARIES = {f"{each.package}.{each.name}": each for each in COMPILER.libraries()} if COMPILER else {}
 
 
-def core_libraries() -> list[Extension]:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        return []
-    flags = {"probe": [], **{name: build.flags for name, build in BUILDS.items()}}
-    resizer = Extension(
-        "vitpack.inputs.libresize",
-        sources=["src/vitpack/inputs/core/resize.cpp"],
-        extra_compile_args=[*FLAGS, "-mavx2"],
-        py_limited_api=True,
-        optional=True,  # Pillow gives the same pixels
-    )
-    cores = [
-        Extension(
-            f"vitpack.backends.cpu.lib{name}",
-            sources=[str(CORE / f"{name}.cpp")],
-            depends=sorted(str(header) for header in CORE.glob("*.h")),
-            extra_compile_args=FLAGS + instructions,
-            extra_link_args=["-pthread"],
-            py_limited_api=True,
-            optional=True,  # with no compiler, the portable back end runs
-        )
-        for name, instructions in flags.items()
-    ]
-    return [*cores, resizer]
+class BuildLibraries(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        package, _, name = fullname.rpartition(".")
+        return str(COMPILER.path_of(package, name))
+
+    def build_extension(self, ext: Extension) -> None:
+        try:
+            COMPILER.build(LIBRARIES[ext.name], Path(self.build_lib))
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise CompileError(error) from error
 
 
-if __name__ == "__main__":
-    options = {"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": True}}
-    setup(ext_modules=core_libraries(), options=options)
+class WheelForEveryPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", PLATFORM or super().get_tag()[2]
+
+
+setup(
+    # An install that cannot compile runs the portable back end, but a wheel must be whole.
+    ext_modules=[Extension(name, [], optional=not PLATFORM) for name in LIBRARIES],
+    setup_requires=COMPILER.requirements if COMPILER else [],
+    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": WheelForEveryPython},
+    options={"build_ext": {"parallel": True}},
+)

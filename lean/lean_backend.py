@@ -5,6 +5,7 @@ pyproject.toml differs. So the sdist is an ordinary project that needs nothing o
 """
 
 import contextlib
+import runpy
 import shutil
 import tempfile
 import tomllib
@@ -16,8 +17,8 @@ import tomli_w
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
-FILES = ("setup.py", "MANIFEST.in", "README*", "LICENSE*", "NOTICE*")
-LEFT_BY_BUILDS = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
+FILES = ("setup.py", "tools/toolchain.py", "MANIFEST.in", "README*", "LICENSE*", "NOTICE*")
+LEFT_BY_BUILDS = shutil.ignore_patterns("*.so", "*.dylib", "*.dll", "*.egg-info", "__pycache__")
 
 
 def _settings() -> dict[str, Any]:
@@ -36,15 +37,17 @@ def _run(hook: str, directory: str, *arguments: object) -> str:
     backend = import_module(settings["build-system"]["build-backend"])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copytree(ROOT / "src", "src", ignore=LEFT_BY_BUILDS)
+        Path("tools").mkdir()
         for pattern in FILES:
             for path in ROOT.glob(pattern):
-                shutil.copy(path, path.name)
+                shutil.copy(path, path.relative_to(ROOT))
         Path("pyproject.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
         return getattr(backend, hook)(str(output), *arguments)
 
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
-    return _settings()["build-system"]["requires"]
+    compiler = runpy.run_path(str(ROOT / "tools/toolchain.py"))["chosen_compiler"]()
+    return _settings()["build-system"]["requires"] + (compiler.requirements if compiler else [])
 
 
 get_requires_for_build_sdist = get_requires_for_build_wheel

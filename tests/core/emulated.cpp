@@ -1,4 +1,4 @@
-// Any build of the core, on any processor: plain arithmetic stands in for the instructions of
+// Any x86 build of the core, on any processor: plain arithmetic stands in for the instructions of
 // x86.h, with their saturation and wrapping. The build's shape comes from -D flags.
 #include <cmath>
 
@@ -99,4 +99,5 @@ void dot_bf16(Floats (&sums)[Count], Ints a, const Ints* b) {
 }
 #endif
 
+#include "x86_kernels.h"
 #include "exports.h"

@@ -100,7 +100,7 @@ def worst_row_error(ours, expected):
 
 def oracle(precision, core=None):
     """In bfloat16 the core rounds less often than PyTorch, so it is held to the exact result."""
-    if precision == "int8" and not cores.has_vnni(core.build):
+    if precision == "int8" and not cores.has_dot_int8(core.build):
         return GroupedInt8Backend(CPU, precision)
     return PortableBackend(CPU, precision if precision.startswith("int") else "float32")
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -11,10 +12,11 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
+from vitpack.backends.cpu.builds import library_file
 from vitpack.backends.cpu.library import processor_features
 from vitpack.spec import Size
 
-_LIBRARY = Path(__file__).with_name("libresize.abi3.so")
+_LIBRARY = Path(__file__).with_name(library_file("resize", sys.platform))
 _RADII = {Image.Resampling.BILINEAR: 1, Image.Resampling.BICUBIC: 2, Image.Resampling.LANCZOS: 3}
 _TALL_GOES_HEIGHT_FIRST = int(PIL.__version__.split(".")[0]) >= 13
 _LONGEST_SIDE = 2**24  # beyond it, Pillow rounds a length to float32

@@ -1,1 +1,1 @@
-"""The C++ back end for x86-64."""
+"""The C++ back end for x86-64 and 64-bit Arm."""

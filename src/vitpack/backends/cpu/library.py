@@ -1,6 +1,7 @@
 """Finds the builds of the core that this processor runs, and calls into one."""
 
 import ctypes
+import sys
 import threading
 from functools import cache
 from pathlib import Path
@@ -9,33 +10,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitpack.backends.cpu import abi, memory
-from vitpack.backends.cpu.builds import FEATURES, builds_for
+from vitpack.backends.cpu.builds import ARM_FEATURES, X86_FEATURES, builds_for, library_file
 from vitpack.backends.hardware import compute_threads
 
 
 def library_path(name: str) -> Path:
-    return Path(__file__).with_name(f"lib{name}.abi3.so")
+    return Path(__file__).with_name(library_file(name, sys.platform))
 
 
-def _features(probe: ctypes.CDLL) -> frozenset[str]:
+def _x86_features(probe: ctypes.CDLL) -> set[str]:
     saved = probe.vitpack_saved_state()
-    return frozenset(
+    return {"x86_64"} | {
         name
-        for name, (leaf, subleaf, register, bit, state) in FEATURES.items()
+        for name, (leaf, subleaf, register, bit, state) in X86_FEATURES.items()
         if probe.vitpack_cpuid(leaf, subleaf, register) >> bit & 1 and saved & state == state
-    )
+    }
+
+
+def _arm_features(probe: ctypes.CDLL) -> set[str]:
+    found = {name for name, feature in ARM_FEATURES.items() if probe.vitpack_arm_has(*feature)}
+    if probe.vitpack_is_apple_silicon():
+        found.discard("bf16")  # only Arm's own cores are known to run it faster than float32
+    return {"aarch64"} | found
 
 
 @cache
 def processor_features() -> frozenset[str]:
-    return _features(ctypes.CDLL(str(library_path("probe"))))
+    probe = ctypes.CDLL(str(library_path("probe")))
+    return frozenset((_x86_features if hasattr(probe, "vitpack_cpuid") else _arm_features)(probe))
 
 
 @cache
 def usable_builds() -> tuple[tuple[str, ...], str]:
     """Those that are both built and supported, best last; and the reason if there is none."""
     if not library_path("probe").exists():
-        return (), "the C++ core was not built: it needs x86-64 Linux and g++ when installing"
+        return (), "the C++ core was not built: it needs x86-64 or 64-bit Arm, and a working compiler"
     try:
         supported = builds_for(processor_features())
     except OSError as error:

@@ -11,18 +11,19 @@
 #include <cstdint>
 #include <cstring>
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+#include "../../backends/cpu/core/system.h"
 
 namespace {
 
 constexpr int FRACTION_BITS = 22, LOW_BITS = 11, PIXEL_BYTES = 4;
+constexpr double PI = 3.14159265358979323846;
 
 // The inputs of one output. Its weights are `taps` high parts, then `taps` low parts.
 struct Span {
   int32_t first, count;
 };
 
-double sinc(double x) { return x == 0 ? 1 : std::sin(x * M_PI) / (x * M_PI); }
+double sinc(double x) { return x == 0 ? 1 : std::sin(x * PI) / (x * PI); }
 
 // Each filter has a radius of its own: bilinear 1, bicubic 2, Lanczos 3.
 double filter(int64_t radius, double x) {
@@ -107,8 +108,8 @@ __m256i eight_pixels(const uint8_t* top, int64_t stride, int64_t count, const in
 
 // `weights` comes zeroed, and `taps` is a multiple of four that holds the longest span.
 // The order of these operations decides the last bit of a weight.
-EXPORT void vitpack_plan(int64_t inputs, int64_t radius, int64_t outputs, Span* spans,
-                         int16_t* weights, int64_t taps) {
+VITPACK_EXPORT void vitpack_plan(int64_t inputs, int64_t radius, int64_t outputs, Span* spans,
+                                 int16_t* weights, int64_t taps) {
   const double scale = double(inputs) / outputs, stretch = std::max(scale, 1.0);
   const double reach = radius * stretch, step = 1 / stretch;
   for (int64_t output = 0; output < outputs; ++output, weights += 2 * taps) {
@@ -129,9 +130,8 @@ EXPORT void vitpack_plan(int64_t inputs, int64_t radius, int64_t outputs, Span* 
 }
 
 // From `height` rows of `width` pixels to as many rows of `outputs`.
-EXPORT void vitpack_across(const uint8_t* source, uint8_t* target, int64_t width, int64_t height,
-                           int64_t outputs, const Span* spans, const int16_t* weights,
-                           int64_t taps) {
+VITPACK_EXPORT void vitpack_across(const uint8_t* source, uint8_t* target, int64_t width, int64_t height,
+                                   int64_t outputs, const Span* spans, const int16_t* weights, int64_t taps) {
   for (int64_t top = 0; top < height; top += 4) {
     const uint8_t* from[4];
     uint8_t* to[4];
@@ -148,8 +148,8 @@ EXPORT void vitpack_across(const uint8_t* source, uint8_t* target, int64_t width
 }
 
 // To `outputs` rows of `width` pixels. `source` holds the image from row `top` on.
-EXPORT void vitpack_down(const uint8_t* source, uint8_t* target, int64_t width, int64_t top,
-                         int64_t outputs, const Span* spans, const int16_t* weights, int64_t taps) {
+VITPACK_EXPORT void vitpack_down(const uint8_t* source, uint8_t* target, int64_t width, int64_t top,
+                                 int64_t outputs, const Span* spans, const int16_t* weights, int64_t taps) {
   const int64_t stride = width * PIXEL_BYTES;
   for (int64_t y = 0; y < outputs; ++y, weights += 2 * taps) {
     const uint8_t* from = source + (spans[y].first - top) * stride;

@@ -12,6 +12,8 @@ template <class Format>
 class HeadAttention {
   using Sums = typename Format::Sums;
   static constexpr int kPerWord = Format::kPerWord;
+  static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
+  static constexpr int kTileColumns = Format::kTileColumns;
   static constexpr bool kScaled = HeadOperands<Format>::kScaled;
   // A task's panels of queries share each block of keys and values while it is in cache.
   static constexpr int kTaskPanels = 128 / kTileColumns;
@@ -109,8 +111,8 @@ class HeadAttention {
 
   template <int Vectors>
   __attribute__((noinline)) void score(const Panel& panel, int64_t first_key, int64_t count) const {
-    constexpr int unrolled = 4;  // the words past a head's width are zeros
-    const int64_t step = head.key_words, words = round_up(divide_up(head.width, kPerWord), unrolled);
+    constexpr int at_once = 4;  // the words past a head's width are zeros
+    const int64_t step = head.key_words, words = round_up(divide_up(head.width, kPerWord), at_once);
     for (int64_t key = 0; key < count; key += kTileRows) {
       // The values are read across their rows, which the processor does not foresee.
       const Word* values = head.values + (first_key + key) / kPerWord * head.row_width;
@@ -122,10 +124,9 @@ class HeadAttention {
       const Ints* b = reinterpret_cast<const Ints*>(panel.queries);
       const Word* const end = a + words;
       do {
-#pragma GCC unroll 4
-        for (int word = 0; word < unrolled; ++word) tile.add_products(a + word, step, b + word * kTileVectors);
-        b += unrolled * kTileVectors;
-      } while ((a += unrolled) != end);
+        Format::template add_along<at_once>(tile.sums, a, step, b);
+        b += at_once * kTileVectors;
+      } while ((a += at_once) != end);
       Floats* to = scores + key * kTileVectors;
       const float* steps = head.key_steps + first_key + key;
       tile.for_each([=](Sums& sum, int row, int v) { to[row * kTileVectors + v] = scaled(sum, steps[row]); });
@@ -180,7 +181,7 @@ class HeadAttention {
   template <int Vectors>
   __attribute__((noinline)) void add_values(const Panel& panel, int64_t first_key, int64_t count,
                                             const Blend& blend) const {
-    constexpr int unrolled = kTileRows / kPerWord;
+    constexpr int at_once = kTileRows / kPerWord;
     const int64_t step = head.row_width;
     for (int64_t channel = 0; channel < head.width; channel += kTileRows) {
       Tile<Format, Vectors> tile;
@@ -190,8 +191,8 @@ class HeadAttention {
       const Ints* const end = b + count / kPerWord * kTileVectors;
       do {
 #pragma GCC unroll 6
-        for (int word = 0; word < unrolled; ++word, a += step) tile.add_products(a, 1, b + word * kTileVectors);
-      } while ((b += unrolled * kTileVectors) != end);
+        for (int word = 0; word < at_once; ++word, a += step) Format::add_across(tile.sums, a, b + word * kTileVectors);
+      } while ((b += at_once * kTileVectors) != end);
       Floats* results = panel.results + channel * kTileVectors;
       const float* steps = head.value_steps + first_key / kKeyBlock * step + channel;
       tile.for_each([&](Sums& sum, int row, int v) {

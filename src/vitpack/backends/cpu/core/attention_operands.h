@@ -6,7 +6,7 @@
 #pragma once
 #include "int16.h"
 
-constexpr int kKeyBlock = 17 * kTileRows;  // two hold the tokens of a 14 x 14 grid
+constexpr int kKeyBlock = 102;  // whole tiles, and two hold the tokens of a 14 x 14 grid
 constexpr float kLog2TopWeight = 14;
 
 // Hands out scratch memory. With none, it only counts.
@@ -25,6 +25,9 @@ struct Allotter {
 template <class Format>
 class HeadOperands {
   static constexpr int kPerWord = Format::kPerWord;
+  static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
+  static constexpr int kTileColumns = Format::kTileColumns;
+  static_assert(kKeyBlock % kTileRows == 0);
   static constexpr int kRowsAhead = 12;  // rows lie too far apart for the processor to foresee
 
  public:
@@ -147,7 +150,7 @@ class HeadOperands {
         }
       }
       const float weights_length = (std::exp2(kLog2TopWeight) + 2) * std::sqrt(float(kKeyBlock));
-      const float length = Int16::length_before_rounding(0x1p31f / weights_length, kKeyBlock);
+      const float length = length_before_rounding(0x1p31f / weights_length, kKeyBlock);
       for (int64_t i = 0; i < row_width; i += kLanes) {
         const Floats step = square_root(load<Floats>(steps + i)) / length;
         store(steps + i, step);

@@ -4,13 +4,12 @@
 #include "floats.h"
 #include "int16.h"
 #include "linear.h"
+#include "system.h"
 #ifdef VITPACK_HAS_DOT_INT8
 #include "int8.h"
 #else
 #include "int8_grouped.h"
 #endif
-
-#define VITPACK_EXPORT extern "C" __attribute__((visibility("default")))
 
 template <class Run>
 int64_t with_format(Precision precision, Run run) {
@@ -52,9 +51,11 @@ VITPACK_EXPORT int64_t vitpack_norm(const Matrix* input, const Norm* norm, const
 }
 
 VITPACK_EXPORT int64_t vitpack_attention(const Attention* call, const Workspace* workspace) {
+#ifdef VITPACK_HAS_DOT_INT16
   if (call->precision == kInt16) return HeadAttention<Int16>::run(*call, *workspace);
+#endif
 #ifdef VITPACK_HAS_BF16
-  if (call->precision == kBfloat16) return HeadAttention<Bfloat16>::run(*call, *workspace);
+  if (call->precision == kBfloat16) return HeadAttention<Bfloat16On<Bfloat16AttentionKernel>>::run(*call, *workspace);
 #endif
   return HeadAttention<Float32>::run(*call, *workspace);
 }

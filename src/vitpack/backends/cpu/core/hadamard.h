@@ -22,18 +22,18 @@ template <class Measure>
 VITPACK_INLINE void rotate_row(float* row, int64_t depth, Measure measure) {
   for (float* block = row; block < row + depth; block += kRotationBlock) {
     RotatedBlock x;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int v = 0; v < kRotationVectors; ++v) x[v] = butterflies_within(load<Floats>(block + v * kLanes));
-#pragma GCC unroll 3
+#pragma GCC unroll 4
     for (int distance = 1; distance < kRotationVectors; distance *= 2)
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int v = 0; v < kRotationVectors; ++v)
         if (!(v & distance)) {
           const Floats a = x[v], b = x[v + distance];
           x[v] = a + b;
           x[v + distance] = a - b;
         }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int v = 0; v < kRotationVectors; ++v) store(block + v * kLanes, x[v]);
     measure(x);
   }
@@ -56,5 +56,5 @@ VITPACK_INLINE Ints round_to_bytes(const Floats* values, Floats inverse, Floats 
   return pack_int8(levels);
 }
 
-// The instructions take their inputs unsigned.
+// x86's instructions take their inputs unsigned.
 VITPACK_INLINE Ints plus_128(Ints bytes) { return Ints(Bits(bytes) ^ 0x80808080); }

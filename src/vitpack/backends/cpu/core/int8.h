@@ -3,14 +3,7 @@
 #pragma once
 #include "hadamard.h"
 
-struct Int8 : WordFormat<Int8, 4> {
-  using Sums = Ints;
-
-  template <int Count>
-  static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
-    dot_int8(sums, a, b);
-  }
-
+struct Int8 : WordFormat<Int8, Int8Kernel, 4> {
   static WeightScale encode_weights(float* row, int64_t depth) {
     const Range range = rotate_and_measure(row, depth);
     const float top_level = std::min<int64_t>(127, INT32_MAX / 255 / depth);  // or a sum could overflow
@@ -28,9 +21,11 @@ struct Int8 : WordFormat<Int8, 4> {
     const Range range = rotate_and_measure(row, depth);
     const float step = (range.high - range.low) / 255.f, inverse = inverse_or_zero(step);
     const Floats shift = splat(-range.low * inverse - 128.f);
-    write_lines(row, depth, tile + place * kLineWords, kInputLineWords,
-                [=](const Floats* values) { return plus_128(round_to_bytes(values, splat(inverse), shift)); });
-    return {step, range.low};
+    write_lines(row, depth, tile + place * kLineWords, kInputLineWords, [=](const Floats* values) {
+      const Ints bytes = round_to_bytes(values, splat(inverse), shift);
+      return kUnsignedInputs ? plus_128(bytes) : bytes;
+    });
+    return {step, kUnsignedInputs ? range.low : range.low + 128.f * step};
   }
 
   static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const Weights& weights, int64_t column) {

@@ -12,16 +12,10 @@
 #include "hadamard.h"
 #include "int16.h"
 
-struct Int8 : WordFormat<Int8, 4> {
-  using Sums = Ints;
+struct Int8 : WordFormat<Int8, Int8Kernel, 4> {
   // After its values, a line has two words for each row or column: multipliers, or starting sums.
   static constexpr int kInputLineWords = (kTileRows + 1) * kLineWords;
   static constexpr int kWeightLineWords = kLineWords + 2;
-
-  template <int Count>
-  static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
-    dot_int8_narrow(sums, a, b);
-  }
 
   template <class EachLine>
   static VITPACK_INLINE void multiply(const Word* a, const Ints* b, int64_t lines, Sums* totals, bool first,
@@ -41,7 +35,7 @@ struct Int8 : WordFormat<Int8, 4> {
         tile.for_each([=](Sums& sum, int, int v) { sum = b[(kLineWords + odd) * kTileVectors + v]; });
 #pragma GCC unroll 8
         for (int word = odd; word < kLineWords; word += 2)
-          tile.add_products(a + word, kLineWords, b + word * kTileVectors);
+          add_word(tile.sums, a + word, kLineWords, b + word * kTileVectors);
         const Word* multipliers = a + kTileRows * kLineWords + odd;
         tile.for_each([=](Sums& sum, int row, int v) {
           widen_onto(totals[row * kTileVectors + v], sum, Ints{} + multipliers[2 * row]);
@@ -104,7 +98,7 @@ struct Int8 : WordFormat<Int8, 4> {
   // From lanes that each hold their group's number to four halves of words.
   static VITPACK_INLINE void store_groups(Word* to, Ints values) {
     uint16_t halves[kLanes];
-    store_halves(halves, __builtin_shuffle(values, lane_numbers() * 2));
+    store_halves(halves, shuffle(values, [](int lane) { return 2 * lane % kLanes; }));
     std::memcpy(to, halves, 2 * sizeof(Word));
   }
 

@@ -14,7 +14,7 @@ struct LinearCall {
   bool accumulate;
 };
 
-// A task is a block of outputs. At 256 bits a panel of this many lines stays in the first-level
+// A task is a block of outputs. Up to 256 bits a panel of this many lines stays in the first-level
 // cache while the block's tiles pass; at 512 bits both operands stay in the second.
 constexpr int kBlockColumns = 64;
 constexpr int kBlockTiles = kLanes == 16 ? 16 : 22;
@@ -23,6 +23,8 @@ constexpr int kDepthLines = 24;
 template <class Format>
 class Linear {
   using Sums = typename Format::Sums;
+  static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
+  static constexpr int kTileColumns = Format::kTileColumns;
   static constexpr int kPanels = kBlockColumns / kTileColumns;
   static constexpr int kTileSums = kTileRows * kTileVectors;
   static constexpr int kPanelSums = kBlockTiles * kTileSums;
@@ -78,7 +80,7 @@ class Linear {
 
   __attribute__((noinline)) static void multiply_tile(const Word* a, const Ints* b, int64_t lines, Sums* sums,
                                                       bool first, const char* upcoming) {
-    Format::multiply(a, b, lines, sums, first, [&]() __attribute__((always_inline)) {
+    Format::multiply(a, b, lines, sums, first, [&]() VITPACK_INLINE_LAMBDA {
 #pragma GCC unroll 16
       for (int fetch = 0; fetch < kFetchesPerLine; ++fetch) __builtin_prefetch(upcoming + 64 * fetch, 0, 2);
       upcoming += 64 * kFetchesPerLine;
@@ -134,17 +136,17 @@ class Linear {
         __builtin_prefetch(static_cast<char*>(output.data) + ahead * element_bytes + byte, 1);
       const InputScale scale = scales[first + row];
       Floats values[vectors];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int v = 0; v < vectors; ++v) {
         const int64_t at = block * kBlockColumns + v * kLanes;
         const Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
         values[v] = Format::decode(sum, scale, weights, at);
       }
       if (weights.gated) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int v = 0; v < vectors / 2; ++v) values[v] = activate<kind>(values[v]) * values[v + vectors / 2];
       } else {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int v = 0; v < vectors; ++v) values[v] = activate<kind>(values[v]);
       }
       const float* results = reinterpret_cast<const float*>(values);

@@ -14,6 +14,7 @@ int64_t words_of_column(int64_t inputs) {
 
 template <class Format>
 int64_t pack_weights(const Matrix& source, const Weights& weights, const Workspace& workspace) {
+  constexpr int kTileColumns = Format::kTileColumns;
   const int64_t depth = padded_depth(source.columns), words = words_of_column<Format>(depth);
   const int64_t step = row_buffer_floats(depth);
   const int64_t needed = workspace.threads * kLanes * step * sizeof(float);
@@ -21,6 +22,7 @@ int64_t pack_weights(const Matrix& source, const Weights& weights, const Workspa
 
   for_each_task(weights.columns / kTileColumns, workspace.threads, [&](int64_t panel, int thread) {
     float* const rows = reinterpret_cast<float*>(workspace.data) + thread * kLanes * step;
+    Word* const packed = static_cast<Word*>(weights.panels) + panel * words * kTileColumns;
     for (int64_t first = 0; first < kTileColumns; first += kLanes) {
       for (int lane = 0; lane < kLanes; ++lane) {
         const int64_t column = panel * kTileColumns + first + lane;
@@ -30,13 +32,14 @@ int64_t pack_weights(const Matrix& source, const Weights& weights, const Workspa
         weights.scales[column] = scale.step;
         weights.sums[column] = scale.sum;
       }
-      Word* const to = static_cast<Word*>(weights.panels) + panel * words * kTileColumns + first;
+      Word* const to = packed + first;
       int64_t word = 0;
       for (; word + kLanes <= words; word += kLanes)
         copy_transposed(rows + word, step, to + word * kTileColumns, kTileColumns);
       for (; word < words; ++word)
         for (int lane = 0; lane < kLanes; ++lane) to[word * kTileColumns + lane] = load<Word>(rows + lane * step + word);
     }
+    Format::arrange_weights(packed, words);
   });
   return 0;
 }
@@ -46,9 +49,10 @@ template <class Format>
 void pack_tile(const Matrix& input, const Norm& norm, int64_t first_row, float* row, Word* tile,
                InputScale* scales) {
   const int64_t depth = padded_depth(input.columns);
-  for (int place = 0; place < kTileRows; ++place) {
+  for (int place = 0; place < Format::kTileRows; ++place) {
     read_row_or_zeros(input, first_row + place, row, depth);
     if (norm.weight) normalize_row(row, input.columns, norm);
     scales[place] = Format::encode_input(row, depth, tile, place);
   }
+  Format::arrange_inputs(tile, depth / Format::kLineValues);
 }

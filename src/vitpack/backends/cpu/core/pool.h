@@ -1,8 +1,7 @@
 // The core's threads. They spin briefly after a job, since the next is usually microseconds away,
-// and then sleep. This is the only file that asks anything of the operating system.
+// and then sleep.
 #pragma once
-#include <pthread.h>
-
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -11,6 +10,8 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "system.h"
 
 // One thread waits here for what others bring about.
 class Waiter {
@@ -108,7 +109,7 @@ class ThreadPool {
   }
 
   static inline std::atomic<ThreadPool*> current = nullptr;
-  __attribute__((used)) static inline const int forgets_at_fork = pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
+  __attribute__((used)) static inline const int forgets_at_fork = after_fork_in_child([] { current = nullptr; });
 
   std::mutex caller;
   std::deque<Worker> workers;

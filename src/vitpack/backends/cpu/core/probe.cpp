@@ -1,9 +1,14 @@
-// Built for plain x86-64, so that any processor can be asked what it has. builds.py reads the bits.
+// Built for the plainest processor, so that any can be asked what it has. builds.py has the questions.
+#include "system.h"
+
+#ifdef __aarch64__
+VITPACK_EXPORT int vitpack_arm_has(uint32_t hwcap, uint32_t bit, const char* sysctl, uint32_t windows) {
+  return system_reports({hwcap, bit, sysctl, windows});
+}
+
+VITPACK_EXPORT int vitpack_is_apple_silicon() { return is_apple_silicon(); }
+#else
 #include <cpuid.h>
-
-#include <cstdint>
-
-#define VITPACK_EXPORT extern "C" __attribute__((visibility("default")))
 
 // One of the four registers that CPUID fills, or 0 if the processor has no such leaf.
 VITPACK_EXPORT uint32_t vitpack_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t index) {
@@ -15,6 +20,7 @@ VITPACK_EXPORT uint32_t vitpack_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t 
 VITPACK_EXPORT uint32_t vitpack_saved_state() {
   if (!(vitpack_cpuid(1, 0, 2) & bit_OSXSAVE)) return 0;
   uint32_t low, high;
-  asm("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
 }
+#endif

@@ -6,15 +6,11 @@
 // Weights:  [panel of kTileColumns columns][line][word][column]
 // Inputs:   [tile of kTileRows rows][line][row][word]
 // So the inner loop reads both from start to end, and a row is written a cache line at a time.
+// A format's kernel gives the tile its shape, and may reorder the words within a line.
 #pragma once
 #include "abi.h"
+#include "kernel.h"
 
-using Word = int32_t;
-
-constexpr int kTileRows = 6;
-constexpr int kTileVectors = kLanes / 4;  // the sums fill three quarters of the registers
-constexpr int kTileColumns = kTileVectors * kLanes;
-constexpr int kLineWords = 16;
 constexpr int kDepthUnit = 64;
 
 inline int64_t padded_depth(int64_t depth) { return round_up(depth, kDepthUnit); }
@@ -34,14 +30,14 @@ inline float inverse_or_zero(float step) { return step > 1e-30f ? 1.f / step : 0
 constexpr float kLeastSquare = 1e-30f;
 
 // kTileRows by Vectors sums that stay in registers. In memory their rows are kTileColumns apart.
-template <class Format, int Vectors = kTileVectors>
+template <class Format, int Vectors = Format::kTileVectors>
 struct Tile {
-  typename Format::Sums sums[kTileRows][Vectors];
+  typename Format::Sums sums[Format::kTileRows][Vectors];
 
   template <class Visit>
   VITPACK_INLINE void for_each(Visit visit) {
 #pragma GCC unroll 6
-    for (int row = 0; row < kTileRows; ++row)
+    for (int row = 0; row < Format::kTileRows; ++row)
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) visit(sums[row][v], row, v);
   }
@@ -49,20 +45,12 @@ struct Tile {
   VITPACK_INLINE void clear() {
     for_each([](auto& sum, int, int) { sum = typename Format::Sums{}; });
   }
-
-  // One word of each row of `a`, against one word of each column of `b`.
-  VITPACK_INLINE void add_products(const Word* a, int64_t row_step, const Ints* b) {
-    Ints columns[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) columns[v] = b[v];
-#pragma GCC unroll 6
-    for (int row = 0; row < kTileRows; ++row) Format::dot(sums[row], Ints{} + a[row * row_step], columns);
-  }
 };
 
 // What a format has unless it says otherwise: lines of nothing but values, summed in registers.
-template <class Format, int PerWord>
-struct WordFormat {
+template <class Format, class Kernel, int PerWord>
+struct WordFormat : Kernel {
+  using Kernel::kTileRows, Kernel::kTileVectors;
   static constexpr int kPerWord = PerWord;
   static constexpr int kLineValues = kLineWords * kPerWord;
   static constexpr int kInputLineWords = kTileRows * kLineWords;  // of a whole tile
@@ -74,17 +62,19 @@ struct WordFormat {
   static VITPACK_INLINE void multiply(const Word* a, const Ints* b, int64_t lines, Sums* sums, bool first,
                                       EachLine each_line) {
     Tile<Format> tile;
-    if (first)
+    if (first) {
       tile.clear();
-    else
+    } else {
       tile.for_each([=](Sums& sum, int row, int v) { sum = sums[row * kTileVectors + v]; });
+      Kernel::arrange_sums(tile.sums);
+    }
     do {
       each_line();
-#pragma GCC unroll 16
-      for (int word = 0; word < kLineWords; ++word) tile.add_products(a + word, kLineWords, b + word * kTileVectors);
+      Kernel::template add_along<kLineWords>(tile.sums, a, kLineWords, b);
       a += kInputLineWords;
       b += kLineWords * kTileVectors;
     } while (--lines);
+    Kernel::arrange_sums(tile.sums);
     tile.for_each([=](Sums& sum, int row, int v) { sums[row * kTileVectors + v] = sum; });
   }
 
@@ -99,6 +89,23 @@ struct WordFormat {
 #pragma GCC unroll 4
         for (int v = 0; v < kPerWord; ++v) values[v] = load<Floats>(row + v * kLanes);
         store(to + word, convert(values));
+      }
+  }
+};
+
+// For 16-bit numbers that no instruction multiplies faster than float32. Weights are kept two to a
+// word, and widened a panel at a time by Format::low_half and Format::high_half.
+template <class Format>
+struct WidenedFormat : WordFormat<Format, Float32Kernel, 1> {
+  static constexpr int kWeightLineWords = kLineWords / 2;
+  static constexpr bool kWidensWeights = true;
+
+  static void widen(const Ints* from, int64_t lines, Ints* to) {
+    constexpr int vectors = Float32Kernel::kTileVectors;
+    for (int64_t word = 0; word < lines * kWeightLineWords; ++word, from += vectors, to += 2 * vectors)
+      for (int v = 0; v < vectors; ++v) {
+        to[v] = Ints(Format::low_half(from[v]));
+        to[v + vectors] = Ints(Format::high_half(from[v]));
       }
   }
 };

@@ -6,6 +6,7 @@
 #include <utility>
 
 #define VITPACK_INLINE inline __attribute__((always_inline))
+#define VITPACK_INLINE_LAMBDA __attribute__((always_inline))
 
 constexpr int kLanes = VITPACK_LANES;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
@@ -32,24 +33,53 @@ VITPACK_INLINE Ints lane_numbers(std::integer_sequence<int, Lane...>) {
 }
 VITPACK_INLINE Ints lane_numbers() { return lane_numbers(std::make_integer_sequence<int, kLanes>{}); }
 
+template <class Visit, int... Index>
+VITPACK_INLINE void unrolled(Visit visit, std::integer_sequence<int, Index...>) {
+  (visit(std::integral_constant<int, Index>{}), ...);
+}
+
+// A loop whose index can be a template's argument.
+template <int Count, class Visit>
+VITPACK_INLINE void unrolled(Visit visit) {
+  unrolled(visit, std::make_integer_sequence<int, Count>{});
+}
+
+template <class Vector, class Source, int... Lane>
+VITPACK_INLINE Vector shuffle(Vector a, Vector b, Source source, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, source(Lane)...);
+#else
+  return __builtin_shuffle(a, b, Ints{source(Lane)...});
+#endif
+}
+
+// Lane i takes the value of lane source(i) of `a` and `b` end to end. `source` captures nothing.
+template <class Vector, class Source>
+VITPACK_INLINE Vector shuffle(Vector a, Vector b, Source source) {
+  return shuffle(a, b, source, std::make_integer_sequence<int, kLanes>{});
+}
+
+template <class Vector, class Source>
+VITPACK_INLINE Vector shuffle(Vector values, Source source) {
+  return shuffle(values, values, source);
+}
+
 // Lane i takes the value of lane i ^ Distance.
 template <int Distance>
 VITPACK_INLINE Floats exchange(Floats values) {
-  return __builtin_shuffle(values, lane_numbers() ^ Distance);
+  return shuffle(values, [](int lane) { return lane ^ Distance; });
 }
 
 // Swaps the two off-diagonal blocks at each scale.
 template <int Distance = 1>
 VITPACK_INLINE void transpose(Floats (&rows)[kLanes]) {
   if constexpr (Distance < kLanes) {
-    const Ints lane = lane_numbers();
-    const Ints upper = (lane & Distance) != 0 ? lane - Distance + kLanes : lane;
 #pragma GCC unroll 16
     for (int row = 0; row < kLanes; ++row)
       if (!(row & Distance)) {
         const Floats a = rows[row], b = rows[row + Distance];
-        rows[row] = __builtin_shuffle(a, b, upper);
-        rows[row + Distance] = __builtin_shuffle(a, b, upper + Distance);
+        rows[row] = shuffle(a, b, [](int lane) { return lane & Distance ? lane - Distance + kLanes : lane; });
+        rows[row + Distance] = shuffle(a, b, [](int lane) { return lane & Distance ? lane + kLanes : lane + Distance; });
       }
     transpose<2 * Distance>(rows);
   }

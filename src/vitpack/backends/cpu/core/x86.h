@@ -45,16 +45,14 @@ VITPACK_INLINE Register narrow_each_128_bits(Ints a, Ints b) {
 
 // Two vectors as int16, and four as int8: end to end, and saturated.
 VITPACK_INLINE Ints pack_int16(const Ints* values) {
-  const Ints lane = lane_numbers(), place = lane % (kLanes / 2);
-  const Ints order = place / 2 * 4 + lane / (kLanes / 2) * 2 + place % 2;
-  return __builtin_shuffle(Ints(narrow_each_128_bits(values[0], values[1])), order);
+  return shuffle(Ints(narrow_each_128_bits(values[0], values[1])),
+                 [](int lane) { return lane % (kLanes / 2) / 2 * 4 + lane / (kLanes / 2) * 2 + lane % 2; });
 }
 
 VITPACK_INLINE Ints pack_int8(const Ints* values) {
   const Register mixed = VITPACK_X86(packs_epi16)(narrow_each_128_bits(values[0], values[1]),
                                                   narrow_each_128_bits(values[2], values[3]));
-  const Ints lane = lane_numbers();
-  return __builtin_shuffle(Ints(mixed), lane % (kLanes / 4) * 4 + lane / (kLanes / 4));
+  return shuffle(Ints(mixed), [](int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); });
 }
 
 // The products are in assembly, because GCC reorders a tile's integer sums or copies them around
@@ -114,3 +112,5 @@ VITPACK_INLINE Ints pair_bf16(Floats low, Floats high) {
   return Ints(_mm512_permutexvar_epi16(Register(interleave), halves));
 }
 #endif
+
+#include "x86_kernels.h"

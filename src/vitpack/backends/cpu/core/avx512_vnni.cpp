@@ -1,3 +1,0 @@
-// The core for AVX-512 with VNNI.
-#include "x86.h"
-#include "exports.h"
