@@ -2,14 +2,14 @@
 
 from functools import cached_property
 
-from vitpack.bulk.locations import unescape
+from vitpack.bulk.locations import LocalLocation, unescape
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.item import INSIDE
 from vitpack.bulk.sources.passing import is_system_folder
 from vitpack.bulk.sources.shards import Shard
 from vitpack.bulk.sources.tracing import container_of
 from vitpack.bulk.store.index import SeenIds
-from vitpack.paths import other_normal_forms
+from vitpack.paths import folded, ignores_case, is_absolute, other_normal_forms
 
 
 class Pruning:
@@ -22,6 +22,7 @@ class Pruning:
         self._id_prefixes = tuple(f"{name.rstrip('/')}/" if name else "" for name in ids)
         self._shards: dict[str, str] = {}  # from sources to fingerprints
         self._missing: set[str] = set()
+        self._missing_in_any_case: set[str] = set()
         self._excluded: set[str] = set()
 
     @cached_property
@@ -36,6 +37,11 @@ class Pruning:
         """A file that a list names, but that is not there."""
         self._missing.add(item_id)
 
+    def note_missing_without_row(self, item_id: str) -> None:
+        """It may have one in another letter case, which the disk can no longer tell."""
+        if ignores_case():
+            self._missing_in_any_case.add(folded(item_id))
+
     def note_excluded(self, item_id: str) -> None:
         """A file that a list names, but that the job is to leave out."""
         self._excluded.add(item_id)
@@ -43,6 +49,8 @@ class Pruning:
     def is_gone(self, item_id: str, source: str, fingerprint: str) -> bool:
         if item_id in self._seen:
             return item_id in self._missing
+        if self._missing_in_any_case and folded(item_id) in self._missing_in_any_case:
+            return _is_deleted(source)
         container = container_of(source)
         if container in self._lists or item_id in self._excluded:
             return True
@@ -67,3 +75,10 @@ class Pruning:
             return False
         is_respelt = any(other in self._seen for other in other_normal_forms(item_id))
         return is_respelt or item_id in self._excluded or item_id.startswith(self._id_prefixes)
+
+
+def _is_deleted(source: str) -> bool:
+    try:
+        return is_absolute(source) and LocalLocation(unescape(source)).is_gone()
+    except OSError:
+        return False

@@ -231,6 +231,8 @@ class Update:
             self._stale.add(item.id)
         elif stored and missing:
             self._pruning.note_missing(item.id)
+        elif missing:
+            self._pruning.note_missing_without_row(item.id)
         if not stored or missing or item.id in self._stale:
             self._writer.errors[item.id] = reason
         self._on_progress(self._report)
