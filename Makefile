@@ -36,6 +36,12 @@ test-install: .venv/test
 test-emulator: .venv/test
 	$(BIN)/pytest -v tests/emulator
 
+# In a Python for Windows, which it installs into WINDOWS_ENV. It needs wine and micromamba.
+.PHONY: test-windows
+test-windows: .venv/test
+	$(BIN)/pip install -q "$$(PYTHONPATH=tools $(BIN)/python -c 'from toolchain import ZIG; print(ZIG)')"
+	$(BIN)/pytest -v tests/windows
+
 # torchvision needs the CUDA build of PyTorch, so these get an environment of their own, of 6 GB.
 test-open-clip: $(OPEN_CLIP_ENV)/ready
 	PYTHONPATH=$(CURDIR)/src $(OPEN_CLIP_ENV)/bin/pytest tests/against_open_clip
