@@ -3,10 +3,16 @@ PHOTOS ?=
 QUERY ?= a cat
 BENCH ?= speed attention pixtral families startup accuracy bulk store server hostile parallel
 BIN := .venv/bin
+APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+ARM_TOOLS := qemu-user g++-aarch64-linux-gnu llvm-19
 OPEN_CLIP_ENV ?= .venv-open-clip
+PLATFORMS ?= manylinux_2_17_x86_64 manylinux_2_17_aarch64
 CORE := setup.py tools/toolchain.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
+PACKAGE := $(CORE) README.md lean/lean_backend.py $(shell find src -name '*.py' -o -path '*/page/*')
+WHEEL := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-py3-none
 
-.PHONY: demo test test-gpu test-install test-emulator test-open-clip bench bench-gpu clean
+.DELETE_ON_ERROR:
+.PHONY: demo test test-gpu test-install test-emulator test-arm test-open-clip wheels bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -22,7 +28,7 @@ test: .venv/test chromium
 .PHONY: chromium
 chromium:
 	@if [ -z "$$CHROMIUM" ] && ! command -v chromium >/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
-		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; fi
+		apt-get update -qq && $(APT_INSTALL) chromium; fi
 
 # On the GPU where there is one; else the kernels run under Triton's interpreter.
 test-gpu: .venv/test
@@ -35,6 +41,20 @@ test-install: .venv/test
 # Every build of the core on emulated processors. It needs Bochs (3.0 for all), which BOCHS may name.
 test-emulator: .venv/test
 	$(BIN)/pytest -v tests/emulator
+
+# The aarch64 wheel under qemu. It needs Debian or Ubuntu, and root if a tool is missing.
+test-arm: .venv/test .venv-arm/site
+	$(BIN)/pytest tests/arm
+
+# Both distributions, cross-compiled by zig. tools/toolchain.py lists the platforms.
+wheels: $(foreach name,vitpack vitpack_lean,$(PLATFORMS:%=dist/$(name)-$(WHEEL)-%.whl))
+	$(BIN)/python tools/audit_wheel.py $(foreach wheel,$^,$(if $(findstring manylinux,$(wheel)),$(wheel)))
+
+dist/vitpack-$(WHEEL)-%.whl: $(PACKAGE) | .venv/test
+	VITPACK_WHEEL_PLATFORM=$* $(BIN)/python -m build --outdir dist .
+
+dist/vitpack_lean-$(WHEEL)-%.whl: $(PACKAGE) | .venv/test
+	VITPACK_WHEEL_PLATFORM=$* $(BIN)/python -m build --outdir dist lean
 
 # torchvision needs the CUDA build of PyTorch, so these get an environment of their own, of 6 GB.
 test-open-clip: $(OPEN_CLIP_ENV)/ready
@@ -49,7 +69,7 @@ bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip build dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/lib*.so)
+	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip .venv-arm build dist dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/lib*.so)
 
 .venv/demo: $(CORE)
 	$(PYTHON) -m venv .venv
@@ -70,6 +90,16 @@ clean:
 	$(PYTHON) -m venv .venv-open-clip
 	.venv-open-clip/bin/pip install -q -r tests/against_open_clip/requirements.txt -e .
 	touch $@
+
+.venv-arm/ready: tools/arm_python.sh
+	dpkg -s $(ARM_TOOLS) >/dev/null 2>&1 || { apt-get update -qq && $(APT_INSTALL) $(ARM_TOOLS); }
+	sh tools/arm_python.sh .venv-arm
+	touch $@
+
+.venv-arm/site: dist/vitpack_lean-$(WHEEL)-manylinux_2_17_aarch64.whl .venv-arm/ready
+	rm -rf $@
+	$(BIN)/pip install -q --target $@ --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		--platform manylinux_2_17_aarch64 --python-version $$(readlink .venv-arm/root/usr/bin/python3 | tr -d a-z) $<
 
 .venv-infinity/ready:
 	$(PYTHON) -m venv .venv-infinity

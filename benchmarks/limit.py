@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import RESULTS, core_build
-from vitpack.backends.cpu import abi, library
+from tools import toolchain
+from vitpack.backends.cpu import abi
 from vitpack.backends.cpu.builds import BUILDS
 from vitpack.backends.hardware import compute_threads
 
@@ -15,10 +16,10 @@ from vitpack.backends.hardware import compute_threads
 @cache
 def _compiled() -> Any:
     RESULTS.mkdir(parents=True, exist_ok=True)
-    built, name = RESULTS.resolve() / "limit.so", core_build()
-    flags = ["-std=c++17", "-O3", "-pthread", "-shared", "-fPIC", *BUILDS[name].flags]
-    flags += [f"-I{Path(library.__file__).parent / 'core'}", f'-DCORE_SOURCE="{name}.cpp"']
-    subprocess.run(["g++", *flags, Path(__file__).with_suffix(".cpp"), "-o", built], check=True)
+    compiler, source = toolchain.native_compiler(), Path(__file__).with_suffix(".cpp")
+    built = RESULTS.resolve() / "limit.so"
+    command = [*compiler.invocation(BUILDS[core_build()].features), "-shared", "-fPIC"]
+    subprocess.run([*command, "-I", toolchain.CORE, source, "-o", built], check=True)
     measure = ctypes.CDLL(str(built)).vitpack_limit
     measure.restype, measure.argtypes = ctypes.c_int64, [ctypes.c_int64] * 2
     return measure

@@ -31,8 +31,8 @@ transformers.logging.disable_progress_bar()
 for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
     del os.environ[_name]
 
-# Make targets of their own run these: they need gigabytes of packages, or Bochs.
-collect_ignore = ["install", "emulator", "against_open_clip"]
+# Make targets of their own run these: they need gigabytes of packages, or an emulator.
+collect_ignore = ["install", "emulator", "arm", "against_open_clip"]
 
 CORES = list(usable_builds()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []

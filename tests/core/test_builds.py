@@ -1,7 +1,8 @@
 """The table of processor features, against the kernel's own report and known processors."""
 
+import platform
 import re
-import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,9 @@ from support import cores
 
 from vitpack import backends
 from vitpack.backends.cpu import library
-from vitpack.backends.cpu.builds import BUILDS, FEATURES, builds_for
+from vitpack.backends.cpu.builds import ARM_FEATURES, BUILDS, X86_FEATURES, builds_for
 
-AVX2 = {"avx", "avx2", "fma"}
+AVX2 = {"x86_64", "avx", "avx2", "fma"}
 SKYLAKE = AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 needs_core = pytest.mark.skipif(not cores.REAL, reason="no C++ core")
 
@@ -19,13 +20,16 @@ needs_core = pytest.mark.skipif(not cores.REAL, reason="no C++ core")
 @pytest.mark.parametrize(
     ("features", "expected"),
     [
-        ({"avx"}, ""),  # Sandy Bridge
+        ({"x86_64", "avx"}, ""),  # Sandy Bridge
         (AVX2, "avx2"),  # Zen 3
         (AVX2 | {"avx512f"}, "avx2"),  # Knights Landing
         (AVX2 | {"avxvnni"}, "avx2 avx_vnni"),  # Alder Lake
         (SKYLAKE, "avx2 avx512"),
         (SKYLAKE | {"avx512vnni"}, "avx2 avx512 avx512_vnni"),  # Ice Lake
-        (set(FEATURES), "avx2 avx_vnni avx512 avx512_vnni avx512_bf16"),  # Zen 5
+        ({"x86_64", *X86_FEATURES}, "avx2 avx_vnni avx512 avx512_vnni avx512_bf16"),  # Zen 5
+        ({"aarch64"}, "neon"),  # Cortex-A72
+        ({"aarch64", "dotprod"}, "neon neon_dotprod"),  # Neoverse N1
+        ({"aarch64", *ARM_FEATURES}, "neon neon_dotprod neon_i8mm neon_bf16"),  # Neoverse V1
     ],
 )
 def test_the_builds_of_known_processors(features, expected):
@@ -33,10 +37,12 @@ def test_the_builds_of_known_processors(features, expected):
 
 
 @needs_core
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc/cpuinfo")
 def test_the_probe_agrees_with_linux():
-    flags = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[1]
-    listed = flags.replace("_", "").split()
-    assert library.processor_features() == {f for f in FEATURES if f.replace("-", "") in listed}
+    flags = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)[1]
+    listed = flags.replace("_", "").replace("asimddp", "dotprod").split()
+    expected = {name for name in X86_FEATURES | ARM_FEATURES if name.replace("-", "") in listed}
+    assert library.processor_features() == {platform.machine(), *expected}
 
 
 def test_registers_that_the_system_does_not_save_are_not_used():
@@ -44,14 +50,15 @@ def test_registers_that_the_system_does_not_save_are_not_used():
         vitpack_cpuid = staticmethod(lambda *_: -1)
         vitpack_saved_state = staticmethod(lambda: 0b111)
 
-    assert builds_for(library._features(Probe)) == ["avx2", "avx_vnni"]
+    assert builds_for(library._x86_features(Probe)) == ["avx2", "avx_vnni"]
 
 
 @needs_core
-@pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 def test_every_build_was_compiled():
     """Installing passes over one that fails."""
-    assert [name for name in BUILDS if not library.library_path(name).exists()] == []
+    names = [each.name for each in cores.NATIVE.libraries() if each.name in BUILDS]
+    assert len(names) >= 4
+    assert [name for name in names if not library.library_path(name).exists()] == []
 
 
 @needs_core
@@ -63,11 +70,13 @@ def test_every_build_was_compiled():
         ("avx512", "float32"),
         ("avx512_vnni", "int16"),
         ("avx512_bf16", "bfloat16"),
+        ("neon_i8mm", "float32"),
+        ("neon_bf16", "bfloat16"),
     ],
 )
 def test_what_auto_picks(monkeypatch, build, precision):
     monkeypatch.setattr(backends, "usable_builds", lambda: (tuple(BUILDS), ""))
-    monkeypatch.setattr(backends, "library_path", lambda name: library.library_path("avx2"))
+    monkeypatch.setattr(backends, "library_path", lambda name: library.library_path(cores.REAL[0]))
     monkeypatch.setenv("VITPACK_ISA", build)
     assert backends.choose_backend("cpu", "auto").backend.precision == precision
     monkeypatch.setenv("VITPACK_BACKEND", "torch")  # where int16 is only simulated

@@ -14,6 +14,7 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import cores
+from support.foreign import ForeignCore
 from support.grouped_int8 import GroupedInt8Backend
 
 from vitpack.backends.base import FEATURE_DTYPES, Dense, Norm, Rotary
@@ -61,7 +62,8 @@ class OnTensors:
     """The C++ back end for tensors, so that a test calls it as it calls the portable one."""
 
     def __init__(self, core, precision):
-        self._ops = CpuBackend(core, "", precision)
+        is_foreign = isinstance(core, ForeignCore)
+        self._ops = core.backend(precision) if is_foreign else CpuBackend(core, "", precision)
         self.dtype = getattr(torch, FEATURE_DTYPES[precision])
 
     def __getattr__(self, name):

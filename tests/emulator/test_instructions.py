@@ -1,27 +1,26 @@
-"""Runs every build's machine code under Bochs, and compares its bits with the stand-in's.
+"""Runs every x86 build's machine code under Bochs, and compares its bits with the stand-in's.
 
 BOCHS names a Bochs other than the one on the path.
 """
 
 import os
 import re
-import runpy
 import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.cores import SOURCES, compile_core
+from support.cores import NATIVE, X86, compile_core, features
+from toolchain import CORE, FLAGS
 
 from vitpack.backends.cpu import library
-from vitpack.backends.cpu.builds import BUILDS, builds_for
+from vitpack.backends.cpu.builds import builds_for
 
 HERE = Path(__file__).parent
 BOCHS = os.environ.get("BOCHS", "bochs")
-FLAGS = runpy.run_path(str(HERE.parents[1] / "setup.py"))["FLAGS"]
 # Some compilers turn on by default what needs a C library.
-BARE = ["-fno-stack-protector", "-U_FORTIFY_SOURCE", "-I", SOURCES]
+BARE = ["-fno-stack-protector", "-U_FORTIFY_SOURCE", "-I", CORE]
 PROGRAM = 0x200000
 BLOCK = 128 << 10  # Bochs misplaces what an image holds beyond one block of its memory
 
@@ -129,7 +128,7 @@ def emulate(model, folder, *inputs):
     [
         ("corei7_ivy_bridge_3770k", []),
         ("ryzen", ["avx2"]),
-        *((MODELS[name], [name]) for name in BUILDS),
+        *((MODELS[name], [name]) for name in X86),
     ],
 )
 def test_the_best_build_is_chosen(model, best, tmp_path):
@@ -141,15 +140,15 @@ def test_the_best_build_is_chosen(model, best, tmp_path):
     probe = SimpleNamespace(
         vitpack_saved_state=lambda: state, vitpack_cpuid=lambda *question: registers[question]
     )
-    assert builds_for(library._features(probe))[-1:] == best
+    assert builds_for(library._x86_features(probe))[-1:] == best
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("build", X86)
 def test_the_instructions_give_the_bits_of_the_stand_in(build, tmp_path):
     emulate(MODELS[build], tmp_path, "-DPROBE_ONLY")  # skips before the slow compilations
-    flags = [*FLAGS, *BARE, *BUILDS[build].flags, "-fPIC", "-include", HERE / "errata.h"]
-    run(tmp_path, "g++", *flags, "-c", SOURCES / f"{build}.cpp")
-    real = emulate(MODELS[build], tmp_path, f"{build}.o")
+    flags = [*BARE, "-fPIC", "-include", HERE / "errata.h"]
+    run(tmp_path, *NATIVE.invocation(features(build)), *flags, "-c", CORE / "core.cpp")
+    real = emulate(MODELS[build], tmp_path, "core.o")
     stand_in = compile_core(f"emulated {build}", tmp_path)
     run(tmp_path, "g++", *FLAGS, *BARE, HERE / "cases.cpp", stand_in, "-o", "native")
     expected = lines(run(tmp_path, "./native"), "linear|norm|attention")

@@ -1,6 +1,7 @@
 """The project's distributions, and clean environments to install them into."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -65,12 +66,23 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def distributions(repository, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    # A builder's taste for its own processor must not reach the wheel.
-    native = dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-march=native")
-    call(sys.executable, "-m", "build", "--outdir", folder, repository, **native)
-    return folder
+def build(tmp_path_factory):
+    """As `make wheels` does: an sdist, which therefore has to stand alone, and a wheel from it."""
+
+    def into_a_folder(project, tag=f"manylinux_2_17_{platform.machine()}"):
+        folder = tmp_path_factory.mktemp("dist")
+        # A builder's taste for its own processor must not reach the wheel.
+        native = dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-march=native")
+        command = sys.executable, "-m", "build", "--outdir", folder, project
+        call(*command, VITPACK_WHEEL_PLATFORM=tag, **native)
+        return folder
+
+    return into_a_folder
+
+
+@pytest.fixture(scope="session")
+def distributions(repository, build):
+    return build(repository)
 
 
 @pytest.fixture(scope="session")
@@ -95,11 +107,8 @@ def lean(repository, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def lean_wheel(repository, tmp_path_factory):
-    """Built from the sdist, which therefore has to stand alone."""
-    folder = tmp_path_factory.mktemp("lean-dist")
-    call(sys.executable, "-m", "build", "--outdir", folder, repository / "lean")
-    (path,) = folder.glob("*.whl")
+def lean_wheel(repository, build):
+    (path,) = build(repository / "lean").glob("*.whl")
     return path
 
 

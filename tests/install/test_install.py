@@ -7,6 +7,7 @@ import sys
 import zipfile
 
 import pytest
+import toolchain
 from support.installed import PHOTOS, assert_embeds, assert_serves, assert_works
 
 
@@ -20,7 +21,8 @@ def assert_every_path_works(environment, reference, monkeypatch):
             assert_embeds(environment, reference, precision=precision)
 
 
-def test_wheel(environment, wheel, reference):
+def test_wheel_with_no_compiler(environment, wheel, reference, monkeypatch):
+    monkeypatch.setenv("PATH", str(environment.bin))
     environment.install(wheel)
     assert_works(environment, reference)
     needing_extras = {"serve": ["serve"], "ray": ["embed", *PHOTOS, "-o", "new", "--ray", "local"]}
@@ -39,10 +41,10 @@ def test_git_url(environment, repository, reference):
     assert_works(environment, reference)
 
 
-def test_no_compiler(environment, sdist, reference):
-    environment.install("--no-cache-dir", sdist, PATH=str(environment.bin), CC="gcc", CXX="g++")
+def test_a_compiler_that_fails(environment, sdist, reference):
+    environment.install("--no-cache-dir", sdist, CXX="false")
     assert_works(environment, reference, backend="torch")
-    assert "g++" in environment.run("vitpack", "info", "--device", "cpu").stdout
+    assert "compiler" in environment.run("vitpack", "info", "--device", "cpu").stdout
 
 
 def test_serve_extra(environment, wheel, reference):
@@ -68,12 +70,12 @@ def test_newest_dependencies(environment, wheel, reference, monkeypatch):
 
 def test_the_wheel_is_typed_and_holds_only_the_package(wheel):
     names = zipfile.ZipFile(wheel).namelist()
-    assert "vitpack/py.typed" in names
+    assert {"vitpack/py.typed", "vitpack/browse/page/index.html"} <= set(names)
     assert {re.split("[-/]", name)[0] for name in names} == {"vitpack"}
 
 
 @pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="no C++ core is built here"
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="these are x86 instructions"
 )
 def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, tmp_path):
     signs = {
@@ -88,11 +90,21 @@ def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, t
         code = subprocess.check_output(["objdump", "-d", "--no-show-raw-insn", library], text=True)
         found[library.name] = [name for name, sign in signs.items() if re.search(sign, code)]
     assert found == {
-        "libprobe.abi3.so": [],
-        "libresize.abi3.so": ["avx"],
-        "libavx2.abi3.so": ["avx"],
-        "libavx_vnni.abi3.so": ["avx", "vnni"],
-        "libavx512.abi3.so": ["avx", "avx512"],
-        "libavx512_vnni.abi3.so": ["avx", "avx512", "vnni"],
-        "libavx512_bf16.abi3.so": ["avx", "avx512", "vnni", "bf16"],
+        "libprobe.so": [],
+        "libresize.so": ["avx"],
+        "libavx2.so": ["avx"],
+        "libavx_vnni.so": ["avx", "vnni"],
+        "libavx512.so": ["avx", "avx512"],
+        "libavx512_vnni.so": ["avx", "avx512", "vnni"],
+        "libavx512_bf16.so": ["avx", "avx512", "vnni", "bf16"],
     }
+
+
+@pytest.mark.parametrize("tag", [tag for tag in toolchain.TARGETS if "linux" not in tag])
+def test_the_wheels_of_other_systems_compile_and_link(tag, repository, build):
+    compiler = toolchain.Compiler(toolchain.TARGETS[tag])
+    (wheel,) = build(repository / "lean", tag).glob(f"*-py3-none-{tag}.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        paths = [compiler.path_of(each.package, each.name) for each in compiler.libraries()]
+        starts = {archive.read(path.as_posix())[:2] for path in paths}
+    assert starts == {b"MZ" if tag.startswith("win") else b"\xcf\xfa"}

@@ -96,10 +96,15 @@ def test_a_bin_file_needs_torch(lean, zoo, tmp_path):
     assert message.endswith(f"pytorch_model.bin {CURE}")
 
 
-def test_a_folder_with_no_compiler_needs_torch(environment, repository):
-    environment.install(repository / "lean", PATH=str(environment.bin), CC="gcc", CXX="g++")
+def test_a_folder_with_no_compiler_gets_the_core(environment, repository, reference):
+    environment.install(repository / "lean", PATH=str(environment.bin))
+    assert_works(environment, reference)
+
+
+def test_after_a_compiler_that_fails_it_needs_torch(environment, repository):
+    environment.install(repository / "lean", CXX="false")
     message = refusal(environment, "embed", PHOTOS[0], "-o", "store")
-    assert "g++" in message
+    assert "compiler" in message
     assert message.endswith(CURE)
 
 

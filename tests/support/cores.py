@@ -9,6 +9,7 @@ from vitpack.backends.cpu import library
 from vitpack.backends.cpu.builds import BUILDS
 
 EMULATION = Path(__file__).parents[1] / "core" / "emulated.cpp"
+CASES = Path(__file__).parents[1] / "emulator" / "cases.cpp"
 REAL = list(library.usable_builds()[0])
 NATIVE = toolchain.native_compiler()
 X86 = [name for name, build in BUILDS.items() if build.machine == "x86_64"]

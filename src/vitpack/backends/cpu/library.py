@@ -44,7 +44,7 @@ def processor_features() -> frozenset[str]:
 def usable_builds() -> tuple[tuple[str, ...], str]:
     """Those that are both built and supported, best last; and the reason if there is none."""
     if not library_path("probe").exists():
-        return (), "the C++ core was not built: it needs x86-64 or 64-bit Arm, and a working compiler"
+        return (), "the C++ core was not built: it needs x86-64 or arm64, and a working compiler"
     try:
         supported = builds_for(processor_features())
     except OSError as error:
