@@ -78,7 +78,7 @@ class Compiler(NamedTuple):
         return Path(*package.split("."), _TABLE["library_file"](name, self.target.system))
 
     def invocation(self, features: Iterable[str] = ()) -> list[str]:
-        """The compiler and its flags, for no instructions but the machine's least and `features`."""
+        """The compiler and its flags, for the machine's plainest instructions and `features`."""
         is_x86, added = self.target.machine == "x86_64", "".join(f"+{each}" for each in features)
         if not self.command:
             zig = [sys.executable, "-m", "ziglang", "c++", "-target", self.target.triple]
@@ -92,9 +92,12 @@ class Compiler(NamedTuple):
         path = folder / self.path_of(library.package, library.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:  # for what a linker leaves beside its output
-            output = Path(scratch, path.name)
-            link = ["-shared", "-fPIC", *([] if self.command else ["-s"]), "-o", str(output)]
-            subprocess.run([*self.invocation(library.features), *link, library.source], check=True)
+            code, output = Path(scratch, "code.o"), Path(scratch, path.name)
+            source = ["-fPIC", "-c", library.source, "-o", code]
+            subprocess.run([*self.invocation(library.features), *source], check=True)
+            # Without the features, or zig would compile its C++ library again for each build.
+            link = ["-shared", *([] if self.command else ["-s"]), code, "-o", output]
+            subprocess.run([*self.invocation(), *link], check=True)
             path.unlink(missing_ok=True)  # a running process keeps the old one
             shutil.copy(output, path)
         return path
