@@ -39,7 +39,7 @@ def _install(folder):
     conda = "--yes", "--platform", "win-64", "--override-channels", "--channel", "conda-forge"
     call("micromamba", "create", *conda, "--prefix", folder, f"python={PYTHON}", "vc14_runtime")
     (folder / "DLLs/_wmi.pyd").unlink()  # Wine 8 aborts in it, and `platform` does without
-    shim = "-shared", "-o", folder / "bcryptprimitives.dll"
+    shim = "-shared", "-s", "-o", folder / "bcryptprimitives.dll"
     call(*COMPILER.invocation(), *shim, HERE / "random.cpp", "-ladvapi32")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = [*project["dependencies"], *project["optional-dependencies"]["serve"]]

@@ -24,8 +24,8 @@ def test_jobs_searches_and_servers_run_on_windows(wine, zoo):
     files = fill_folder(made / "photos/Trips", 8)
     members = [(name, encode(picture(seed=0))) for name in ("a:b?.png", "\udcff.png", "x\\y.png")]
     (made / "photos/shard.tar").write_bytes(tar_of(members))
-    np.save(made / "images.npy", model.embed_images(files).numpy())
-    np.save(made / "text.npy", model.embed_texts(["a cat"]).numpy())
+    np.save(made / "images.npy", model.embed_images(files))
+    np.save(made / "text.npy", model.embed_texts(["a cat"]))
     vitpack.embed_to_store(model, made / "photos", made / "from_linux", root=made / "photos")
 
     options = "-p", "no:cacheprovider", "--noconftest", "--basetemp", r"C:\Tests", "--tb", "short"
