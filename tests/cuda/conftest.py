@@ -12,7 +12,8 @@ ON_GPU = torch.cuda.is_available()
 class StandIns:
     """For DeviceCalls. Like the real graph, a replay sees only what was put in its buffers."""
 
-    captures = 0
+    def __init__(self, capability):
+        self.capability = capability
 
     def selected(self):
         return contextlib.nullcontext()
@@ -27,7 +28,6 @@ class StandIns:
         return True
 
     def capture(self, work):
-        StandIns.captures += 1
         return work
 
     def packed_attention(self, operands, bounds, longest, causal, scale):
@@ -45,32 +45,82 @@ class StandIns:
         return result
 
 
-def convert_fp8(values, source, target, rounding):
-    """The interpreter's own conversion drops the carry when it rounds, which halves some values."""
-    kinds = {"fp8e4nv": torch.float8_e4m3fn, "fp16": torch.float16, "fp32": torch.float32}
+def convert_float(values, source, target, rounding=None):
+    """The interpreter's own conversion truncates to bfloat16, and drops the carry in fp8."""
+    kinds = {
+        "fp8e4nv": torch.float8_e4m3fn,
+        "bf16": torch.bfloat16,
+        "fp16": torch.float16,
+        "fp32": torch.float32,
+    }
     raw = torch.from_numpy(values.copy()).view(kinds[source.name])
     return raw.to(kinds[target.name]).view(torch.uint8).numpy()
 
 
+def int_mm(a, b):
+    """With the limits of `torch._int_mm` on CUDA, and the one layout that every card takes."""
+    assert len(a) > 16 and a.shape[1] % 8 == b.shape[1] % 8 == 0
+    assert a.dtype == b.dtype == torch.int8 and a.is_contiguous() and b.T.is_contiguous()
+    return (a.double() @ b.double()).int()
+
+
+def mend_the_interpreter(monkeypatch):
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    def widened(x):
+        if x.dtype.scalar.name not in ("fp8e4nv", "bf16", "fp16", "int8"):
+            return x
+        if x.dtype.scalar == tl.int8:  # NumPy multiplies only floats fast; these sums are exact
+            return interpreter.TensorHandle(x.data.astype("float32"), tl.float32)
+        return interpreter.TensorHandle(
+            convert_float(x.data, x.dtype.scalar, tl.float32).view("float32"), tl.float32
+        )
+
+    def dot(self, a, b, sums, *_):
+        product = (widened(a).data @ widened(b).data).astype(sums.data.dtype)
+        return interpreter.TensorHandle(product + sums.data, sums.dtype.scalar)
+
+    # It patches the language again in every inner call, which takes most of its time.
+    patch_language, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched[function.__module__] = patch_language(function)
+        return patched[function.__module__]
+
+    def launch_afresh(self, *arguments, **keywords):
+        patched.clear()
+        launch(self, *arguments, **keywords)
+
+    monkeypatch.setattr(interpreter, "_convert_float", convert_float)
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", dot)
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+
+
 @pytest.fixture
 def tuned(monkeypatch):
-    """Makes the CUDA back end. The interpreter has no bfloat16, so it gets float16 throughout."""
+    """Makes the CUDA back end as it is on a card. A real GPU stands in for older ones too."""
     pytest.importorskip("triton", reason="Triton is not installed")
     from vitpack.backends.cuda.backend import CudaBackend
     from vitpack.backends.cuda.device_calls import DeviceCalls
 
-    def make(precision="float16", graphs=False):
-        if ON_GPU:
-            if precision == "fp8" and torch.cuda.get_device_capability() < (8, 9):
-                pytest.skip("this GPU has no fp8")
-            device = torch.device("cuda:0")
-            return CudaBackend(device, precision, DeviceCalls(device), graphs)
-        if precision == "bfloat16":
-            pytest.skip("Triton's interpreter has no bfloat16")
-        monkeypatch.setattr("triton.runtime.interpreter._convert_float", convert_fp8)
-        backend = CudaBackend(torch.device("cpu"), precision, StandIns(), graphs)
-        backend.dtype = torch.float16
-        return backend
+    if not ON_GPU:
+        mend_the_interpreter(monkeypatch)
+        monkeypatch.setattr(torch, "_int_mm", int_mm)
+        monkeypatch.setattr("vitpack.backends.cuda.checked._TRIAL_ROWS", 3)
+
+    def make(card, precision="float16", graphs=False, trials=False):
+        """With `trials`, a faulty kernel would be replaced, and a test of it would pass."""
+        capability = divmod(card, 10)
+        if not ON_GPU:
+            return CudaBackend(torch.device("cpu"), precision, StandIns(capability), graphs, trials)
+        calls = DeviceCalls(device := torch.device("cuda:0"))
+        if calls.capability < capability:
+            pytest.skip(f"this GPU is older than sm_{card}")
+        calls.capability = capability
+        return CudaBackend(device, precision, calls, graphs, trials)
 
     return make
 

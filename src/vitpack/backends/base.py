@@ -51,6 +51,7 @@ class Rotary:
 
 
 Layer = TypeVar("Layer")
+Stream = Any  # the residual stream after `add_linear`: for `linear`, `add_linear` and `settle` only
 
 
 class Backend(ABC, Generic[Layer]):
@@ -114,6 +115,14 @@ class Backend(ABC, Generic[Layer]):
     @abstractmethod
     def output_linear(self, x: Array, layer: Layer, residual: Array | None = None) -> Array:
         """Product and bias in float32, added in place to `residual` where that is given."""
+
+    def add_linear(self, x: Array, layer: Layer, residual: Stream) -> Stream:
+        """As `output_linear`, but the addition may wait for the next norm, and share its pass."""
+        return self.output_linear(x, layer, residual)
+
+    def settle(self, x: Stream) -> Array:
+        """The float32 rows, with every addition made."""
+        return x
 
     @abstractmethod
     def attention(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from vitpack.backends.base import Backend
 from vitpack.checkpoint import Checkpoint
 from vitpack.engine.info import ModelInfo
-from vitpack.engine.interface import Engine
+from vitpack.engine.interface import Done, Engine, Entry
 from vitpack.engine.once import Once
 from vitpack.engine.tasks import (
     EmbedImages,
@@ -49,12 +49,13 @@ class LocalEngine(Engine):
         return self.ops.token_budget
 
     def read_weights(self) -> None:
-        if self.info.has_images:
-            self.image_tower()
-            if self.info.spec.projector:
-                self.projector()
-        if self.info.has_texts:
-            self.text_tower()
+        with self.ops.computing():  # it may hold a lock, which `run` too takes before a tower's
+            if self.info.has_images:
+                self.image_tower()
+                if self.info.spec.projector:
+                    self.projector()
+            if self.info.has_texts:
+                self.text_tower()
 
     def prepare(self, task: Task, source: Any) -> Item:
         if isinstance(task, TokenRows):
@@ -104,6 +105,10 @@ class LocalEngine(Engine):
                 # Later calls come down a step at a time, as the shortage may be a passing one.
                 self.ops.token_budget = max(budget, usual // 2)
         return chain.from_iterable(results)
+
+    def _finish(self, task: Task, batch: list[Entry], results: Iterable[Any], skip: bool) -> Done:
+        with self.ops.computing():  # features are checked on their device
+            return super()._finish(task, batch, results, skip)
 
     def _compute(self, task: Task, values: list[Any]) -> Iterable[Any]:
         match task:

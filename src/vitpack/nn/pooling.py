@@ -80,7 +80,8 @@ class AttentionPool:
         values = self.ops.output_linear(means, self.values)
         # Each head keeps its own slice of the values of its own mean.
         own = values.reshape(len(packing.lengths), heads * heads, -1)[:, :: heads + 1]
-        return self.mlp(self.ops.output_linear(own.reshape(-1, self.spec.width), self.output))
+        x = self.ops.output_linear(own.reshape(-1, self.spec.width), self.output)
+        return self.ops.settle(self.mlp(x))
 
 
 def _fold(probe: HostArray, q: Dense, k: Dense, heads: int) -> HostArray:

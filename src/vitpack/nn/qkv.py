@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vitpack.backends.base import FEATURE_DTYPES, Dense
+from vitpack.backends.base import FEATURE_DTYPES, Dense, Stream
 from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
 from vitpack.spec import TransformerSpec
@@ -22,8 +22,9 @@ class FusedQkv:
         split = Split("outputs", spec.head_width)
         self.layer = build.linear(_layers(build, name, spec), quantize=quantize, split=split)
 
-    def __call__(self, x: Array) -> Sequence[Array]:
-        return self.ops.linear(x, self.layer, self.norm).reshape(len(x), 3, -1).swapaxes(0, 1)
+    def __call__(self, x: Stream) -> Sequence[Array]:
+        qkv = self.ops.linear(x, self.layer, self.norm)
+        return qkv.reshape(len(qkv), 3, -1).swapaxes(0, 1)
 
 
 class NormedQkv:
@@ -44,8 +45,8 @@ class NormedQkv:
         self.values = build.linear([values], quantize=quantize, split=split)
         self.own = build.own_outputs(spec.width, spec.head_width)
 
-    def __call__(self, x: Array) -> Sequence[Array]:
+    def __call__(self, x: Stream) -> Sequence[Array]:
         ops, dtype = self.ops, FEATURE_DTYPES[self.ops.precision]
-        x = ops.norm(x, self.norm)
+        x = ops.norm(ops.settle(x), self.norm)
         whole = [ops.norm(ops.output_linear(x, layer), norm) for layer, norm in self.normed]
         return *(ops.cast(rows[:, self.own], dtype) for rows in whole), ops.linear(x, self.values)

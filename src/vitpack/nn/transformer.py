@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 
-from vitpack.backends.base import Replays, Rotary
+from vitpack.backends.base import Replays, Rotary, Stream
 from vitpack.errors import VitpackError
 from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
@@ -24,8 +24,8 @@ class Mlp:
         down = build.scaled(down, f"{name}.mlp_scale") if spec.layer_scale else down
         self.down = build.linear([down], quantize=quantize, split=Split("inputs"))
 
-    def __call__(self, x: Array) -> Array:
-        return self.ops.output_linear(self.ops.linear(x, self.up, self.norm), self.down, residual=x)
+    def __call__(self, x: Stream) -> Stream:
+        return self.ops.add_linear(self.ops.linear(x, self.up, self.norm), self.down, x)
 
 
 class Block:
@@ -43,15 +43,15 @@ class Block:
         self.mlp = Mlp(build, name, spec, quantize=quantize and not spared)
 
     def __call__(
-        self, x: Array, packing: Packing, rotary: Rotary | None, only: Array | None = None
-    ) -> Array:
+        self, x: Stream, packing: Packing, rotary: Rotary | None, only: Array | None = None
+    ) -> Stream:
         """Updates `x` in place. With `only`, computes just those rows."""
         q, k, v = self.qkv(x)
         if only is not None:
-            x, q = x[only], q[only]
+            x, q = self.ops.settle(x)[only], q[only]
         scale = self.head_width**-0.5
         attended = self.ops.attention(q, k, v, packing, self.head_width, scale, rotary)
-        return self.mlp(self.ops.output_linear(attended, self.output, residual=x))
+        return self.mlp(self.ops.add_linear(attended, self.output, x))
 
 
 class Transformer:
@@ -88,9 +88,9 @@ class Transformer:
         last, kept = max(layers), {}
         for index, block in enumerate(self.blocks[:last]):
             if index in layers:
-                kept[index] = self.ops.concatenate([x])
+                kept[index] = self.ops.concatenate([self.ops.settle(x)])
             x = block(x, packing if index in self.full_attention else windows or packing, rotary)
-        kept[last] = x
+        kept[last] = self.ops.settle(x)
         return [kept[layer] for layer in layers]
 
     def final_rows(
@@ -106,7 +106,7 @@ class Transformer:
         if packing.causal:
             visible = tuple(min(v, at + 1) for v, at in zip(visible, positions, strict=True))
         single = replace(packing, visible=visible, queries=(1,) * len(visible), causal=False)
-        return self.blocks[-1](x, single, None, only=rows)
+        return self.ops.settle(self.blocks[-1](x, single, None, only=rows))
 
     def require(self, blocks: int) -> None:
         if blocks > len(self.blocks):

@@ -12,40 +12,56 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitpack.backends.base import Blocks, Dense, Norm, Rotary
-from vitpack.backends.cuda import launches
+from vitpack.backends.cuda.checked import CheckedPath
 from vitpack.backends.cuda.device_calls import DeviceCalls
 from vitpack.backends.cuda.graphs import Graphs, RefilledPacking
+from vitpack.backends.cuda.layers import CudaLayer
+from vitpack.backends.cuda.paths import Operations, choose_path
 from vitpack.backends.pytorch.base import TorchBackend
-from vitpack.backends.pytorch.fp8 import FP8, Fp8Rows
 from vitpack.backends.pytorch.portable import PortableBackend
 from vitpack.interop import Array, to_torch
-from vitpack.spec import Activation, Packing, Precision
+from vitpack.spec import Packing, Precision
 
 _WIDEST_FLASH_HEAD = 256
 
 
-@dataclass(frozen=True)
-class CudaLayer:
-    weight: Tensor
-    scales: Tensor | None  # in fp8
-    bias: Tensor | None
-    activation: Activation | None
-    gated: bool
+@dataclass
+class _Pending:
+    """The residual stream, and a branch that has yet to be added to it."""
+
+    rows: Tensor
+    branch: Tensor | None
+
+
+def _take(x: Tensor | _Pending) -> tuple[Tensor, Tensor | None]:
+    """The caller must add the branch."""
+    if not isinstance(x, _Pending):
+        return x, None
+    branch, x.branch = x.branch, None
+    return x.rows, branch
 
 
 class CudaBackend(TorchBackend[CudaLayer]):
-    name = "CUDA with Triton"
     token_budget = 65536
     runs_ahead = True
 
     def __init__(
-        self, device: torch.device, precision: Precision, calls: DeviceCalls, graphs: bool
+        self,
+        device: torch.device,
+        precision: Precision,
+        calls: DeviceCalls,
+        graphs: bool,
+        trials: bool = True,
     ) -> None:
+        """Without `trials`, a faulty kernel is not replaced, so a check of the whole can see it."""
         super().__init__(device, precision)
-        self._calls = calls
+        self._calls, self._path = calls, choose_path(calls.capability, precision)
+        self.name, self.dtype = self._path.name, self._path.dtype
+        self._run: Operations = CheckedPath(self._path, device, precision) if trials else self._path
         self._graphs = Graphs(calls) if graphs else None
         self._portable = PortableBackend(device, precision)
         self._bounds = lru_cache(16)(self._upload_bounds)
+        self._visible_rows = lru_cache(4)(self._upload_visible_rows)
 
     @contextmanager
     def computing(self) -> Iterator[None]:
@@ -74,48 +90,29 @@ class CudaBackend(TorchBackend[CudaLayer]):
         return self._graphs.run(key, blocks, x, packing, rotary)
 
     def pack(self, dense: Dense) -> CudaLayer:
-        weight, scales = to_torch(dense.weight).to(self.device), None
-        bias = (
-            None
-            if dense.bias is None
-            else to_torch(dense.bias).to(self.device, self.dtype, copy=True)
-        )
-        if dense.gated:
-            weight = torch.stack(weight.chunk(2), dim=1).flatten(0, 1)
-            bias = None if bias is None else torch.stack(bias.chunk(2), dim=1).flatten()
-        if dense.quantize and self.precision == "fp8":
-            rows = Fp8Rows.of(weight)
-            weight, scales = rows.levels, rows.scales
-        weight = launches.aligned_copy(weight, self.dtype if scales is None else FP8)
-        return CudaLayer(weight, scales, bias, dense.activation, dense.gated)
+        return CudaLayer.of(dense, self.device, self.precision, self.dtype)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
-        return launches.prepare_rows(x, norm, torch.float32)[0]
+        return self._run.norm(_by_rows(x), norm)
 
-    def linear(self, x: Tensor, layer: CudaLayer, norm: Norm | None = None) -> Tensor:
-        x, scales = launches.prepare_rows(x, norm, layer.weight.dtype)
-        if scales is None and layer.activation is None and not layer.gated:
-            return functional.linear(x, layer.weight, layer.bias)
-        plain = scales is None and not layer.gated and x.is_cuda
-        if plain and layer.activation == "gelu_tanh" and layer.bias is not None:
-            # cuBLAS fuses this one activation, and is then a tenth faster than our kernel.
-            return torch._addmm_activation(layer.bias, x, layer.weight.T, use_gelu=True)
-        columns = len(layer.weight) // (1 + layer.gated)
-        result = launches.aligned_empty(len(x), columns, self.dtype, self.device)
-        operands, both_scales = (x, layer.weight), (scales, layer.scales)
-        launches.product(operands, both_scales, layer.bias, result, layer.activation, layer.gated)
-        return result
+    def linear(self, x: Tensor | _Pending, layer: CudaLayer, norm: Norm | None = None) -> Tensor:
+        rows, branch = _take(x)
+        return self._run.linear(_by_rows(rows), layer, norm, branch)
 
     def output_linear(self, x: Tensor, layer: CudaLayer, residual: Tensor | None = None) -> Tensor:
-        if residual is not None and not launches.is_aligned(residual):
-            return residual.add_(self.output_linear(x, layer))
-        x, scales = launches.prepare_rows(x, None, layer.weight.dtype)
-        result = residual
-        if result is None:
-            result = launches.aligned_empty(len(x), len(layer.weight), torch.float32, self.device)
-        operands, both_scales = (x, layer.weight), (scales, layer.scales)
-        launches.product(operands, both_scales, layer.bias, result, accumulate=residual is not None)
-        return result.contiguous()
+        return self._run.output_linear(_by_rows(x), layer, residual)
+
+    def add_linear(
+        self, x: Tensor, layer: CudaLayer, residual: Tensor | _Pending
+    ) -> Tensor | _Pending:
+        rows = self.settle(residual)
+        if self._path.adds_in_norm(layer):
+            return _Pending(_by_rows(rows), self.linear(x, layer).contiguous())
+        return self.output_linear(x, layer, rows)
+
+    def settle(self, x: Tensor | _Pending) -> Tensor:
+        rows, branch = _take(x)
+        return rows if branch is None else rows.add_(branch)
 
     def attention(
         self,
@@ -127,25 +124,39 @@ class CudaBackend(TorchBackend[CudaLayer]):
         scale: float,
         rotary: Rotary | None = None,
     ) -> Tensor:
+        queries, keys, values = (x.to(self.dtype) for x in (queries, keys, values))
         if rotary is not None:
-            launches.rope(queries, keys, rotary)
-        if packing.visible != packing.lengths or not _flash_takes(head_width):
+            self._run.rope(queries, keys, rotary)
+        masked = packing.visible != packing.lengths
+        # With fewer keys than queries, FlashAttention would align a causal mask at their ends.
+        if (masked and packing.causal) or not _flash_takes(head_width):
             return self._portable.attention(queries, keys, values, packing, head_width, scale)
-        q, k, v = (x.to(self.dtype).unflatten(1, (-1, head_width)) for x in (queries, keys, values))
-        longest = max(packing.queries), max(packing.lengths)
+        if masked:
+            keys, values = (x[self._visible_rows(packing)] for x in (keys, values))
+        q, k, v = (x.unflatten(1, (-1, head_width)) for x in (queries, keys, values))
+        longest = max(packing.queries), max(packing.visible)
         if isinstance(packing, RefilledPacking):
             bounds = packing.bounds, packing.bounds
-        elif len({*packing.lengths, *packing.queries}) == 1:
+        elif self._is_full(packing):
             q, k, v = (x.unflatten(0, (-1, longest[0])).transpose(1, 2) for x in (q, k, v))
             dense = functional.scaled_dot_product_attention(
                 q, k, v, is_causal=packing.causal, scale=scale
             )
             return dense.transpose(1, 2).reshape(len(queries), -1)
         else:
-            bounds = self._bounds(packing.queries), self._bounds(packing.lengths)
+            bounds = self._bounds(packing.queries), self._bounds(packing.visible)
         return self._calls.packed_attention(
             (q, k, v), bounds, longest, packing.causal, scale
         ).flatten(1)
+
+    def _is_full(self, packing: Packing) -> bool:
+        """Equal items, with no room for another: the one size at which a long job runs.
+
+        Only that is worth dense attention, for which cuDNN plans up to a second on each new shape.
+        """
+        length, count = packing.lengths[0], len(packing.lengths)
+        full = 1 < count == self.token_budget // length
+        return full and {*packing.lengths, *packing.visible, *packing.queries} == {length}
 
     def pool(self, queries: Tensor, tokens: Tensor, packing: Packing, scale: float) -> Tensor:
         """A few queries over one head as wide as the model, which suits no attention kernel."""
@@ -166,6 +177,14 @@ class CudaBackend(TorchBackend[CudaLayer]):
         return self.upload(
             [torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device="cpu")]
         )
+
+    def _upload_visible_rows(self, packing: Packing) -> Tensor:
+        spans = zip(packing.starts, packing.visible, strict=True)
+        return self.upload([torch.arange(at, at + count, device="cpu") for at, count in spans])
+
+
+def _by_rows(x: Tensor) -> Tensor:
+    return x if x.stride(1) == 1 else x.contiguous()
 
 
 def _flash_takes(head_width: int) -> bool:

@@ -13,6 +13,7 @@ class DeviceCalls:
         self._device = device
         self._copies = torch.cuda.Stream(device)
         self._graph_memory = torch.cuda.graph_pool_handle()
+        self.capability = torch.cuda.get_device_capability(device)
 
     def selected(self) -> AbstractContextManager[Any]:
         return torch.cuda.device(self._device)
@@ -48,6 +49,12 @@ class DeviceCalls:
         causal: bool,
         scale: float,
     ) -> Tensor:
+        """Neither kernel plans anything for a shape. FlashAttention needs Ampere."""
+        if self.capability < (8, 0):
+            batch_of_one = (x[None] for x in operands)
+            return torch.ops.aten._efficient_attention_forward.default(
+                *batch_of_one, None, *bounds, *longest, 0.0, int(causal), False, scale=scale
+            )[0][0]
         # What torch.nn.attention.varlen calls; its own signature differs between releases.
         attend = torch.ops.aten._flash_attention_forward.default
         return attend(*operands, *bounds, *longest, 0.0, causal, False, scale=scale)[0]

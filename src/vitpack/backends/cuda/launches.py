@@ -1,5 +1,7 @@
 """Shapes, tiles and buffers for the kernels."""
 
+from typing import Any, NamedTuple
+
 import torch
 import triton
 from torch import Tensor
@@ -8,38 +10,84 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from vitpack.backends.base import Norm, Rotary
 from vitpack.backends.cuda import kernels
 from vitpack.backends.pytorch.fp8 import FP8
+from vitpack.backends.pytorch.int8 import ROTATION_BLOCK
 from vitpack.spec import Activation
 
-_ALIGNMENT = 16  # bytes, for the start of every row of a tensor descriptor
+ALIGNMENT = 16  # bytes, for tensor descriptors and wide loads; Triton builds anew without it
+INT8_ROWS = 128  # int8 operands have a multiple of these, which suits every tile and cuBLAS
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    stages: int
+
+    def grid(self, rows: int, columns: int) -> tuple[int]:
+        return (triton.cdiv(rows, self.rows) * triton.cdiv(columns, self.columns),)
+
+
+class Epilogue(NamedTuple):
+    """What becomes of a product."""
+
+    result: Tensor
+    bias: Tensor | None = None
+    scales: tuple[Tensor | None, Tensor | None] = (None, None)  # the inputs' and the weights'
+    activation: Activation | None = None
+    gated: bool = False
+    accumulate: bool = False
+
+    def arguments(self) -> tuple[Any, ...]:
+        rows, columns = self.result.shape
+        shape = rows, columns * (1 + self.gated), self.result.stride(0)
+        kind = self.activation, self.gated, self.accumulate
+        return self.result, self.bias, *self.scales, *shape, *kind
+
+
+# The small one and the large one. A small product needs small tiles to fill a GPU.
+FLOAT_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 4, 3)
+INT8_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
+LARGE_FROM = 100 * 128 * 128  # rows times columns
+_EPILOGUE_TILE = Tile(16, 128, 4, 1)
 
 
 def aligned_empty(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    padded = columns + -columns % (_ALIGNMENT // dtype.itemsize)
+    padded = columns + -columns % (ALIGNMENT // dtype.itemsize)
     matrix = torch.empty(rows, padded, dtype=dtype, device=device)
     return matrix if padded == columns else matrix[:, :columns]
 
 
 def is_aligned(x: Tensor) -> bool:
-    return x.stride(1) == 1 and not (x.stride(0) * x.itemsize | x.data_ptr()) % _ALIGNMENT
+    return x.stride(1) == 1 and not (x.stride(0) * x.itemsize | x.data_ptr()) % ALIGNMENT
 
 
 def aligned_copy(x: Tensor, dtype: torch.dtype) -> Tensor:
     return aligned_empty(len(x), x.shape[1], dtype, x.device).copy_(x)
 
 
-def prepare_rows(x: Tensor, norm: Norm | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    """`x` as an operand in `dtype`; and for fp8, each row's scale."""
-    if norm is None and x.dtype == dtype and is_aligned(x):
+def prepare_rows(
+    x: Tensor, norm: Norm | None, dtype: torch.dtype, branch: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """`x` as an operand in `dtype`, with each row's scale in fp8, or step and offset in int8.
+
+    A contiguous `branch` is first added to `x` in place.
+    """
+    if norm is None and branch is None and x.dtype == dtype and is_aligned(x):
         return x, None
-    x = x if x.stride(1) == 1 else x.contiguous()
-    rows, width = x.shape
-    result = aligned_empty(rows, width, dtype, x.device)
-    scales = x.new_empty(rows, dtype=torch.float32) if dtype == FP8 else None
+    (rows, width), options = x.shape, {}
+    scales: Tensor | None
+    if dtype == torch.int8:
+        shape = rows + -rows % INT8_ROWS, width + -width % ROTATION_BLOCK
+        result, scales = x.new_empty(shape, dtype=dtype), x.new_empty(rows, 2, dtype=torch.float32)
+        options["enable_fp_fusion"] = False
+    else:
+        result = aligned_empty(rows, width, dtype, x.device)
+        scales = x.new_empty(rows, dtype=torch.float32) if dtype == FP8 else None
     weight, bias, epsilon = (norm.weight, norm.bias, norm.epsilon) if norm else (None, None, 0.0)
-    padded = triton.next_power_of_2(width)
-    strides = x.stride(0), result.stride(0)
+    padded = triton.next_power_of_2(result.shape[1])
+    sizes = x.stride(0), result.stride(0), epsilon, width, padded
     kernels.prepare_rows[(rows,)](
-        x, weight, bias, result, scales, *strides, epsilon, width, padded, num_warps=_warps(padded)
+        x, branch, weight, bias, result, scales, *sizes, num_warps=_warps(padded), **options
     )
     return result, scales
 
@@ -48,34 +96,35 @@ def _warps(width: int) -> int:
     return min(8, max(1, width // 512))
 
 
-def product(
-    operands: tuple[Tensor, Tensor],
-    scales: tuple[Tensor | None, Tensor | None],
-    bias: Tensor | None,
-    result: Tensor,
-    activation: Activation | None = None,
-    gated: bool = False,
-    accumulate: bool = False,
-) -> None:
-    x, weight = operands
+def product(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
     (rows, depth), columns = x.shape, len(weight)
-    tall, wide, warps, stages = _tile(rows, columns)
-    deep = 128 // x.itemsize
-    kernels.product[(triton.cdiv(rows, tall) * triton.cdiv(columns, wide),)](
+    tall, wide, deep = tile.rows, tile.columns, 128 // x.itemsize
+    kernels.product[tile.grid(rows, columns)](
         TensorDescriptor.from_tensor(x, [tall, deep]),
         TensorDescriptor.from_tensor(weight, [wide, deep]),
-        TensorDescriptor.from_tensor(result, [tall, wide // 2 if gated else wide]),
-        bias,
-        *scales,
-        *(rows, columns, depth, activation, gated, accumulate, tall, wide, deep),
-        num_warps=warps,
-        num_stages=stages,
+        TensorDescriptor.from_tensor(then.result, [tall, wide // 2 if then.gated else wide]),
+        then.bias,
+        *then.scales,
+        *(rows, columns, depth, then.activation, then.gated, then.accumulate, tall, wide, deep),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
     )
 
 
-def _tile(rows: int, columns: int) -> tuple[int, int, int, int]:
-    """Rows, columns, warps and pipeline stages. A small product needs small tiles to fill a GPU."""
-    return (128, 128, 4, 3) if rows * columns >= 100 * 128 * 128 else (64, 64, 4, 4)
+def int8_product(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
+    (rows, columns), depth = then.result.shape, x.shape[1]
+    sizes = depth, tile.rows, tile.columns, ROTATION_BLOCK if depth % 128 else 128
+    kernels.int8_product[tile.grid(rows, columns * (1 + then.gated))](
+        x, weight, *then.arguments(), *sizes, num_warps=tile.warps, num_stages=tile.stages
+    )
+
+
+def epilogue(products: Tensor, then: Epilogue) -> None:
+    (rows, columns), tile = then.result.shape, _EPILOGUE_TILE
+    sizes = products.stride(0), tile.rows, tile.columns
+    kernels.epilogue[tile.grid(rows, columns * (1 + then.gated))](
+        products, *then.arguments(), *sizes, num_warps=tile.warps
+    )
 
 
 def rope(queries: Tensor, keys: Tensor, rotary: Rotary) -> None:

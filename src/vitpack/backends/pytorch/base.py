@@ -1,5 +1,6 @@
 """What the back ends on PyTorch share: tensors as their arrays."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -13,10 +14,21 @@ from vitpack.dtypes import HostArray
 from vitpack.interop import Array, to_torch, torch_dtype
 from vitpack.spec import Precision
 
+# PyTorch encodes all of a process's work for MPS into one command buffer, which has no lock.
+_MPS_TURN = threading.RLock()
+
 
 @cache
 def processor_has(feature: str) -> bool:
     return bool(torch.cpu.get_capabilities().get(feature))
+
+
+def has_fast_bfloat16() -> bool:
+    """On Arm, PyTorch reaches the instructions only through oneDNN, which its macOS builds lack."""
+    if processor_has("avx512_bf16"):
+        return True
+    onednn = processor_has("bf16") and torch.backends.mkldnn.is_available()
+    return bool(onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 class TorchBackend(Backend[Layer]):
@@ -33,13 +45,13 @@ class TorchBackend(Backend[Layer]):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Shields a computation from the caller's autograd and autocast."""
+        """Shields a computation from the caller's autograd and autocast, and on MPS its threads."""
         if self.device.type == "cpu" and is_default_over_quota(torch.get_num_threads()):
             # Not put back afterwards: each change rebuilds a thread pool and oneDNN's cache.
             torch.set_num_threads(usable_cores())
         autocasts = torch.amp.is_autocast_available(self.device.type)
         plain = torch.autocast(self.device.type, enabled=False) if autocasts else nullcontext()
-        with torch.no_grad(), plain:
+        with _MPS_TURN if self.device.type == "mps" else nullcontext(), torch.no_grad(), plain:
             yield
 
     def upload(self, parts: Sequence[Array]) -> Tensor:

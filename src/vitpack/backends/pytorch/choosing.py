@@ -1,7 +1,6 @@
 """Chooses among the back ends on PyTorch."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -39,33 +38,30 @@ def for_cuda(device_name: str, asked: str) -> Choice:
     device = torch.device(device_name)
     precision = resolve_precision(asked, device)
     graphs = setting("VITPACK_CUDA_GRAPHS", ("0", "1")) == "1"
-    if precision in ("float32", "int16", "int8"):
+    # Without bfloat16, only the tuned path makes `auto` float16; what stands in for it is exact.
+    tuned: Precision = "float16" if asked == "auto" and precision == "float32" else precision
+    if tuned in ("float32", "int16"):
         reason = f"the tuned CUDA path has no {precision}"
-    elif torch.version.hip or torch.cuda.get_device_capability(device) < (9, 0):
-        # The kernels build for older ones too, but into scalar loads that spill registers.
-        reason = "the tuned CUDA path needs an NVIDIA GPU of compute capability 9.0 or more"
+    elif torch.version.hip or torch.cuda.get_device_capability(device) < (7, 5):
+        reason = "the tuned CUDA path needs an NVIDIA GPU of compute capability 7.5 or more"
     elif find_spec("triton") is None:
         reason = "the tuned CUDA path needs Triton, which is not installed"
     else:
-        return checked(partial(_tuned_cuda, device, precision, graphs), device, precision, graphs)
+        make = partial(_tuned_cuda, device, tuned, graphs)
+        if (key := (device, tuned, graphs)) not in _CHECKED:
+            _CHECKED[key] = find_fault(partial(make, trials=False))
+        if (problem := _CHECKED[key]) is None:
+            how = "with" if graphs else "without"
+            return Choice(make(), f"it passed its self-check, {how} graphs")
+        reason = f"the tuned CUDA path failed its self-check ({problem})"
+        warnings.warn(f"{reason}, so the slower portable back end runs", stacklevel=2)
     return Choice(PortableBackend(device, precision), reason)
 
 
-def _tuned_cuda(device: torch.device, precision: Precision, graphs: bool) -> TorchBackend[Any]:
+def _tuned_cuda(
+    device: torch.device, precision: Precision, graphs: bool, trials: bool = True
+) -> TorchBackend[Any]:
     from vitpack.backends.cuda.backend import CudaBackend
     from vitpack.backends.cuda.device_calls import DeviceCalls
 
-    return CudaBackend(device, precision, DeviceCalls(device), graphs)
-
-
-def checked(
-    make: Callable[[], TorchBackend[Any]], device: torch.device, precision: Precision, graphs: bool
-) -> Choice:
-    """The tuned back end if it passes its self-check, which runs once for each setting."""
-    if (key := (device, precision, graphs)) not in _CHECKED:
-        _CHECKED[key] = find_fault(make)
-    if (problem := _CHECKED[key]) is None:
-        return Choice(make(), f"it passed its self-check, {'with' if graphs else 'without'} graphs")
-    reason = f"the tuned CUDA path failed its self-check ({problem})"
-    warnings.warn(f"{reason}, so the slower portable back end runs", stacklevel=2)
-    return Choice(PortableBackend(device, precision), reason)
+    return CudaBackend(device, precision, DeviceCalls(device), graphs, trials)

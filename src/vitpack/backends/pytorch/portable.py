@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.backends.hardware import compute_threads
-from vitpack.backends.pytorch.base import TorchBackend, processor_has
+from vitpack.backends.pytorch.base import TorchBackend, has_fast_bfloat16
 from vitpack.backends.pytorch.fp8 import Fp8Rows
 from vitpack.backends.pytorch.int8 import Int8Weight
 from vitpack.backends.pytorch.int16 import Int16Rows
@@ -43,7 +43,7 @@ class PortableBackend(TorchBackend[PortableLayer]):
         on_cpu = device.type == "cpu"
         self.token_budget = max(1024, 256 * compute_threads()) if on_cpu else 32768
         # Without bfloat16 instructions, PyTorch's products are many times faster in float32.
-        widens = on_cpu and not (processor_has("avx512_bf16") or processor_has("bf16"))
+        widens = on_cpu and not has_fast_bfloat16()
         self._product_dtype = torch.float32 if widens or precision == "int8" else self.dtype
 
     def pack(self, dense: Dense) -> PortableLayer:
@@ -100,7 +100,7 @@ class PortableBackend(TorchBackend[PortableLayer]):
     ) -> Tensor:
         q, k, v = (x.unflatten(1, (-1, head_width)) for x in (queries, keys, values))
         if rotary is not None:
-            q, k = _rope(q, rotary), _rope(k, rotary)
+            q, k = rope(q, rotary), rope(k, rotary)
 
         def items(x: Tensor, first: int, count: int, length: int) -> Tensor:
             rows = x[first : first + count * length].to(self._product_dtype)
@@ -124,7 +124,8 @@ class PortableBackend(TorchBackend[PortableLayer]):
         return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _rope(x: Tensor, rotary: Rotary) -> Tensor:
+def rope(x: Tensor, rotary: Rotary) -> Tensor:
+    """On `[rows, heads, head_width]`."""
     first, second = x.chunk(2, dim=2)
     cosines, sines = rotary.cosines[:, None], rotary.sines[:, None]
     return torch.cat([first * cosines - second * sines, second * cosines + first * sines], dim=2)

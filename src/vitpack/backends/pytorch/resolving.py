@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import torch
 
-from vitpack.backends.pytorch.base import processor_has
+from vitpack.backends.pytorch.base import has_fast_bfloat16
 from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
 
@@ -24,7 +24,7 @@ def resolve_device(device: Any) -> torch.device:
 def _computes_in_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and (processor_has("avx512_bf16") or processor_has("bf16"))
+    return device.type == "cpu" and has_fast_bfloat16()
 
 
 def resolve_precision(precision: str, device: torch.device) -> Precision:

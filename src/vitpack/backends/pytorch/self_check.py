@@ -1,6 +1,11 @@
-"""Compares a tuned back end with the portable one, on a small packed batch."""
+"""Compares a tuned back end with the portable one, on a few small packed batches.
+
+This decides whether the back end is used at all. The builds of kernels that a model's own shapes
+need are checked as they are met, in `cuda/checked.py`.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,33 +20,51 @@ from vitpack.interop import to_numpy
 from vitpack.spec import Packing
 
 _WIDTH, _HEAD_WIDTH, _MLP_WIDTH = 144, 72, 1080  # none fills a tile
-_LARGE_BATCH = (700, 900)
-_SMALL_BATCHES = ((5, 70, 21), (48, 48))  # mixed, then equal: one graph replays both
-_BOUNDS = {"bfloat16": 0.03, "float16": 0.02, "fp8": 0.1}
+_TOKEN_BUDGET = 200
+_BATCHES = (
+    Packing((5, 70, 21), (5, 70, 21), (5, 70, 21)),
+    Packing((48, 48), (48, 48), (48, 48)),  # one graph replays this and the first
+    Packing((9, 30), (4, 29), (9, 30)),  # with padding
+    Packing((9, 30), (9, 30), (9, 30), causal=True),
+    Packing((90, 90), (90, 90), (90, 90)),  # full, which gets dense attention
+    Packing((90, 90), (90, 90), (90, 90), causal=True),
+)
+BOUNDS = {"bfloat16": 0.03, "float16": 0.02, "int8": 0.05, "fp8": 0.1}
 
 
 def find_fault(make: Callable[[], TorchBackend[Any]]) -> str | None:
     """What is wrong, if anything is."""
     try:
         tuned = make()
+        tuned.token_budget = _TOKEN_BUDGET
         with tuned.computing():
-            ours, expected = (
-                _exercise(tuned),
-                _exercise(PortableBackend(tuned.device, tuned.precision)),
-            )
-            error = float(((ours - expected).norm(dim=1) / expected.norm(dim=1)).max())
+            portable = PortableBackend(tuned.device, tuned.precision)
+            pairs = zip(_exercise(tuned), _exercise(portable), strict=True)
+            problems = (mismatch(*pair, BOUNDS[tuned.precision]) for pair in pairs)
+            return next(filter(None, problems), None)
     except Exception as failure:  # a missing compiler, an old driver, another release of Triton
-        return f"{type(failure).__name__}: {first_line(failure)}"
-    return None if error <= _BOUNDS[tuned.precision] else f"its relative error was {error:.2g}"
+        return describe_failure(failure)
 
 
-def _exercise(ops: TorchBackend[Any]) -> Tensor:
-    """Each kind of product, in both sizes of tile, and each kind of attention."""
+def describe_failure(failure: Exception) -> str:
+    return f"{type(failure).__name__}: {first_line(failure)}"
+
+
+def mismatch(ours: Tensor, expected: Tensor, bound: float) -> str | None:
+    """Judges the worst row, against its own length or the usual one, whichever is more."""
+    lengths = expected.float().norm(dim=1)
+    lengths = lengths.maximum(lengths.mean()).clamp_min(1e-30)
+    error = float(((ours.float() - expected.float()).norm(dim=1) / lengths).max())
+    return None if error <= bound else f"its relative error was {error:.2g}"
+
+
+def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
+    """Each kind of product and of attention, a replay, and the copies both ways."""
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> Tensor:
         values = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
-        return values.to(ops.device)
+        return ops.upload([values])
 
     def layer(outputs: int, inputs: int = _WIDTH, **options: Any) -> Any:
         weight = random(outputs, inputs) * inputs**-0.5
@@ -49,7 +72,7 @@ def _exercise(ops: TorchBackend[Any]) -> Tensor:
             Dense(to_numpy(weight), to_numpy(random(outputs) / 4), quantize=True, **options)
         )
 
-    qkv, down = layer(3 * _WIDTH), layer(_WIDTH, _MLP_WIDTH)
+    qkv, output, down = layer(3 * _WIDTH), layer(_WIDTH), layer(_WIDTH, _MLP_WIDTH)
     gated, plain = (
         layer(2 * _MLP_WIDTH, activation="silu", gated=True),
         layer(_MLP_WIDTH, activation="gelu_tanh"),
@@ -59,33 +82,22 @@ def _exercise(ops: TorchBackend[Any]) -> Tensor:
     def blocks(x: Tensor, packing: Packing, rotary: Rotary | None) -> list[Tensor]:
         q, k, v = ops.linear(x, qkv, norm).chunk(3, dim=1)
         attended = ops.attention(q, k, v, packing, _HEAD_WIDTH, _HEAD_WIDTH**-0.5, rotary)
-        hidden = (
-            ops.linear(attended, plain, norm)
-            if packing.causal
-            else ops.linear(attended, gated, rms)
-        )
-        return [ops.output_linear(hidden, down, residual=x)]
+        stream = ops.add_linear(attended, output, x)
+        up = (plain, norm) if packing.causal else (gated, rms)
+        return [ops.settle(ops.add_linear(ops.linear(stream, *up), down, stream))]
 
     results = []
-    for lengths, causal in [
-        *((lengths, False) for lengths in _SMALL_BATCHES),
-        (_LARGE_BATCH, True),
-    ]:
-        x, angles = random(sum(lengths), _WIDTH), random(sum(lengths), _HEAD_WIDTH // 2)
-        packing, rotary = (
-            Packing(lengths, lengths, lengths, causal),
-            Rotary(angles.cos(), angles.sin()),
-        )
+    for packing in _BATCHES:
+        rows, count = sum(packing.lengths), len(packing.lengths)
+        x, angles = random(rows, _WIDTH), random(rows, _HEAD_WIDTH // 2)
+        rotary = Rotary(angles.cos(), angles.sin())
         results += blocks(x / 8, packing, rotary)
         if isinstance(ops, Replays):
             results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_WIDTH)
         else:
             results += blocks(x / 8, packing, rotary)
-        one_query, queries = (
-            Packing(lengths, lengths, (1,) * len(lengths)),
-            random(len(lengths), _WIDTH),
-        )
+        one_query = Packing(packing.lengths, packing.visible, (1,) * count)
+        queries = random(count, _WIDTH)
         results.append(ops.attention(queries, x, x, one_query, _HEAD_WIDTH, 0.1))
-        results.append(ops.pool(queries, x, packing, 0.1))
-    rows = torch.cat([result.float() for result in results])
-    return torch.from_numpy(np.array(list(ops.download(rows))))
+        results.append(ops.pool(queries, x, replace(packing, causal=False), 0.1))
+    return [torch.from_numpy(np.array(list(ops.download(rows.float())))) for rows in results]
