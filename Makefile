@@ -24,9 +24,11 @@ chromium:
 	@if [ -z "$$CHROMIUM" ] && ! command -v chromium >/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; fi
 
-# On the GPU where there is one; else the kernels run under Triton's interpreter.
+# On the GPU where there is one; else the kernels run under Triton's interpreter. Then they are
+# compiled for each kind of card.
 test-gpu: .venv/test
-	$(BIN)/pytest tests/cuda
+	ALL_CUDA_TESTS=1 $(BIN)/pytest tests/cuda
+	$(BIN)/python tests/cuda/compile_kernels.py
 
 # Into clean environments, two of them with CUDA builds of PyTorch: it needs 15 GB of free disk.
 test-install: .venv/test

@@ -102,22 +102,18 @@ def everything(target):
                 run_block(replace(path, large_from=large_from), precision, tower)
 
 
-def one_product(capability, precision):
-    path, x = paths.choose_path(capability, precision), empty(32768, 1024)
-    gated = layer(path, precision, 4096, 1024, "silu", gated=True)
-    return path, path.linear(x, gated, Norm(empty(1024), empty(1024), 1e-6))
-
-
 def quick(target):
-    if target == 90:
-        one_product((9, 0), "bfloat16")
-    else:
-        path, rows = one_product(divmod(target, 10), "int8" if target == 80 else "float16")
-        path.rope(rows, rows, Rotary(*empty(2, len(rows), 32)))
+    """Small builds, which take the least time."""
+    path = paths.choose_path(divmod(target, 10), precision := {80: "int8"}.get(target, "float16"))
+    x = empty(8, 64, dtype=path.dtype)
+    path.linear(x, layer(path, precision, 64, 64, "silu", gated=True))
+    if target == 75:
+        path.rope(x, x, Rotary(*empty(2, 8, 32)))
 
 
 def hoppers_product(target):
-    one_product((9, 0), "float16")
+    path = paths.choose_path((9, 0), "float16")
+    path.linear(empty(32768, 1024, dtype=path.dtype), layer(path, "float16", 4096, 1024, "silu"))
 
 
 def amperes_product(target):
@@ -150,6 +146,8 @@ def measure(target, kernel, options):
 def build(target, work):
     """A launch becomes a build, with the arguments' real types and alignments."""
     driver.set_active(Card(target))
+    if work in (hoppers_product, amperes_product):  # a failed pass prints all of its input
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     launch, built = JITFunction.run, {}
 
     def compile_only(self, *arguments, grid, warmup, **options):

@@ -1,6 +1,7 @@
 """On a GPU these tests run as they are. Without one, Triton's interpreter runs the kernels."""
 
 import contextlib
+import dataclasses
 import itertools
 
 import pytest
@@ -89,6 +90,13 @@ def mend_the_interpreter(monkeypatch):
             patched[function.__module__] = patch_language(function)
         return patched[function.__module__]
 
+    look_up, dtypes = interpreter._get_np_dtype, {}
+
+    def numpy_dtype(dtype):
+        if (name := dtype.scalar.name) not in dtypes:
+            dtypes[name] = look_up(dtype)
+        return dtypes[name]
+
     def launch_afresh(self, *arguments, **keywords):
         patched.clear()
         launch(self, *arguments, **keywords)
@@ -97,6 +105,13 @@ def mend_the_interpreter(monkeypatch):
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", dot)
     monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
     monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+    # Two more savings: a table that it builds for every value, and a test of overflow whose
+    # outcome it ignores outside debugging.
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(interpreter, "_get_np_dtype", numpy_dtype)
+    monkeypatch.setattr(
+        builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False)
+    )
 
 
 @pytest.fixture

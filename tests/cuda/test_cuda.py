@@ -1,9 +1,12 @@
 """Whole models on the CUDA back end."""
 
+import itertools
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.gpu import needs_gpu, slow
 from support.measures import assert_close, cosines, error
 from support.pictures import AWKWARD, picture
 from support.vocabularies import TEXTS
@@ -14,12 +17,14 @@ from vitpack import backends
 from vitpack.engine import EmbedImages, EmbedTexts
 from vitpack.spec import Packing
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 NAMES = [*FAMILIES, "hunyuan", "mistral3"]
+QUICK = [("clip", 80), ("siglip", 80), ("pixtral", 90)]
 
 
-@pytest.mark.parametrize("card", [80, 90])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "card"),
+    [case if case in QUICK else slow(*case) for case in itertools.product(NAMES, (80, 90))],
+)
 def test_a_model_of_each_family(tuned, load_on, zoo, name, card):
     saved, images = zoo(name), AWKWARD[:2]
     model, narrow = load_on(tuned(card), saved.path), saved.cast(torch.float16)
@@ -40,9 +45,9 @@ def test_a_model_of_each_family(tuned, load_on, zoo, name, card):
 @pytest.mark.parametrize(
     ("card", "precision", "name"),
     [
-        (90, "fp8", "siglip"),
-        (90, "fp8", "pixtral"),
-        (80, "int8", "pixtral"),
+        slow(90, "fp8", "siglip"),
+        slow(90, "fp8", "pixtral"),
+        slow(80, "int8", "pixtral"),
         (75, "int8", "dinov2"),  # which mixes int8 and 16-bit layers
     ],
 )
@@ -61,7 +66,7 @@ def test_a_batch_of_images_is_one_copy_of_bytes(tuned, load_on, zoo, monkeypatch
     assert [[part.dtype for part in parts] for parts in copies] == [[torch.uint8] * 3]
 
 
-@pytest.mark.parametrize("card", [75, 90])
+@pytest.mark.parametrize("card", [75, slow(90)])
 def test_a_graph_replays_with_other_lengths(tuned, load_on, zoo, card):
     ops = tuned(card, graphs=True)
     graphed, saved = load_on(ops, zoo("pixtral").path), zoo("pixtral")

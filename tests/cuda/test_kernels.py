@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.gpu import slow
 from support.measures import assert_close
 
 from vitpack.backends.base import Dense, Norm, Rotary
@@ -22,7 +23,7 @@ WAYS = [
     (75, "int8"),
     (80, "bfloat16"),
     (80, "int8"),
-    (90, "float16"),
+    slow(90, "float16"),
     (90, "bfloat16"),
     (90, "fp8"),
 ]
@@ -46,7 +47,8 @@ def seeded():
     ("rows", "inputs", "outputs", "activation", "gated", "norm_kind", "large"),
     [
         *((3, 72, 130, activation, False, "layer", False) for activation in ACTIVATIONS),
-        (1, 4304, 72, "silu", True, "rms", False),
+        slow(1, 4304, 72, "silu", True, "rms", False),
+        (2, 200, 72, "silu", True, "rms", False),
         (5, 588, 35, "gelu", True, None, True),
     ],
 )
@@ -75,7 +77,9 @@ def test_products(
     )
 
 
-@pytest.mark.parametrize(("card", "precision"), [(75, "int8"), (80, "int8"), (90, "float16")])
+@pytest.mark.parametrize(
+    ("card", "precision"), [slow(75, "int8"), slow(80, "int8"), (90, "float16")]
+)
 def test_a_product_of_several_tiles_each_way(tuned, card, precision):
     ops = tuned(card, precision)
     exact, x = oracle(ops), random(ops, 131, 136).half()

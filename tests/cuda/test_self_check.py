@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.gpu import slow, thorough
 from support.measures import assert_close
 from support.pictures import picture
 
@@ -73,11 +74,17 @@ def test_what_each_card_gets(choose, monkeypatch, card, asked, name, precision, 
 
 
 @pytest.mark.parametrize(
-    ("card", "precision"), [(75, "auto"), (75, "int8"), (80, "auto"), (80, "int8"), (90, "fp8")]
+    ("card", "precision"),
+    [(75, "auto"), slow(75, "int8"), slow(80, "auto"), slow(80, "int8"), slow(90, "fp8")],
 )
 def test_a_sound_path_passes(choose, short_batches, monkeypatch, card, precision):
     monkeypatch.setenv("VITPACK_CUDA_GRAPHS", "1")
     assert choose(card, precision).reason == "it passed its self-check, with graphs"
+
+
+@thorough
+def test_the_batches_of_the_real_check_pass(choose):
+    assert choose(75, "auto").reason == "it passed its self-check, without graphs"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +107,7 @@ def test_the_check_of_the_whole_meets_both_kinds_of_attention(tuned):
 @pytest.mark.parametrize("fault", ["wrong", "not finite", "raises"])
 @pytest.mark.parametrize(
     ("card", "precision", "kernel"),
-    [(90, "float16", "product"), (90, "fp8", "product"), (80, "int8", "int8_product")],
+    [(90, "float16", "product"), slow(90, "fp8", "product"), (80, "int8", "int8_product")],
 )
 def test_a_fault_in_the_large_tile_is_found_on_a_small_batch(
     tuned, monkeypatch, card, precision, kernel, fault
@@ -173,7 +180,7 @@ def build_of(arguments, names):
 @pytest.mark.filterwarnings("error:the tuned CUDA path failed")
 @pytest.mark.parametrize(
     ("card", "precision", "name"),
-    [(75, "float16", "siglip"), (80, "int8", "pixtral"), (90, "bfloat16", "clip")],
+    [slow(75, "float16", "siglip"), slow(80, "int8", "pixtral"), (90, "bfloat16", "clip")],
 )
 def test_every_build_is_tried_first_and_no_batch_size_needs_another(
     tuned, load_on, zoo, monkeypatch, card, precision, name

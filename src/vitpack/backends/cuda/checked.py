@@ -76,7 +76,7 @@ class _Portable:
 
 
 class CheckedPath:
-    """Runs each kind of call on `path` if it passed its trial, and else on the portable back end."""
+    """Runs each kind of call on `path` if it passed its trial, else on the portable back end."""
 
     def __init__(self, path: Path, device: torch.device, precision: Precision) -> None:
         self._path, self._device, self._bound = path, device, BOUNDS[precision]

@@ -46,6 +46,7 @@ class Epilogue(NamedTuple):
 
 # The small one and the large one. A small product needs small tiles to fill a GPU.
 FLOAT_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 4, 3)
+ERF_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)  # in four warps, the exact GELU would spill
 INT8_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
 LARGE_FROM = 100 * 128 * 128  # rows times columns
 _EPILOGUE_TILE = Tile(16, 128, 4, 1)

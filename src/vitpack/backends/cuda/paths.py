@@ -87,7 +87,7 @@ class Path(ABC):
 
 
 class HopperPath(Path):
-    """Triton products with everything fused. Before Hopper, their loads would spill registers."""
+    """Triton products with everything fused, whose loads need Hopper's tensor descriptors."""
 
     name = "CUDA with Triton"
 
@@ -98,7 +98,8 @@ class HopperPath(Path):
         return False
 
     def _multiply(self, x: Tensor, weight: Tensor, then: Epilogue) -> None:
-        launches.product(x, weight, then, self._tile(launches.FLOAT_TILES, then))
+        tiles = launches.ERF_TILES if then.activation == "gelu" else launches.FLOAT_TILES
+        launches.product(x, weight, then, self._tile(tiles, then))
 
 
 class CublasPath(Path):
