@@ -10,7 +10,7 @@ from support.pictures import picture
 import vitpack
 from vitpack.backends.pytorch import base
 from vitpack.backends.pytorch.portable import PortableBackend
-from vitpack.backends.pytorch.resolving import resolve_precision
+from vitpack.backends.pytorch.resolving import resolve_device, resolve_precision
 from vitpack.engine import interface
 
 CPU = torch.device("cpu")
@@ -58,6 +58,16 @@ def test_back_ends_on_mps_take_turns(device, waits):
             assert entered.wait(0.2 if waits else 60) != waits
         task.result()
     assert entered.is_set()
+
+
+def test_loading_probes_the_device_within_its_turn(monkeypatch):
+    free, probe = [], torch.zeros(1)
+    monkeypatch.setattr(
+        torch, "zeros", lambda *_, device: free.append(is_free(base._MPS_TURN)) or probe
+    )
+    resolve_device("mps")
+    resolve_device("cpu")
+    assert free == [False, True]
 
 
 def test_all_of_a_models_work_on_the_device_is_within_its_turn(zoo, monkeypatch):

@@ -48,7 +48,7 @@ def test_a_model_of_each_family(tuned, load_on, zoo, name, card):
         slow(90, "fp8", "siglip"),
         slow(90, "fp8", "pixtral"),
         slow(80, "int8", "pixtral"),
-        (75, "int8", "dinov2"),  # which mixes int8 and 16-bit layers
+        (75, "int8", "dinov2-registers"),  # which mixes int8 and 16-bit layers
     ],
 )
 def test_8_bits(tuned, load_on, zoo, card, precision, name):

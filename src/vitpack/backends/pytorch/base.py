@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,10 @@ from vitpack.spec import Precision
 
 # PyTorch encodes all of a process's work for MPS into one command buffer, which has no lock.
 _MPS_TURN = threading.RLock()
+
+
+def taking_turns(device: torch.device) -> AbstractContextManager[Any]:
+    return _MPS_TURN if device.type == "mps" else nullcontext()
 
 
 @cache
@@ -51,7 +56,7 @@ class TorchBackend(Backend[Layer]):
             torch.set_num_threads(usable_cores())
         autocasts = torch.amp.is_autocast_available(self.device.type)
         plain = torch.autocast(self.device.type, enabled=False) if autocasts else nullcontext()
-        with _MPS_TURN if self.device.type == "mps" else nullcontext(), torch.no_grad(), plain:
+        with taking_turns(self.device), torch.no_grad(), plain:
             yield
 
     def upload(self, parts: Sequence[Array]) -> Tensor:

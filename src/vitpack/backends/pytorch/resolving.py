@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import torch
 
-from vitpack.backends.pytorch.base import has_fast_bfloat16
+from vitpack.backends.pytorch.base import has_fast_bfloat16, taking_turns
 from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
 
@@ -13,8 +13,9 @@ def resolve_device(device: Any) -> torch.device:
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        probe = torch.zeros(1, device=device)
-        probe.cpu()
+        with taking_turns(torch.device(device)):
+            probe = torch.zeros(1, device=device)
+            probe.cpu()
     except Exception as error:  # each kind of device fails with an error of its own
         cause = first_line(error).split(". ")[0]
         raise VitpackError(f"the device '{device}' cannot be used ({cause}); try 'cpu'") from error
