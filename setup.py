@@ -11,7 +11,8 @@ from setuptools.errors import CompileError
 
 toolchain = runpy.run_path("tools/toolchain.py")
 PLATFORM, COMPILER = toolchain["wheel_platform"](), toolchain["chosen_compiler"]()
-LIBRARIES = {f"{each.package}.{each.name}": each for each in COMPILER.libraries()} if COMPILER else {}
+WANTED = COMPILER.libraries() if COMPILER else []
+LIBRARIES = {f"{each.package}.{each.name}": each for each in WANTED}
 
 
 class BuildLibraries(build_ext):

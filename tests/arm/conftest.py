@@ -13,13 +13,17 @@ FOLDER = Path(__file__).parents[2] / ".venv-arm"
 SITE = FOLDER / "site"
 GCC = "aarch64-linux-gnu-g++"
 # For each build, a processor on which it is the best. The third has an id of Apple's.
-PROCESSORS = dict(zip(ARM, ("cortex-a53", "neoverse-n1", "max,midr=0x610f0000", "max"), strict=True))
+PROCESSORS = dict(
+    zip(ARM, ("cortex-a53", "neoverse-n1", "max,midr=0x610f0000", "max"), strict=True)
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def tools():
     needed = "qemu-aarch64", GCC, "llvm-mca-19"
-    missing = [name for name in needed if not shutil.which(name)] + [str(SITE)] * (not SITE.exists())
+    missing = [name for name in needed if not shutil.which(name)]
+    if not SITE.exists():
+        missing.append(str(SITE))
     if missing:
         pytest.fail(f"{', '.join(missing)}: missing, so run `make test-arm`", pytrace=False)
 

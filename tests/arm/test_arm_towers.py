@@ -32,11 +32,15 @@ def test_a_tower_agrees_and_has_equal_bits_in_any_batch(
 
     def reference(side):
         is_text = kind == "texts"
-        rows = side.text_vectors(items) if is_text else torch.stack([*map(side.vector, AWKWARD[:4])])
+        rows = (
+            side.text_vectors(items) if is_text else torch.stack([*map(side.vector, AWKWARD[:4])])
+        )
         return torch.nn.functional.normalize(rows.float())
 
     batches = [items, items[:0:-1], items[2:3]]
-    whole, backwards, alone = python("embed", build, precision, saved.path, f"embed_{kind}", batches)
+    whole, backwards, alone = python(
+        "embed", build, precision, saved.path, f"embed_{kind}", batches
+    )
     assert np.array_equal(backwards, whole[:0:-1])
     assert np.array_equal(alone, whole[2:3])
     exact = reference(saved)

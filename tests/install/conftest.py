@@ -18,6 +18,7 @@ from support.installed import PHOTOS
 from vitpack.spec import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[2]
+NATIVE_TAG = f"manylinux_2_17_{platform.machine()}"
 
 
 def call(*command, status=0, cwd=None, **variables):
@@ -69,7 +70,7 @@ def repository(tmp_path_factory):
 def build(tmp_path_factory):
     """As `make wheels` does: an sdist, which therefore has to stand alone, and a wheel from it."""
 
-    def into_a_folder(project, tag=f"manylinux_2_17_{platform.machine()}"):
+    def into_a_folder(project, tag=NATIVE_TAG):
         folder = tmp_path_factory.mktemp("dist")
         # A builder's taste for its own processor must not reach the wheel.
         native = dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-march=native")
