@@ -67,7 +67,7 @@ def test_every_build_was_compiled():
     [
         ("avx2", "int16"),
         ("avx_vnni", "int16"),
-        ("avx512", "float32"),
+        ("avx512", "int16"),
         ("avx512_vnni", "int16"),
         ("avx512_bf16", "bfloat16"),
         ("neon_i8mm", "float32"),

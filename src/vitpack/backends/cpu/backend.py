@@ -32,7 +32,9 @@ class CpuBackend(Backend[PackedLayer]):
         super().__init__("cpu", precision)
         self.name = f"C++ core, {build}"
         # Enough rows to keep every thread busy, and few enough to stay in the last-level cache.
-        self.token_budget = max(800, 200 * compute_threads())
+        # AVX-512 is through them so soon that the Python between its calls would show.
+        least = 1600 if build.startswith("avx512") else 800
+        self.token_budget = max(least, 200 * compute_threads())
         self._core, self._dtype = core, named(FEATURE_DTYPES[precision])
         # For attention, and the layers that an 8-bit precision leaves out.
         self._unquantized = abi.PRECISIONS["int16" if precision == "int8" else precision]

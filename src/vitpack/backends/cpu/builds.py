@@ -65,8 +65,8 @@ _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
 BUILDS = {
     "avx2": Build("x86_64", _AVX2, "int16"),
     "avx_vnni": Build("x86_64", (*_AVX2, "avxvnni"), "int16"),
-    # With only two 512-bit pipes, a 16-bit product and its sum take as long as two in float32.
-    "avx512": Build("x86_64", _AVX512, "float32"),
+    # Here int16 multiplies no faster than float32, but it loads half as much.
+    "avx512": Build("x86_64", _AVX512, "int16"),
     "avx512_vnni": Build("x86_64", (*_AVX512, "avx512vnni"), "int16"),
     "avx512_bf16": Build("x86_64", (*_AVX512, "avx512vnni", "avx512bf16"), "bfloat16"),
     # NEON multiplies 16-bit integers no faster than floats.

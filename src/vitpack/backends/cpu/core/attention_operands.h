@@ -95,11 +95,11 @@ class HeadOperands {
   float* const value_steps;  // [block of keys][channel]
 
  private:
-  void fetch(const Matrix& from, int64_t index, int64_t column) const {
+  VITPACK_INLINE void fetch(const Matrix& from, int64_t index, int64_t column) const {
     const int64_t element_bytes = from.is_bf16 ? 2 : 4;
     const char* start =
         static_cast<const char*>(from.data) + (std::min(index, from.rows - 1) * from.stride + column) * element_bytes;
-    for (int64_t byte = 0; byte < width * element_bytes; byte += 64) __builtin_prefetch(start + byte);
+    fetch_bytes(start, width * element_bytes);
   }
 
   // One head of a query or key. Returns its step.

@@ -15,9 +15,7 @@ struct FloatFormat : Base {
     return {};
   }
 
-  static VITPACK_INLINE Floats decode(Floats sums, InputScale, const Weights& weights, int64_t column) {
-    return sums + load<Floats>(weights.bias + column);
-  }
+  static VITPACK_INLINE Floats decode(Floats sums, InputScale, const ColumnTerms& column) { return sums + column.bias; }
 };
 
 struct Float32 : FloatFormat<Float32, WordFormat<Float32, Float32Kernel, 1>> {

@@ -50,9 +50,8 @@ struct Int16Format : Base {
   }
 
   template <class Sums>
-  static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const Weights& weights, int64_t column) {
-    return multiply_add(__builtin_convertvector(sums, Floats) * input.step, load<Floats>(weights.scales + column),
-                        load<Floats>(weights.bias + column));
+  static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const ColumnTerms& column) {
+    return multiply_add(__builtin_convertvector(sums, Floats) * input.step, column.scale, column.bias);
   }
 };
 

@@ -28,10 +28,9 @@ struct Int8 : WordFormat<Int8, Int8Kernel, 4> {
     return {step, kUnsignedInputs ? range.low : range.low + 128.f * step};
   }
 
-  static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const Weights& weights, int64_t column) {
-    const Floats product =
-        multiply_add(to_floats(sums), splat(input.step), load<Floats>(weights.sums + column) * input.offset);
-    return multiply_add(product, load<Floats>(weights.scales + column), load<Floats>(weights.bias + column));
+  static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const ColumnTerms& column) {
+    const Floats product = multiply_add(to_floats(sums), splat(input.step), column.sum * input.offset);
+    return multiply_add(product, column.scale, column.bias);
   }
 
  private:

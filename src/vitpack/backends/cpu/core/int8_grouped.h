@@ -82,8 +82,8 @@ struct Int8 : WordFormat<Int8, Int8Kernel, 4> {
     return {unit};
   }
 
-  static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const Weights& weights, int64_t column) {
-    return Int16::decode(sums, input, weights, column);
+  static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const ColumnTerms& column) {
+    return Int16::decode(sums, input, column);
   }
 
  private:

@@ -14,11 +14,11 @@ struct LinearCall {
   bool accumulate;
 };
 
-// A task is a block of outputs. Up to 256 bits a panel of this many lines stays in the first-level
-// cache while the block's tiles pass; at 512 bits both operands stay in the second.
+// A task is a block of outputs. A panel of this many lines, 24 KB on x86, stays in the first-level
+// cache while the block's tiles pass.
 constexpr int kBlockColumns = 64;
-constexpr int kBlockTiles = kLanes == 16 ? 16 : 22;
-constexpr int kDepthLines = 24;
+constexpr int kBlockTiles = kLanes == 16 ? 33 : 22;
+constexpr int kDepthLines = kLanes == 16 ? 6 : 24;
 
 template <class Format>
 class Linear {
@@ -29,6 +29,7 @@ class Linear {
   static constexpr int kTileSums = kTileRows * kTileVectors;
   static constexpr int kPanelSums = kBlockTiles * kTileSums;
   static constexpr int kPanelLineBytes = Format::kWeightLineWords * kTileColumns * sizeof(Word);
+  static constexpr int kRowsAhead = 8;
   // Enough that the tiles of half a block fetch a whole panel between them.
   static constexpr int kFetchesPerLine = divide_up(kPanelLineBytes / 64, kBlockTiles / 2);
 
@@ -122,25 +123,27 @@ class Linear {
   }
 
   template <Activation kind>
-  void finish_rows(int64_t first, int64_t rows, int64_t block, const Sums* sums) const {
+  __attribute__((noinline)) void finish_rows(int64_t first, int64_t rows, int64_t block, const Sums* sums) const {
     constexpr int vectors = kBlockColumns / kLanes;
+    // Copies, which the compiler knows that no store changes.
     const Weights weights = call.weights;
     const Matrix output = call.output;
+    const bool accumulate = call.accumulate;
+    const InputScale* const row_scales = scales + first;
+    ColumnTerms terms[vectors];
+    for (int v = 0; v < vectors; ++v) terms[v] = ColumnTerms::of(weights, block * kBlockColumns + v * kLanes);
+
     const int64_t width = weights.gated ? kBlockColumns / 2 : kBlockColumns;
     const int64_t column = block * width, count = std::min(width, output.columns - column);
     const int64_t element_bytes = output.is_bf16 ? 2 : 4;
-    for (int64_t row = 0; row < rows; ++row) {
-      // Rows of the output are too far apart for the processor to fetch ahead by itself.
-      const int64_t ahead = (first + std::min(row + 8, rows - 1)) * output.stride + column;
-      for (int64_t byte = 0; byte < count * element_bytes; byte += 64)
-        __builtin_prefetch(static_cast<char*>(output.data) + ahead * element_bytes + byte, 1);
-      const InputScale scale = scales[first + row];
+    // Rows of the output are too far apart for the processor to fetch ahead by itself.
+    const char* ahead = static_cast<char*>(output.data) + ((first + kRowsAhead) * output.stride + column) * element_bytes;
+    for (int64_t row = 0; row < rows; ++row, ahead += output.stride * element_bytes) {
       Floats values[vectors];
 #pragma GCC unroll 16
       for (int v = 0; v < vectors; ++v) {
-        const int64_t at = block * kBlockColumns + v * kLanes;
         const Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
-        values[v] = Format::decode(sum, scale, weights, at);
+        values[v] = Format::decode(sum, row_scales[row], terms[v]);
       }
       if (weights.gated) {
 #pragma GCC unroll 8
@@ -149,11 +152,15 @@ class Linear {
 #pragma GCC unroll 16
         for (int v = 0; v < vectors; ++v) values[v] = activate<kind>(values[v]);
       }
-      const float* results = reinterpret_cast<const float*>(values);
-      if (call.accumulate)
-        add_to_row(output, first + row, column, count, results);
-      else
-        write_row(output, first + row, column, count, results);
+      const auto write = [&](int64_t count) VITPACK_INLINE_LAMBDA {
+        const float* results = reinterpret_cast<const float*>(values);
+        fetch_bytes(ahead, count * (output.is_bf16 ? 2 : 4));
+        if (accumulate)
+          add_to_row(output, first + row, column, count, results);
+        else
+          write_row(output, first + row, column, count, results);
+      };
+      count == kBlockColumns ? write(kBlockColumns) : write(count);  // the first is unrolled
     }
   }
 };

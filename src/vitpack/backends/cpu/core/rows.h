@@ -14,6 +14,12 @@ VITPACK_INLINE void store_bf16(uint16_t* to, Floats values) {
 }
 #endif
 
+// Inlined, or GCC takes it for a function without effect and drops its calls.
+VITPACK_INLINE void fetch_bytes(const char* start, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte);
+  __builtin_prefetch(start + bytes - 1);  // they need not start a line
+}
+
 // Fills `to` with `count` values, then zeros up to `padded`, a multiple of the lanes.
 VITPACK_INLINE void read_row(const Matrix& from, int64_t row, int64_t column, int64_t count, float* to,
                      int64_t padded) {

@@ -24,6 +24,16 @@ struct WeightScale {
   float step = 1, sum = 0;  // the levels' sum, which multiplies an input's offset
 };
 
+// What turns the sums of one vector of columns into results.
+struct ColumnTerms {
+  Floats scale, sum, bias;
+
+  static ColumnTerms of(const Weights& weights, int64_t column) {
+    return {load<Floats>(weights.scales + column), load<Floats>(weights.sums + column),
+            load<Floats>(weights.bias + column)};
+  }
+};
+
 inline float inverse_or_zero(float step) { return step > 1e-30f ? 1.f / step : 0.f; }
 
 // Squares below this have lost digits, and a length from them could not rule out an overflow.
