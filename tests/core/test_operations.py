@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +26,8 @@ from vitpack.spec import Packing
 
 SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer
 BUILDS = [*cores.REAL, *cores.EMULATED]
+# Between them these two have every format, and both of x86's widths.
+TO_SANITIZE = [name for name in BUILDS if name.endswith(("avx2", "avx512_bf16"))]
 PRECISIONS = ["float32", "bfloat16", "int16", "int8"]
 BOUNDS = {"float32": 2e-6, "bfloat16": 6e-3, "int16": 5e-5, "int8": 4e-3}
 ATTENTION_BOUNDS = {"float32": 1e-5, "bfloat16": 3e-2, "int16": 2e-3}
@@ -34,7 +35,10 @@ CPU = torch.device("cpu")
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 
 
-@pytest.fixture(scope="module", params=[pytest.param(b, marks=needs_compiler) for b in BUILDS])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(b, marks=needs_compiler) for b in (TO_SANITIZE if SANITIZED else BUILDS)],
+)
 def core(request, tmp_path_factory):
     name = request.param
     if SANITIZED:
@@ -310,10 +314,8 @@ def test_address_sanitizer(tmp_path):
     if not Path(runtime).is_absolute():
         pytest.skip("the compiler has no AddressSanitizer")
 
-    with ThreadPoolExecutor(2) as pool:
-        list(
-            pool.map(lambda name: cores.compile_core(name, tmp_path, "-fsanitize=address"), BUILDS)
-        )
+    for name in TO_SANITIZE:
+        cores.compile_core(name, tmp_path, "-fsanitize=address")
     environment = {
         "LD_PRELOAD": f"{runtime} {standard}",
         "ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0",
