@@ -22,7 +22,7 @@ test: .venv/test chromium
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # For the tests of `vitpack browse`. Without root or apt they are skipped, and say so.
 .PHONY: chromium
@@ -86,7 +86,7 @@ clean:
 
 .venv/test: $(CORE) requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements-dev.txt -e ".[ray,serve]"
+	$(BIN)/pip install -q --no-compile -r requirements-dev.txt -e ".[ray,serve]"
 	touch $@ .venv/demo
 
 .venv-bench/ready: $(CORE) benchmarks/requirements.txt

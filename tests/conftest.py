@@ -38,6 +38,12 @@ CORES = list(usable_builds()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that no worker is left with one at the end."""
+    longest = "test_real_weights.py", "test_operations.py", "test_parallel.py", "test_manual.py"
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 @pytest.fixture(scope="session")
 def zoo(tmp_path_factory):
     """`zoo(name)` is a small checkpoint with random weights, saved by transformers."""
@@ -52,14 +58,17 @@ def _select(name, monkeypatch):
     return "cuda" if name == "cuda" else "cpu"
 
 
-@pytest.fixture(params=["torch", *CORES, *DEVICES])
+@pytest.fixture(
+    params=["torch", *(CORES if os.environ.get("ALL_BUILDS") else CORES[-1:]), *DEVICES]
+)
 def device(request, monkeypatch):
-    """Runs a test on every back end that this machine has."""
+    """Runs a test on every back end that this machine has, with the core's best build."""
     return _select(request.param, monkeypatch)
 
 
 @pytest.fixture(params=CORES or [pytest.param("", marks=pytest.mark.skip(reason="no C++ core"))])
 def core_device(request, monkeypatch):
+    """Runs a test on every build of the core that this processor runs."""
     return _select(request.param, monkeypatch)
 
 

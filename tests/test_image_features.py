@@ -1,5 +1,7 @@
 """The options of `image_features`, and tensors in place of images."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -175,7 +177,10 @@ def test_a_vlms_vector_is_its_towers_pooled_output(zoo, name):
     assert_close(vectors, zoo(name).tower_outputs(IMAGE)[2])
 
 
-def test_a_rotary_tower_keeps_no_rows_for_each_size(zoo):
-    model = vitpack.load(zoo("pixtral").path)
+@pytest.mark.parametrize(("name", "has_table"), [("pixtral", False), ("naflex", True)])
+def test_a_rotary_tower_keeps_no_rows_for_each_size(zoo, name, has_table):
+    model = vitpack.load(zoo(name).path)
+    embedding = model._engine.image_tower().embedding
+    embedding._constant_rows = mock.Mock(wraps=embedding._constant_rows)
     model.image_features(AWKWARD)
-    assert model._engine.image_tower().embedding._constant_rows.cache_info().currsize == 0
+    assert embedding._constant_rows.called == has_table

@@ -103,7 +103,10 @@ def with_bitsandbytes(original, folder, **settings):
     expanded = copy.deepcopy(original)
     for name, layer in model.named_modules():
         if isinstance(layer, bnb.nn.Linear4bit):
-            weight = bnb.functional.dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+            # As one row: its AVX-512 kernel takes the wrong scales where a block spans two.
+            state = layer.weight.quant_state
+            shape, state.shape = state.shape, (1, state.shape.numel())
+            weight = bnb.functional.dequantize_4bit(layer.weight.data, state).reshape(shape)
         elif isinstance(layer, bnb.nn.Linear8bitLt):
             weight = bnb.functional.int8_vectorwise_dequant(layer.weight.data, layer.weight.SCB)
         else:

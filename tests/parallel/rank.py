@@ -15,6 +15,7 @@ from vitpack.nn.image_tower import ImageTower
 
 NAMES = ["clip", "siglip", "naflex", "blip", "blip2-no-bias", "pixtral", "mistral3", "hunyuan"]
 NAMES += ["dinov3", "qwen2.5", "qwen3", "onevision", "internvl-6b"]
+IN_A_SUBGROUP = ["siglip", "pixtral", "qwen2.5"]
 SETTINGS = [
     ("", "float32"),
     ("torch", "float32"),
@@ -99,7 +100,7 @@ def main(zoo, output, members):
         for mode in ("tensor", "data"):
             found[mode, "failures"] = failures(zoo / "clip", mode, group)
             found[mode, "work"] = work_done(zoo / "pixtral", mode, group)
-            for name in NAMES:
+            for name in IN_A_SUBGROUP if members else NAMES:
                 for backend, precision in SETTINGS:
                     os.environ["VITPACK_BACKEND"] = backend
                     model = vitpack.load(

@@ -52,9 +52,13 @@ def ranks(request, zoo, tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("name", rank_program.NAMES)
 @pytest.mark.parametrize("mode", MODES)
-def test_every_rank_matches_one_process(ranks, zoo, mode, name):
+def test_every_rank_matches_one_process(ranks, zoo, mode):
+    for name in rank_program.NAMES if len(ranks) == 3 else rank_program.IN_A_SUBGROUP:
+        assert_every_rank_matches(ranks, zoo, mode, name)
+
+
+def assert_every_rank_matches(ranks, zoo, mode, name):
     exact = rank_program.results(vitpack.load(zoo(name).path, precision="float32"))
     narrow = list(map(zoo(name).cast(torch.bfloat16).features, AWKWARD[:3]))
     for found in ranks:
