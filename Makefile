@@ -11,6 +11,9 @@ CORE := setup.py tools/toolchain.py pyproject.toml src/vitpack/backends/cpu/buil
 PACKAGE := $(CORE) README.md lean/lean_backend.py $(shell find src -name '*.py' -o -path '*/page/*')
 WHEEL := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-py3-none
 
+# The tests' packages are installed without bytecode, and compile only what is imported, once.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DELETE_ON_ERROR:
 .PHONY: demo test test-gpu test-install test-emulator test-arm test-open-clip wheels bench bench-gpu clean
 
@@ -77,7 +80,7 @@ bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip .venv-arm .venv-windows build dist dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/lib*.so)
+	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip .venv-arm .venv-windows build dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/lib*.so)
 
 .venv/demo: $(CORE)
 	$(PYTHON) -m venv .venv
