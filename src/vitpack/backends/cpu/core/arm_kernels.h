@@ -141,16 +141,16 @@ struct Int8Kernel : BroadcastKernel<Int8Kernel, Ints, 4, 4> {
 
   template <int Count>
   static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
-    Ints low[Count], high[Count];
+    Ints low[Count], high[Count], pairs[Count];
 #pragma GCC unroll 4
     for (int v = 0; v < Count; ++v) {
       asm volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(low[v]) : "w"(a), "w"(b[v]));
       asm volatile("smull2 %0.8h, %1.16b, %2.16b" : "=w"(high[v]) : "w"(a), "w"(b[v]));
     }
 #pragma GCC unroll 4
-    for (int v = 0; v < Count; ++v) asm volatile("addp %0.8h, %0.8h, %1.8h" : "+w"(low[v]) : "w"(high[v]));
+    for (int v = 0; v < Count; ++v) asm volatile("addp %0.8h, %1.8h, %2.8h" : "=w"(pairs[v]) : "w"(low[v]), "w"(high[v]));
 #pragma GCC unroll 4
-    for (int v = 0; v < Count; ++v) asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums[v]) : "w"(low[v]));
+    for (int v = 0; v < Count; ++v) asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums[v]) : "w"(pairs[v]));
   }
 };
 #endif
