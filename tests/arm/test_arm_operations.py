@@ -2,8 +2,4 @@
 
 from core import test_operations
 
-globals().update(
-    (name, test)
-    for name, test in vars(test_operations).items()
-    if name.startswith("test_") and name != "test_address_sanitizer"
-)
+globals().update(test_operations.FOR_ANY_CORE)

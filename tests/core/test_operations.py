@@ -305,6 +305,10 @@ def test_many_threads_give_the_same_bits(core, threads):
     assert torch.equal(*results)
 
 
+# tests/arm and tests/windows run these on other systems' libraries.
+FOR_ANY_CORE = {name: test for name, test in globals().items() if name.startswith("test_")}
+
+
 @needs_compiler
 @pytest.mark.skipif(bool(SANITIZED), reason="this is the sanitized run")
 def test_address_sanitizer(tmp_path):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 from packaging.requirements import Requirement
+from support.cores import REAL
+from support.foreign import ForeignPython
 from toolchain import TARGETS, Compiler
 
 HERE = Path(__file__).parent
@@ -52,11 +54,11 @@ def _install(folder):
 
 
 def _package(folder):
-    """A copy of the source, with the one build of the core that any such machine runs."""
+    """A copy of the source, with the builds of the core that this processor runs."""
     ignored = shutil.ignore_patterns("*.so", "*.dylib", "__pycache__")
     shutil.copytree(ROOT / "src", folder, ignore=ignored)
     for library in COMPILER.libraries():
-        if library.name in ("probe", "avx2"):
+        if library.name in ("probe", "resize", *REAL):
             COMPILER.build(library, folder)
     return folder
 
@@ -84,6 +86,9 @@ class Wine:
     def python(self, *arguments):
         exe = self._python / "python.exe"
         return call("wine", exe, *arguments, env=self._variables, cwd=self.drive_c, timeout=3000)
+
+    def worker(self):
+        return ForeignPython(["wine", self._python / "python.exe"], self._variables)
 
     def stop(self):
         subprocess.run(["wineserver", "--kill"], env=self._variables)  # that of this prefix

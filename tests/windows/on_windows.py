@@ -80,8 +80,8 @@ def command(*arguments, **options):
     return done
 
 
-def test_the_core_loads():
-    assert usable_builds() == (("avx2",), "")
+def test_the_core_finds_the_same_builds_as_on_linux():
+    assert usable_builds() == (tuple((MADE / "builds.txt").read_text().split()), "")
 
 
 def test_every_spelling_of_a_folder_gives_the_same_ids(model, photos, store, monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.archives import tar_of
 from support.commands import rows_of
+from support.cores import REAL
 from support.measures import assert_close
 from support.pictures import encode, fill_folder, picture
 
@@ -19,6 +20,7 @@ HERE = Path(__file__).parent
 def test_jobs_searches_and_servers_run_on_windows(wine, zoo):
     made = wine.drive_c / "made"
     made.mkdir()
+    (made / "builds.txt").write_text(" ".join(REAL))
     (made / "modèle 猫").symlink_to(zoo("siglip").path)
     model = vitpack.load(made / "modèle 猫", precision="float32")
     files = fill_folder(made / "photos/Trips", 8)
