@@ -98,7 +98,7 @@ def base_images() -> None:
         runs["vitpack float32, portable"] = ours(make, pixels, ["float32"])["vitpack float32"]
     exact = runs["transformers float32"]()
     operations = block_operations(tower.config, 196)
-    report("SigLIP base, 16 images", runs, exact, 3, operations)
+    report("SigLIP base, 16 images", runs, exact, 7, operations)
     runs = peers.openvino(graph, pixels[:1]) | ours(make, pixels[:1], ["auto", "int8"])
     report("SigLIP base, one image", runs, exact, 15, operations)
 

@@ -29,6 +29,7 @@ struct Int8 : WordFormat<Int8, Int8Kernel, 4> {
     }
     do {
       each_line();
+      asm("" : "+r"(totals));  // or GCC keeps the address of each total, on the stack
 #pragma GCC unroll 2
       for (int odd = 0; odd < 2; ++odd) {
         Tile<Int8> tile;
@@ -37,8 +38,10 @@ struct Int8 : WordFormat<Int8, Int8Kernel, 4> {
         for (int word = odd; word < kLineWords; word += 2)
           add_word(tile.sums, a + word, kLineWords, b + word * kTileVectors);
         const Word* multipliers = a + kTileRows * kLineWords + odd;
-        tile.for_each([=](Sums& sum, int row, int v) {
-          widen_onto(totals[row * kTileVectors + v], sum, Ints{} + multipliers[2 * row]);
+        Ints multiplier{};
+        tile.for_each([&](Sums& sum, int row, int v) {
+          if (v == 0) multiplier = Ints{} + multipliers[2 * row];
+          widen_onto(totals[row * kTileVectors + v], sum, multiplier);
         });
       }
       a += kInputLineWords;

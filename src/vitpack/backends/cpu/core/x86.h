@@ -64,7 +64,8 @@ VITPACK_INLINE Ints pack_int8(const Ints* values) {
       asm(instruction " %2, %1, %0" : "+v"(sums[v]) : "v"(a), "v"(b[v]));    \
   }
 
-// Two products and then their two sums fill Zen's pipes better than one of each in turn.
+// Two products and then their two sums fill Zen's pipes better than one of each in turn. A sum
+// may move to another register, so that rows can start from one vector without copying it.
 #define VITPACK_SPLIT_DOT(name, multiply, add)                                                   \
   template <int Count>                                                                           \
   VITPACK_INLINE void name(Ints (&sums)[Count], Ints a, const Ints* b) {                         \
@@ -74,7 +75,7 @@ VITPACK_INLINE Ints pack_int8(const Ints* values) {
       _Pragma("GCC unroll 2") for (int v = first; v < end; ++v)                                  \
         asm volatile(multiply " %2, %1, %0" : "=v"(products[v]) : "v"(a), "v"(b[v]));            \
       _Pragma("GCC unroll 2") for (int v = first; v < end; ++v)                                  \
-        asm volatile(add " %1, %0, %0" : "+v"(sums[v]) : "v"(products[v]));                      \
+        asm volatile(add " %2, %1, %0" : "=v"(sums[v]) : "v"(sums[v]), "v"(products[v]));        \
     }                                                                                            \
   }
 
