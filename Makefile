@@ -15,16 +15,21 @@ WHEEL := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-py3-none
 unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
-.PHONY: demo test test-gpu test-install test-emulator test-arm test-open-clip wheels bench bench-gpu clean
+.PHONY: demo test lint pytest test-gpu test-install test-emulator test-arm test-open-clip wheels bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
 
-test: .venv/test chromium
+test:
+	$(MAKE) -j 2 lint pytest
+
+lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/test chromium
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # For the tests of `vitpack browse`. Without root or apt they are skipped, and say so.
@@ -87,9 +92,11 @@ clean:
 	$(BIN)/pip install -q -c requirements-dev.txt -e . scikit-image
 	touch $@
 
+# pip takes PyTorch from wherever it is configured to. uv installs the rest, minutes sooner.
 .venv/test: $(CORE) requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -r requirements-dev.txt -e ".[ray,serve]"
+	$(BIN)/pip install -q --no-compile --no-deps -c requirements-dev.txt torch uv
+	$(BIN)/uv pip install -q --python .venv --reinstall-package vitpack -r requirements-dev.txt -e ".[ray,serve]"
 	touch $@ .venv/demo
 
 .venv-bench/ready: $(CORE) benchmarks/requirements.txt

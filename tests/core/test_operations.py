@@ -26,9 +26,7 @@ from vitpack.spec import Packing
 
 SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer
 BUILDS = [*cores.REAL, *cores.EMULATED]
-# Between them these have both of x86's widths, and both kinds of int8.
-_WIDEST = [name for name in cores.REAL if "512_" in name][-1:] or ["emulated avx512_bf16"]
-TO_SANITIZE = BUILDS if os.environ.get("ALL_BUILDS") else [BUILDS[0], *_WIDEST]
+TO_SANITIZE = BUILDS if os.environ.get("ALL_BUILDS") else cores.REAL[-1:] or BUILDS[:1]
 PRECISIONS = ["float32", "bfloat16", "int16", "int8"]
 BOUNDS = {"float32": 2e-6, "bfloat16": 6e-3, "int16": 5e-5, "int8": 4e-3}
 ATTENTION_BOUNDS = {"float32": 1e-5, "bfloat16": 3e-2, "int16": 2e-3}

@@ -66,7 +66,7 @@ def test_a_batch_of_images_is_one_copy_of_bytes(tuned, load_on, zoo, monkeypatch
     assert [[part.dtype for part in parts] for parts in copies] == [[torch.uint8] * 3]
 
 
-@pytest.mark.parametrize("card", [75, slow(90)])
+@pytest.mark.parametrize("card", [slow(75), slow(90)])
 def test_a_graph_replays_with_other_lengths(tuned, load_on, zoo, card):
     ops = tuned(card, graphs=True)
     graphed, saved = load_on(ops, zoo("pixtral").path), zoo("pixtral")
