@@ -13,8 +13,8 @@ WORKER = Path(__file__).with_name("foreign_worker.py")
 class ForeignPython:
     """`python(name, *arguments)` calls a function of foreign_worker.py."""
 
-    def __init__(self, command, environment=None):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    def __init__(self, command, environment=None, stderr=None):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
         self._process = subprocess.Popen([*command, "-P", WORKER], env=environment, **pipes)
 
     def __enter__(self):

@@ -88,7 +88,9 @@ class Wine:
         return call("wine", exe, *arguments, env=self._variables, cwd=self.drive_c, timeout=3000)
 
     def worker(self):
-        return ForeignPython(["wine", self._python / "python.exe"], self._variables)
+        command = ["wine", self._python / "python.exe"]
+        # Under Wine, Python does not start with a file as its standard error, as pytest gives it.
+        return ForeignPython(command, self._variables, subprocess.DEVNULL)
 
     def stop(self):
         subprocess.run(["wineserver", "--kill"], env=self._variables)  # that of this prefix

@@ -60,6 +60,12 @@ def put(folder, seeds):
         shutil.copyfile(MADE / f"photos/Trips/{seed:04d}.png", folder / name)
 
 
+def copy_with_time(source, target):
+    """shutil.copy2 calls CopyFile2, which Wine 8 lacks."""
+    shutil.copyfile(source, target)
+    shutil.copystat(source, target)
+
+
 def seeds_in(store, prefix=""):
     """Which picture's vector, as Linux computed it, each id has."""
     rows = parquet.read_table(store).to_pydict()
@@ -165,13 +171,13 @@ def test_moves_changes_of_case_and_a_moved_root(model, photos, store):
     (photos / "moved.png").unlink()
     put(photos, {"MOVED.png": 4})
     assert embed_to_store(model, photos, store, prune=True).pruned == 1
-    new = shutil.move(photos, r"D:\new root")
+    new = shutil.move(photos, r"D:\new root", copy_with_time)
     assert embed_to_store(model, new, store, root=new).embedded == 0
     assert seeds_in(store) == {"a.PNG": 0, "MOVED.png": 4, "Trips/猫 é.png": 2}
 
 
 def test_a_store_from_linux_is_searched_and_resumed(model, store):
-    shutil.copytree(MADE / "from_linux", store)
+    shutil.copytree(MADE / "from_linux", store, copy_function=copy_with_time)
     before, opened = seeds_in(store), open_store(store, model=model)
     best = opened.search(vector=VECTORS[3], k=1)[0]
     assert best.id == "Trips/0003.png"
