@@ -80,6 +80,7 @@ class Wine:
         call("wine", "winecfg", "-v", "win10", env=self._variables)
         self.drive_d.mkdir()
         (prefix / "dosdevices/d:").symlink_to(self.drive_d)
+        (prefix / "dosdevices/q:").symlink_to(self.drive_d / "stick")
         (prefix / "dosdevices/unc/nas").mkdir(parents=True)
         (prefix / "dosdevices/unc/nas/share").mkdir()
 
