@@ -42,7 +42,7 @@ class Linear {
   static int64_t run(const LinearCall& call, const Workspace& workspace) {
     const int64_t threads = workspace.threads, depth = padded_depth(call.input.columns);
     const int64_t lines = depth / Format::kLineValues, tiles = divide_up(call.input.rows, kTileRows);
-    const int64_t thread_bytes = round_up(std::max(sizeof(Scratch), row_buffer_floats(depth) * sizeof(float)), 64);
+    const int64_t thread_bytes = round_up(std::max<int64_t>(sizeof(Scratch), row_buffer_floats(depth) * sizeof(float)), 64);
     const int64_t input_bytes = tiles * lines * Format::kInputLineWords * sizeof(Word);
     const int64_t needed = threads * thread_bytes + input_bytes + tiles * kTileRows * sizeof(InputScale);
     if (workspace.bytes < needed) return needed;
