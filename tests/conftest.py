@@ -12,7 +12,9 @@ if not torch.cuda.is_available():  # before transformers imports Triton, which r
 import transformers
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
+from pyarrow import fs
 from support import zoo as zoo_module
+from support.buckets import options_for
 
 from vitpack.backends.cpu.library import usable_builds
 
@@ -48,6 +50,29 @@ def pytest_collection_modifyitems(items):
 def zoo(tmp_path_factory):
     """`zoo(name)` is a small checkpoint with random weights, saved by transformers."""
     return zoo_module.Zoo(tmp_path_factory.mktemp("zoo"))
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """A file system with the bucket `bucket` on moto, and the options that reach it.
+
+    It is also the default endpoint, so that no request can leave the machine.
+    """
+    moto = pytest.importorskip("moto.server", reason="moto is not installed")
+    server = moto.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    host = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "test")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{host}")
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+    query = options_for(host)
+    system, _ = fs.FileSystem.from_uri(f"s3://bucket{query}&allow_bucket_creation=true")
+    system.create_dir("bucket")
+    system.delete_dir_contents("bucket")  # moto's servers share one state
+    yield system, query
+    server.stop()
 
 
 def _select(name, monkeypatch):

@@ -64,3 +64,19 @@ def test_a_conflicting_choice_is_refused(zoo, store, tmp_path, profiles):
     with pytest.raises(vitpack.VitpackError, match=cause):
         open_store(store, model=other).search(image=image)
     assert open_store(store, model=other).search("a cat") and files_in(store) == before
+
+
+@pytest.mark.parametrize("made_with_it", [True, False])
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("clip", {"image_size": 64}), ("clip", {"fast_decode": True}), ("naflex", {"max_patches": 4})],
+)
+def test_a_query_model_with_other_preprocessing_is_refused(
+    zoo, store, tmp_path, name, option, made_with_it
+):
+    models = [vitpack.load(zoo(name).path, **option), vitpack.load(zoo(name).path)]
+    own, other = models if made_with_it else models[::-1]
+    embed_to_store(own, tagged(tmp_path / "a.png"), store)
+    with pytest.raises(vitpack.VitpackError, match="made with other preprocessing"):
+        open_store(store, model=other)
+    assert open_store(store, model=own).search(image=tmp_path / "a.png")[0].score > 0.9999

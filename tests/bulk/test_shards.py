@@ -76,7 +76,7 @@ def test_joined_shards_that_use_the_same_names(model, store, tmp_path, holds):
     path.write_bytes(b"".join(tar_of([("0.png", png(seed))]) for seed in range(3)))
     embed_to_store(model, path, store)
     holds(store, {f"{path}/0": 0, f"{path}/0.png": 1, f"{path}/0.png#2": 2})
-    rows, near = rows_of(store), Location.parse(store)
+    rows, near = rows_of(store), Location.parse(path)
     assert [read_again(source, "", near) for source in rows.source] == list(map(png, range(3)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from vitpack.arguments import as_list
 from vitpack.bulk.captions import require_text_tower
-from vitpack.bulk.locations import Location, cause_of, unescape
+from vitpack.bulk.locations import Location, cause_of, literal_location, unescape
 from vitpack.bulk.report import JobReport
 from vitpack.bulk.roots import follow_root
 from vitpack.bulk.sources import PathLike, Sources
@@ -62,14 +62,15 @@ def embed_to_store(
         engine = stored.engine_as_made(engine, place)
     if caption_column:
         require_text_tower(engine)
-    if root is None and stored is not None and stored.root is not None:
-        root = unescape(stored.root)
+    top = None if root is None else Location.parse(root)
+    if top is None and stored is not None and stored.root is not None:
+        top = literal_location(unescape(stored.root))
     if stored is not None and {*kept, *scores} == set(stored.columns):
         # Fingerprints and parts depend on the order.
         kept = [name for name in stored.columns if name in kept]
     globs = [] if exclude is None else as_list(exclude)
     sources = Sources(
-        inputs, root, ListOptions(column, id_column, kept, texts, caption_column), globs
+        inputs, top, ListOptions(column, id_column, kept, texts, caption_column), globs
     )
     fields = sources.kept_fields()
     task: Embedding = EmbedTexts() if texts else EmbedImages()

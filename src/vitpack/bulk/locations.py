@@ -9,11 +9,12 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Self, cast
 from unicodedata import normalize
+from urllib.parse import parse_qsl
 
 import pyarrow
 from pyarrow import fs
@@ -26,7 +27,17 @@ TEMPORARY = ".writing-"  # readers of Parquet folders pass over names that start
 _FETCH_BYTES = 1 << 23
 _INODE_BITS = (1 << 64) - 1
 _INVALID_NAME = 123  # Windows' error for one with such characters as * or "
-_URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
+_URI = re.compile(r"(?!file:)([a-z][a-z0-9+]+://[^/]*)(.*)", re.DOTALL)
+_OPTIONS = re.compile(r"\?(\w+=[^?]*)?\Z")  # any other question mark is part of a key
+# For these the provider chooses the host. Any other URI could name a stranger's.
+_PROVIDERS_BUCKET = re.compile(
+    r"(s3|gs|gcs)://[\w.-]+|abfss?://([\w-]+@)?\w+\.(blob|dfs)\.core\.windows\.net", re.ASCII
+)
+_ENDPOINT_VARIABLES = {  # those that pyarrow's clients read, in their order
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "gs": ("CLOUD_STORAGE_EMULATOR_ENDPOINT",),
+    "gcs": ("CLOUD_STORAGE_EMULATOR_ENDPOINT",),
+}
 _ESCAPE = r"x([89a-f][0-9a-f]|5c)"
 
 
@@ -61,7 +72,8 @@ def stands_alone(written: str) -> bool:
 
 
 @lru_cache
-def _file_system(bucket: str, options: str) -> tuple[Any, str]:
+def _file_system(bucket: str, options: str, endpoint: str) -> tuple[Any, str]:
+    """`endpoint` is for the cache's key: the environment can change."""
     try:
         system, root = fs.FileSystem.from_uri(bucket + options)
     except (pyarrow.ArrowException, OSError) as error:
@@ -93,22 +105,16 @@ class Location(ABC):
     path: str  # absolute; on an object store, from its bucket
 
     @staticmethod
-    def parse(text: str | os.PathLike[str]) -> "Location":
-        if not isinstance(text, str | os.PathLike):
-            raise InputError(f"a place is a path or a URI, not {text!r}")
-        text = os.fsdecode(text)
-        if "\0" in text:
-            raise InputError(f"{text!r} is not a path, as it holds a NUL character")
-        if not text.startswith("file:") and (match := _URI.fullmatch(text)):
-            if match[1].startswith("http"):
-                raise VitpackError(f"{text} is a web address; download it first")
-            scheme, _, host = match[1].partition("://")
-            _, at, host = host.rpartition("@")
-            if at and scheme in ("s3", "gs", "gcs"):
-                raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
-            return RemoteLocation(match[2].rstrip("/"), match[1], match[3] or "")
-        path = os.path.expanduser(re.sub("^file://~", "~", text))  # noqa: PTH111
-        return LocalLocation(paths.absolute(paths.local_path(path)))
+    def parse(argument: "str | os.PathLike[str] | Location") -> "Location":
+        """Only for the user's own arguments, since a URI's options say where credentials go."""
+        if isinstance(argument, Location):
+            return argument
+        if not isinstance(argument, str | os.PathLike):
+            raise InputError(f"a place is a path or a URI, not {argument!r}")
+        text = os.fsdecode(argument)
+        if _URI.match(text) and (options := _OPTIONS.search(text)):
+            return literal_location(text[: options.start()], options[0])
+        return literal_location(text)
 
     def __truediv__(self, name: str) -> Self:
         return self._at(f"{self.path.rstrip('/')}/{name}")
@@ -122,8 +128,17 @@ class Location(ABC):
         return self._at(self.path.rpartition("/")[0])
 
     def resolve(self, written: str) -> "Location":
-        """A path as written in a list that lies in this folder."""
-        return Location.parse(written) if stands_alone(written) else self._below(written)
+        """A path that a list or a store in this folder holds. Anyone may have written it."""
+        place = literal_location(written) if stands_alone(written) else self._below(written)
+        return self.lend_options(place) if isinstance(place, RemoteLocation) else place
+
+    def lend_options(self, place: "RemoteLocation") -> "RemoteLocation":
+        if not _PROVIDERS_BUCKET.fullmatch(place.bucket):
+            raise InputError(
+                f"{place} could be any host, so a list or a store cannot name it; "
+                "give it as an input, or keep the list there"
+            )
+        return place
 
     def is_gone(self) -> bool:
         return self.status() is None
@@ -143,10 +158,6 @@ class Location(ABC):
     def write(self, content: bytes) -> None:
         with self.replacing() as file:
             file.write(content)
-
-    @abstractmethod
-    def address(self) -> str:
-        """What `parse` takes. Unlike `str`, it may hold secrets."""
 
     @abstractmethod
     def respelt(self) -> Self:
@@ -188,9 +199,6 @@ class Location(ABC):
 class LocalLocation(Location):
     def __str__(self) -> str:
         return escape(self.path)
-
-    def address(self) -> str:
-        return self.path
 
     def __fspath__(self) -> str:
         return paths.for_system(self.path)
@@ -268,15 +276,25 @@ class RemoteLocation(Location):
     def __str__(self) -> str:
         return self.bucket + escape(self.path)
 
-    def address(self) -> str:
-        return self.bucket + self.path + self.options
+    @property
+    def endpoint(self) -> str:
+        """The host that is asked, if the options or the environment choose one."""
+        variables = _ENDPOINT_VARIABLES.get(self.bucket.partition(":")[0], ())
+        named = self._endpoint_override or next(filter(None, map(os.getenv, variables)), "")
+        return named.rpartition("://")[2].rstrip("/").lower()
 
-    def resolve(self, written: str) -> Location:
-        """A URI in the same bucket inherits the options, unless it has its own."""
-        other = super().resolve(written)
-        if isinstance(other, RemoteLocation) and other.bucket == self.bucket and not other.options:
-            return self._at(other.path)
-        return other
+    @property
+    def _endpoint_override(self) -> str:
+        return dict(parse_qsl(self.options[1:])).get("endpoint_override", "")
+
+    def lend_options(self, place: "RemoteLocation") -> "RemoteLocation":
+        """To the same bucket, and to the other buckets of an endpoint that the user chose."""
+        is_same_kind = place.bucket.partition(":")[0] == self.bucket.partition(":")[0]
+        if place.bucket != self.bucket:
+            super().lend_options(place)
+            if not (is_same_kind and self._endpoint_override):
+                return place
+        return replace(place, options=self.options)
 
     def respelt(self) -> Self:
         others = [self._at(path) for path in paths.other_normal_forms(self.path)]
@@ -325,11 +343,27 @@ class RemoteLocation(Location):
 
     @contextmanager
     def _system(self) -> Iterator[tuple[Any, str]]:
-        system, root = _file_system(self.bucket, self.options)
+        system, root = _file_system(self.bucket, self.options, self.endpoint)
         try:
             yield system, root + self.path
         except ValueError as error:  # how pyarrow refuses a name: one with //, or not in UTF-8
             raise OSError(cause_of(error)) from error
+
+
+def literal_location(text: str, options: str = "") -> Location:
+    """All of `text` is the name, even a question mark and what follows it."""
+    if "\0" in text:
+        raise InputError(f"{text!r} is not a path, as it holds a NUL character")
+    if not (uri := _URI.fullmatch(text)):
+        path = os.path.expanduser(re.sub("^file://~", "~", text))  # noqa: PTH111
+        return LocalLocation(paths.absolute(paths.local_path(path)))
+    scheme, _, host = uri[1].partition("://")
+    if scheme.startswith("http"):
+        raise VitpackError(f"{text} is a web address; download it first")
+    _, at, host = host.rpartition("@")
+    if at and scheme in ("s3", "gs", "gcs"):
+        raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
+    return RemoteLocation(uri[2].rstrip("/"), uri[1], options)
 
 
 def _remote_status(info: Any) -> Status:

@@ -174,6 +174,7 @@ class Store:
         info = engine.info
         given = Manifest.of(info, EmbedImages() if info.has_images else EmbedTexts(), [], None)
         self._manifest.require_same_model(given, self._location)
+        self._manifest.require_same_preprocessing(info, self._location)
         return model if engine is engine_of(model) else Model(engine)
 
 

@@ -5,7 +5,8 @@ import io
 from vitpack.bulk.embedding import image_source
 from vitpack.bulk.locations import Location, cause_of
 from vitpack.bulk.search import Match, Store
-from vitpack.bulk.sources.tracing import read_again
+from vitpack.bulk.sources.tracing import container_of, read_again
+from vitpack.bulk.store import endpoints
 from vitpack.engine import open_image
 from vitpack.errors import InputError, VitpackError
 from vitpack.spec import DecodeSettings, Size
@@ -20,7 +21,8 @@ def stored_input(store: Store, match: Match) -> Location | bytes | str | InputEr
     """A row's file, its image's bytes or its text, or why there is none."""
     texts = store._manifest.inputs == "texts"
     try:
-        content = read_again(match.source, match.fingerprint, store._location, texts)
+        place = endpoints.locate(store._location, container_of(match.source))
+        content = read_again(match.source, match.fingerprint, place, texts)
     except (VitpackError, OSError) as error:
         return InputError(f"{match.source} cannot be read: {cause_of(error)}")
     if not content or isinstance(content, str) != texts:

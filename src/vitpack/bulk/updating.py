@@ -73,10 +73,13 @@ class Update:
         return self._report
 
     def _pending(self) -> Iterator[Item | Shard]:
+        for place in self._sources.inputs:
+            self._writer.note_endpoint(place)
         for entry in self._sources:
             if isinstance(entry, PassedOver):
                 self._pass_over({entry.kind: 1})
             elif isinstance(entry, Item):
+                self._writer.note_endpoint(entry.content)
                 yield from filter(self._needs_work, [self._under_stored_id(entry)])
             elif self._seen.add(entry.id, entry.fingerprint) is None:
                 yield from self._pending_in(entry)

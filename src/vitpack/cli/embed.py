@@ -52,6 +52,7 @@ def embed(
 ) -> None:
     """Embed images into a store. Run it again to resume, or to add what is new or changed."""
     from vitpack.bulk.job import embed_to_store
+    from vitpack.bulk.locations import Location
     from vitpack.bulk.sources.passing import describe_passed_over
     from vitpack.bulk.store.manifest import existing_manifest
     from vitpack.cli.progress import job_progress
@@ -107,5 +108,5 @@ def embed(
     for line in describe_passed_over(report.passed_over_by_kind):
         say(line)
     if report.failed:
-        say(f"the store's _errors.jsonl lists the inputs that {output.partition('?')[0]} lacks")
+        say(f"the store's _errors.jsonl lists the inputs that {Location.parse(output)} lacks")
         raise typer.Exit(SOME_SKIPPED)

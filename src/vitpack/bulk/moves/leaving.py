@@ -21,7 +21,7 @@ def has_left(row: Row, near: Location, new: Status, sources: Sources) -> bool:
     if not (is_renamed or sources.covers(row.source)):
         return False
     try:
-        place = near.resolve(unescape(row.source)).respelt()
+        place = sources.locate(row.source).respelt()
         if status := place.status():
             if (status.size, status.modified_ns) != (file.size, file.modified_ns):
                 return True

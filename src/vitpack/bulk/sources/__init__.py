@@ -5,11 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import pyarrow
 
-from vitpack.bulk.locations import Location, Status, cause_of
+from vitpack.bulk.locations import (
+    Location,
+    RemoteLocation,
+    Status,
+    cause_of,
+    literal_location,
+    unescape,
+)
 from vitpack.bulk.sources.exclusions import Exclusions
 from vitpack.bulk.sources.folders import walk
 from vitpack.bulk.sources.item import CAPTION_SCORE, Item, failure
@@ -39,20 +47,20 @@ class Sources:
 
     def __init__(
         self,
-        inputs: PathLike | Iterable[PathLike],
-        root: PathLike | None,
+        inputs: PathLike | Iterable[PathLike | Location],
+        root: PathLike | Location | None,
         options: ListOptions,
         exclude: Iterable[PathLike] = (),
     ) -> None:
         listed = list(values_of(inputs, "inputs"))
         if not listed or not all(
-            isinstance(entry, str | os.PathLike) and entry for entry in listed
+            isinstance(entry, str | os.PathLike | Location) and entry for entry in listed
         ):
             raise InputError("inputs are the paths of one or more files, folders, shards or lists")
         self.options, self._exclusions = options, Exclusions(exclude)
-        self.root = None if root is None else Location.parse(root).respelt()
         places = (Location.parse(entry).respelt() for entry in listed)
         self.inputs = {place: _require(place) for place in places}
+        self.root = None if root is None else self._as_given(Location.parse(root)).respelt()
         self._excluded = set(filter(self._exclusions.matches, self.inputs))
         self.lists: dict[Location, InputList] = {}  # and those of folders, once they are met
         self._first_shards: list[Location] = []  # those of folders only if columns are named
@@ -65,6 +73,17 @@ class Sources:
                 "columns belong to lists (.csv, .jsonl, .parquet), and no input is one"
                 + ("" if lists_only else ", or a shard")
             )
+
+    def locate(self, source: str) -> Location:
+        """The file that a stored row names."""
+        return self._as_given(literal_location(unescape(source)))
+
+    def _as_given(self, place: Location) -> Location:
+        """With the options that an input has for its bucket, unless it has its own."""
+        if not isinstance(place, RemoteLocation) or place.options:
+            return place
+        same = (each for each in self.inputs if getattr(each, "bucket", None) == place.bucket)
+        return next(chain(same, self.inputs)).lend_options(place)
 
     def _check(self, place: Location, status: Status) -> None:
         if not status.is_folder and (found := InputList.open(place, self.options)):

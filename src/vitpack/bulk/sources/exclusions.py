@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
-from vitpack.bulk.locations import Location, stands_alone
+from vitpack.bulk.locations import Location, literal_location, stands_alone
 from vitpack.errors import InputError, Keyword, Message
 from vitpack.paths import folded, ignores_case, with_slashes
 
@@ -39,7 +39,7 @@ def _parse(glob: object) -> list[str]:
         raise InputError(Message(Keyword("exclude"), f" takes globs such as '*.gif', not {glob!r}"))
     text = with_slashes(os.fspath(glob))
     if text.startswith(("./", "../")) or stands_alone(text):
-        return _names(str(Location.parse(text)))
+        return _names(str(literal_location(text)))
     return ["**", *_names(text)]
 
 

@@ -11,7 +11,7 @@ from itertools import chain
 import pyarrow
 from pyarrow import parquet
 
-from vitpack.bulk.locations import LocalLocation, Location, Status, escape, unescape
+from vitpack.bulk.locations import LocalLocation, Location, Status, escape
 from vitpack.bulk.sources import Sources
 from vitpack.bulk.sources.arrow_values import python_values
 from vitpack.bulk.sources.item import INSIDE, Item, digest
@@ -75,11 +75,10 @@ def container_of(source: str) -> str:
 
 
 def read_again(
-    source: str, fingerprint: str, near: Location, texts: bool = False
+    source: str, fingerprint: str, place: Location, texts: bool = False
 ) -> Location | Content | None:
-    """A row's input, if it can still be found. `near` lends its settings to the same bucket."""
+    """A row's input, if it can still be found. `place` is the file that it is, or lies in."""
     container = container_of(source)
-    place = near.resolve(unescape(container))
     if (status := place.status()) is None:
         return None
     if container == source:
@@ -123,7 +122,7 @@ def _members(place: Location, status: Status) -> _Scan:
 
 
 def _rows(place: Location, options: ListOptions) -> _Scan:
-    for item in Sources([place.address()], None, options):
+    for item in Sources([place], None, options):
         if isinstance(item, Item):
             yield item.fingerprint, item.content
 

@@ -156,12 +156,14 @@ class Manifest:
                 have, got = self._without_layout(kept, store)
                 if (CAPTION_SCORE in have) != (CAPTION_SCORE in got):
                     cure = Keyword("caption_column")
-            if have != got:
-                if name == "preprocessing":
-                    keys = [key for key in have if have[key] != got.get(key)]
-                    have, got = ({key: side.get(key) for key in keys} for side in (have, got))
-                cause = f"{store} was made with other {name} ({have}, not {got})"
-                raise VitpackError(Message(cause, "; use the same ", cure, ", or another store"))
+            _require_equal(name, have, got, cure, store)
+
+    def require_same_preprocessing(self, info: ModelInfo, store: Location) -> None:
+        """For a model that is to embed queries. `image_task` sees to colour profiles."""
+        if self.preprocessing is not None and info.has_images:
+            given = _describe_preprocessing(info, EmbedImages(ignore_profiles=True))
+            own = {key: v for key, v in self.preprocessing.items() if key != "color_profiles"}
+            _require_equal("preprocessing", own, given, "settings", store)
 
     def _without_layout(self, kept: list[Any], store: Location) -> list[dict[str, str]]:
         """The types of the store's columns and of `kept`, in a form that can be compared."""
@@ -172,6 +174,16 @@ class Manifest:
         # Until there is a part there are only the types' names, which Arrow cannot parse.
         sides = self.columns, {field.name: str(field.type) for field in kept}
         return [{name: _LAYOUT.sub("", kind) for name, kind in side.items()} for side in sides]
+
+
+def _require_equal(name: str, have: Any, got: Any, cure: str | Keyword, store: Location) -> None:
+    if have == got:
+        return
+    if name == "preprocessing":
+        keys = [key for key in have if have[key] != got.get(key)]
+        have, got = ({key: side.get(key) for key in keys} for side in (have, got))
+    cause = f"{store} was made with other {name} ({have}, not {got})"
+    raise VitpackError(Message(cause, "; use the same ", cure, ", or another store"))
 
 
 _PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")

@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow
 
-from vitpack.bulk.locations import TEMPORARY, Location, cause_of
+from vitpack.bulk.locations import TEMPORARY, Location, RemoteLocation, cause_of
 from vitpack.bulk.sources.item import Item
 from vitpack.bulk.sources.lists import as_text
-from vitpack.bulk.store import superseded
+from vitpack.bulk.store import endpoints, superseded
 from vitpack.bulk.store.parts import OWN_COLUMNS, UNFINISHED, Part, list_parts, schema_for
 from vitpack.engine import Vectors
 from vitpack.errors import VitpackError
@@ -70,6 +70,7 @@ class Writer:
         with suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
             noted = json.loads((store / PASSED_OVER).read()).items()
             self.passed_over = {key: {k: int(n) for k, n in kinds.items()} for key, kinds in noted}
+        self._endpoints = endpoints.read(store)
         self._written = self._notes()
 
     def _notes(self) -> dict[str, dict[str, Any]]:
@@ -77,7 +78,12 @@ class Writer:
             ERRORS: dict(self.errors),
             SHARDS: dict(self.shards),
             PASSED_OVER: dict(self.passed_over),
+            endpoints.ENDPOINTS: dict(self._endpoints),
         }
+
+    def note_endpoint(self, place: object) -> None:
+        if isinstance(place, RemoteLocation):
+            self._endpoints[place.bucket] = endpoints.digest_of(place)
 
     def note_shard(self, fingerprint: str, images: int, passed_over: dict[str, int]) -> None:
         with self._lock:
