@@ -218,30 +218,28 @@ def test_a_half_filled_cache_gives_the_same_model(hub, zoo, tmp_path, left_out):
     assert hub.requests == []
 
 
-def test_fp16_weights_stand_in_offline_with_a_warning(hub, zoo, tmp_path, monkeypatch):
-    folder = copy_of(zoo("clip"), tmp_path / "model")
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "left_out", ["processor_config.json", "special_tokens_map.json", "model.safetensors"]
+)
+def test_a_half_filled_cache_is_not_guessed_at(hub, zoo, tmp_path, monkeypatch, left_out):
+    folder = with_processor_config(zoo, tmp_path)
+    (folder / "tokenizer_config.json").write_text("{}")
+    for name in ("special_tokens_map.json", "added_tokens.json"):
+        (folder / name).write_text("{}")
     halves = {k: v.half() for k, v in load_file(folder / "model.safetensors").items()}
     save_file(halves, folder / "model.fp16.safetensors")
     hub.publish("a/model", folder)
-    cache_all_but("model.safetensors", folder)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.warns(UserWarning, match="only the fp16 weights"):
-        assert_close(vectors("a/model"), vectors(folder), 5e-3)
-
-
-@pytest.mark.parametrize(("offline", "requests"), [(True, 0), (False, 1)])
-def test_a_cached_model_does_not_wait_for_the_hub(
-    hub, zoo, monkeypatch, recwarn, offline, requests
-):
-    hub.publish("a/model", zoo("clip").path)
-    cache_all_but(None, zoo("clip").path)
+    cache_all_but(left_out, folder)
     hub.requests.clear()
     hub.refusal = 503, {}
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
-    assert_close(vectors("a/model"), vectors(zoo("clip").path))
-    assert len(hub.requests) == requests
-    assert any("processor_config.json" in str(w.message) for w in recwarn) != offline
+    with pytest.raises(vitpack.CheckpointError, match=f"{left_out}.*HF_HUB_OFFLINE=1"):
+        vectors("a/model")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    (folder / left_out).unlink()
+    assert_close(vectors("a/model"), vectors(folder))
+    assert len(hub.requests) == 1
 
 
 @pytest.mark.skipif(

@@ -2,7 +2,6 @@
 
 import json
 import stat
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -17,7 +16,6 @@ _LFS_POINTER = b"version https://git-lfs"
 class Files(ABC):
     name: str
     revision: str | None = None  # the commit, on the hub
-    reachable = True  # until `fetch_if_reachable` fails
 
     @abstractmethod
     def at_hand(self, name: str) -> Path | None:
@@ -69,12 +67,15 @@ class Files(ABC):
         """Another program may have left them out."""
         for name in companions:
             self.fetch_if_reachable(name)
-        if doubtful := [name for name in companions if self.is_in_doubt(name)]:
-            warnings.warn(
+        self.require_known(companions)
+
+    def require_known(self, names: Sequence[str]) -> None:
+        """For files that would change the results, so that their absence cannot be assumed."""
+        if doubtful := [name for name in names if self.is_in_doubt(name)]:
+            raise CheckpointError(
                 f"the hub does not tell whether {self.name} has {' or '.join(doubtful)}, which "
-                "would change the results; going on with the cached files alone. Load again when "
-                "it answers, or set HF_HUB_OFFLINE=1 if the cache is whole",
-                stacklevel=1,
+                "would change the results. Load again when it answers, or set HF_HUB_OFFLINE=1 "
+                "to use the cached files alone"
             )
 
     def require(self, *names: str) -> Path:

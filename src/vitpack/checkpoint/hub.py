@@ -28,6 +28,7 @@ class HubRepository(Files):
         self._requested = revision or "main"
         self._used: dict[str, Path] = {}
         self._commit_is_served = False
+        self._reachable = True  # until `fetch_if_reachable` fails
         self._silent_mirror = False  # whether a bare 404 came before any file did
 
     def at_hand(self, name: str) -> Path | None:
@@ -38,12 +39,12 @@ class HubRepository(Files):
         return self.at_hand(name) if self._is_settled(name) else self._download(name)
 
     def fetch_if_reachable(self, name: str) -> Path | None:
-        if self.reachable and not self._is_settled(name):
+        if self._reachable and not self._is_settled(name):
             try:
                 # Unless forced, the client retries an unreachable hub for many seconds.
                 return self._download(name, force_download=True, etag_timeout=_PATIENCE)
             except CheckpointError:
-                self.reachable = False
+                self._reachable = False
         return self.at_hand(name)
 
     def may_have(self, name: str) -> bool:

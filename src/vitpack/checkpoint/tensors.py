@@ -1,6 +1,5 @@
 """A checkpoint's tensors under their stored names, read one at a time."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -129,12 +128,7 @@ def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
         for name in full:
             if path := files.fetch_if_reachable(name):
                 return name, path
-        if not files.reachable:
-            warnings.warn(
-                f"only the fp16 weights of {files.name} are cached, and the hub does not answer; "
-                "if it has full ones, results will change slightly once they can be downloaded",
-                stacklevel=1,
-            )
+        files.require_known(full)
     if found := files.first(full + fp16):
         return found
     raise CheckpointError(
