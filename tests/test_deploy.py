@@ -20,14 +20,28 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_command_is_accepted(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "variable", "starts"),
+    [
+        ("unit", None, True),
+        ("container", None, False),
+        ("container", "VITPACK_API_KEY", True),
+        ("container", "VITPACK_NO_AUTH", True),
+    ],
+)
+def test_the_command_is_accepted_unless_it_is_open_to_all(name, variable, starts, monkeypatch):
+    if variable:
+        monkeypatch.setenv(variable, "1")
     started = []
     monkeypatch.setattr("vitpack.cli.options.load_engine", lambda path, **_: path)
     monkeypatch.setattr("vitpack.server.running.run", lambda *given, **_: started.append(given))
     program, *arguments = COMMANDS[name]
     result = vitpack_command(*arguments)
-    assert (Path(program).name, result.status, len(started)) == ("vitpack", 0, 1), result.errors
+    assert (Path(program).name, result.status, len(started)) == (
+        "vitpack",
+        0 if starts else 2,
+        starts,
+    )
 
 
 def test_the_flags_on_the_page_exist():

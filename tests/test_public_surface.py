@@ -95,7 +95,7 @@ FLAGS = {
     "serve": f"""{COMMON} revision subfolder served-model-name host port max-patches fast-decode api-key
         allow-host accept-token-ids max-body-mb max-answer-mb max-items max-queue max-megapixels max-fetch-mb
         fetch-seconds cache-mb no-color-profiles min-pixels max-pixels no-tiling
-        max-memory-mb stall-seconds cors-origin log-format log-level""",
+        max-memory-mb stall-seconds cors-origin log-format log-level no-auth proxy-host""",
 }
 
 

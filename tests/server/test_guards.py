@@ -106,6 +106,11 @@ def test_token_ids_when_accepted(server, library, zoo):
         np.array(server.vectors(input=ids) + server.vectors(input=[ids])),
         library.embed_texts(["a cat"] * 2),
     )
+    texts = ["a cat", "the quick brown fox"]
+    for padding in (False, "longest"):
+        rows = zoo("siglip").tokenizer(texts, padding=padding).input_ids
+        vectors = server.vectors(input=rows, normalize=False)
+        assert_close(np.array(vectors), zoo("siglip").text_vectors(texts))
     assert server.post(input=[10**6]).status_code == server.post(input=[10**30]).status_code == 400
 
 

@@ -55,7 +55,7 @@ def open_request(server, body, complete=True, path="/v1/embeddings"):
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60)
     connection.sendall(
-        f"POST {path} HTTP/1.1\r\nHost: x\r\n{head}\r\n".encode()
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{head}\r\n".encode()
         + content[: None if complete else -1]
     )
     return connection

@@ -10,6 +10,7 @@ import typer
 from vitpack.cli import options
 from vitpack.errors import VitpackError
 from vitpack.installation import distribution
+from vitpack.server import hosts
 from vitpack.server.settings import LogFormat, LogLevel, Settings
 from vitpack.spec import DEFAULT_MODEL, MAX_PIXELS
 
@@ -21,7 +22,9 @@ def serve(
     served_model_name: Annotated[
         list[str] | None, typer.Option(help="The name that requests use, one for each --model.")
     ] = None,
-    host: str = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, it needs --api-key or --no-auth.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
@@ -33,6 +36,12 @@ def serve(
     no_tiling: options.NoTiling = False,
     fast_decode: options.FastDecode = False,
     api_key: Annotated[str | None, typer.Option(help="Guards all routes but /health.")] = None,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Serve beyond loopback with no key, to anyone.")
+    ] = False,
+    proxy_host: Annotated[
+        list[str] | None, typer.Option(help="Answer to this name in Host, as a proxy passes it on.")
+    ] = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(help="Fetch image URLs from this host; '*' for public ones.")
     ] = None,
@@ -65,8 +74,14 @@ def serve(
     names = served_model_name or paths
     if len(set(names)) != len(paths) or len(names) != len(paths):
         raise typer.BadParameter("give each --model a --served-model-name of its own")
-    if not api_key and "" in (api_key, os.environ.get("VITPACK_API_KEY")):
-        raise typer.BadParameter("--api-key is empty; leave it out for no key")
+    _check_key(api_key, no_auth)
+    address, proxies = hosts.resolve(host), tuple(map(_host_name, _split(proxy_host)))
+    is_local = hosts.is_loopback(address)
+    if not (is_local or api_key or no_auth):
+        raise typer.BadParameter(
+            f"other machines can reach {address}; set --api-key (or VITPACK_API_KEY), "
+            "or pass --no-auth to serve anyone"
+        )
     origins = tuple(map(_origin, _split(cors_origin)))
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx", "cachetools"))):
         raise VitpackError(f"the server needs more packages: install '{distribution()[0]}[serve]'")
@@ -92,6 +107,7 @@ def serve(
     }
     settings = Settings(
         api_key=api_key,
+        host_names=(host.lower(), *proxies) if is_local or proxies else None,
         accept_token_ids=accept_token_ids,
         allowed_hosts=_split(allow_host),
         max_body_mb=max_body_mb,
@@ -107,7 +123,20 @@ def serve(
         log_format=log_format,
         log_level=log_level,
     )
-    run(models, devices, settings, host, port)
+    run(models, devices, settings, address, port)
+
+
+def _check_key(api_key: str | None, no_auth: bool) -> None:
+    if not api_key and "" in (api_key, os.environ.get("VITPACK_API_KEY")):
+        raise typer.BadParameter("--api-key is empty; leave it out for no key")
+    if api_key and no_auth:
+        raise typer.BadParameter("give either --api-key (or VITPACK_API_KEY) or --no-auth")
+
+
+def _host_name(typed: str) -> str:
+    if not (name := hosts.name_in(typed)):
+        raise typer.BadParameter(f"--proxy-host takes a name, as embed.example, not {typed!r}")
+    return name
 
 
 def _split(entries: list[str] | None) -> tuple[str, ...]:

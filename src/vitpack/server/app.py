@@ -1,5 +1,7 @@
 """The routes."""
 
+import html
+import json
 import time
 from functools import partial
 from typing import Any
@@ -8,7 +10,7 @@ import numpy as np
 import prometheus_client
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
@@ -28,8 +30,8 @@ def make_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="vitpack",
         version=distribution()[1],
+        docs_url=None,  # FastAPI's pages run another site's scripts, with access to this server
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
     )
     app.state.limits = Limits(service.settings.max_items, service.most_token_ids)
     routers = _model_routes(service), _status_routes(service)
@@ -143,9 +145,25 @@ def _status_routes(service: Service) -> APIRouter:
             {"status": status, "workers": alive, "of": total}, 200 if alive else 503
         )
 
+    @router.get("/docs", include_in_schema=False)
+    async def docs(http: Request) -> Response:
+        return HTMLResponse(_reference_page(http.app.openapi()))
+
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         text = prometheus_client.generate_latest(service.metrics.registry)
         return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
     return router
+
+
+def _reference_page(description: dict[str, Any]) -> str:
+    """The OpenAPI description, with a section that unfolds for each route and each body."""
+    page = "<!doctype html><title>vitpack</title>"
+    groups = {"Routes": description["paths"], "Bodies": description["components"]["schemas"]}
+    for heading, entries in groups.items():
+        page += f"<h2>{heading}</h2>"
+        for name, entry in entries.items():
+            text = html.escape(json.dumps(entry, indent=2))
+            page += f"<details><summary>{html.escape(name)}</summary><pre>{text}</pre></details>"
+    return page

@@ -1,4 +1,4 @@
-"""What every request passes before its route: the key, and the bounds of queue, memory and time."""
+"""What every request passes first: its host, its key, and the bounds of queue, memory and time."""
 
 import asyncio
 import gc
@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from vitpack.server import hosts
 from vitpack.server.failure import Failure, busy
 from vitpack.server.memory import Ledger, Share
 from vitpack.server.metrics import Metrics
@@ -43,6 +44,7 @@ class Gate:
             await send(message)
 
         try:
+            self._check_host(scope)
             self._check_key(scope)
             if scope["method"] == "POST":
                 await self._admit(scope, share, receive, watched)
@@ -61,6 +63,17 @@ class Gate:
             if status != 200 and share.peak > _WORTH_COLLECTING:
                 # An exception and its frames form a cycle, which would keep the request's items.
                 asyncio.get_running_loop().call_soon(gc.collect)
+
+    def _check_host(self, scope: Scope) -> None:
+        names, header = self._settings.host_names, Headers(scope=scope).get("host")
+        if names is None or header is None:  # a browser always sends one
+            return
+        if not hosts.is_own(header, [*names, scope["server"][0]]):
+            message = (
+                f"this server does not answer to the host {header!r:.200}; call it as localhost, "
+                "or start it with --proxy-host and that name"
+            )
+            raise Failure(403, message, "foreign_host")
 
     def _check_key(self, scope: Scope) -> None:
         if self._settings.api_key is None or scope["path"] == "/health":

@@ -19,6 +19,7 @@ class LogLevel(StrEnum):
 @dataclass(frozen=True)
 class Settings:
     api_key: str | None = None
+    host_names: tuple[str, ...] | None = None  # for Host, besides its addresses; None takes any
     accept_token_ids: bool = False
     allowed_hosts: tuple[str, ...] = ()
     max_body_mb: float = 64

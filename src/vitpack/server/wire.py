@@ -1,5 +1,7 @@
 """The request and response bodies of the protocols that the server speaks."""
 
+import base64
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -8,11 +10,14 @@ from pydantic_core import PydanticCustomError
 
 from vitpack.engine import label_texts
 from vitpack.errors import InputError
+from vitpack.inputs.formats import looks_like_image
 from vitpack.spec import Selection
 
 UNNAMED = (None, "", "default", "default/not-specified")  # the last two: SGLang's and Infinity's
 LONGEST_TEXT = 100_000  # characters; the model sees far fewer
 _OTHER_MEDIA = "audio and video are not supported; send texts or images"
+_DATA_URI = re.compile(r"data:(?P<medium>\w*)[^,\s]*,", re.IGNORECASE)
+_BASE64 = re.compile(r"((?:[\w+/-]{4}){8,11})[\w+/\r\n-]*=*", re.ASCII)  # [1]: the file's header
 
 
 @dataclass(frozen=True)
@@ -131,16 +136,14 @@ class EmbeddingRequest(Body):
             return _one_of([value.text], value.images, index)
         if isinstance(value, list) and value and isinstance(value[0], Message):
             return _from_messages(value, index)
-        if isinstance(value, str) and value.startswith(("data:audio/", "data:video/")):
+        if isinstance(value, str) and _medium_of(value) in ("audio", "video"):
             raise InputError(_OTHER_MEDIA, index)
         if self.modality == "image":
             if not isinstance(value, str):
                 raise InputError("with modality 'image', an input is a data URI or a URL", index)
             return ImageReference(value)
-        if isinstance(value, str) and value.startswith("data:image/"):
-            raise InputError(
-                'this is an image; set "modality": "image", or send {"image": ...}', index
-            )
+        if isinstance(value, str):
+            _require_words(value, index)
         return value
 
 
@@ -162,6 +165,8 @@ def _from_messages(messages: list[Message], index: int) -> Input:
 
 def _one_of(texts: list[str | None], images: list[str | None], index: int) -> Input:
     given, pictures = [text for text in texts if text is not None], [url for url in images if url]
+    for text in given:
+        _require_words(text, index)
     text = "\n".join(text[:LONGEST_TEXT] for text in given if text)
     if len(pictures) > 1 or (pictures and text.strip()):
         raise InputError(
@@ -172,6 +177,25 @@ def _one_of(texts: list[str | None], images: list[str | None], index: int) -> In
     if not pictures and not given:
         raise InputError("the item holds neither a text nor an image", index)
     return ImageReference(pictures[0]) if pictures else text
+
+
+def _require_words(text: str, index: int) -> None:
+    medium = _medium_of(text)
+    if medium == "image":
+        raise InputError('this is an image; set "modality": "image", or send {"image": ...}', index)
+    if medium in ("audio", "video"):
+        raise InputError(_OTHER_MEDIA, index)
+
+
+def _medium_of(text: str) -> str | None:
+    """What a data URI or bare base64 holds, judged by its beginning. None for words."""
+    start, medium = text[:512].strip(), None
+    if uri := _DATA_URI.match(start):
+        start, medium = start[uri.end() :], uri["medium"].lower()
+    # Some signatures are short: JPEG XL's reads "/wo". Paths and words have fewer capitals.
+    if not (encoded := _BASE64.fullmatch(start)) or sum(map(str.isupper, encoded[1])) < 8:
+        return medium
+    return "image" if looks_like_image(base64.urlsafe_b64decode(encoded[1])) else medium
 
 
 class ImagesRequest(Body):
