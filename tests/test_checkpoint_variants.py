@@ -1,12 +1,12 @@
 """Checkpoints as other programs leave them: other axes, stray heads, added tokens, wrappers."""
 
 import json
-import warnings
 
 import pytest
 import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
+from support import vocabularies
 from support import zoo as zoo_module
 from support.editing import as_sentence_transformer, copy_of
 from support.measures import assert_close
@@ -98,25 +98,35 @@ def test_without_a_class_the_weights_decide(zoo):
     assert_close(vectors, saved.text_vectors(TEXTS))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("pad", ["<|endoftext|>", "!"])
 @pytest.mark.parametrize("old", [False, True])
-def test_an_added_token_that_takes_over_the_pooling(zoo, tmp_path, old):
-    tokenizer = hf.CLIPTokenizer.from_pretrained(zoo("clip").path)
-    tokenizer.add_tokens(["<toy>"])
-    end = 2 if old else tokenizer.eos_token_id
-    config = hf.CLIPTextConfig(**zoo_module.TEXT, vocab_size=len(tokenizer), eos_token_id=end)
+def test_an_added_token_does_not_take_over_the_pooling(tmp_path, old, pad):
+    tokenizer = vocabularies.clip(pad)
+    tokenizer.add_tokens(["<toy>", "<style>"])
+    sizes = {**zoo_module.TEXT, "vocab_size": len(tokenizer)}
+    config = hf.CLIPTextConfig(**sizes, eos_token_id=tokenizer.eos_token_id)
     reference = zoo_module.randomise(hf.CLIPTextModel(config))
-    reference.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
+    saved = hf.CLIPTextModel(hf.CLIPTextConfig(**sizes, eos_token_id=2)) if old else reference
+    saved.load_state_dict(reference.state_dict())
+    saved.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
     model = load(tmp_path)
-    for text in ("a <toy> on a dog", "a cat on a dog"):
-        ids = tokenizer([text], return_tensors="pt").input_ids
-        for given in ({"texts": [text]}, {"input_ids": ids}):
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                both = model.embed_texts(**given, normalize=False), model.text_features(**given)
-            told = [w for w in caught if "added token takes over" in str(w.message)]
-            assert len(told) == (2 if old and "<toy>" in text else 0)
-            assert_close(both[0], reference(ids).pooler_output)
-            assert_close(both[1].pooled, reference(ids).pooler_output)
+    bare = vitpack.from_weights(saved.config.to_dict(), saved.state_dict(), precision="float32")
+    texts = ["a <toy> on a dog", "<style> <toy>", "the dog <style>", "a cat on a dog", ""]
+    ids = tokenizer(texts, padding=True, return_tensors="pt").input_ids
+    expected = reference(ids).pooler_output
+    for ours, given in ((model, {"texts": texts}), (model, {"input_ids": ids}), (bare, {"input_ids": ids})):  # fmt: skip
+        assert_close(ours.embed_texts(**given, normalize=False), expected)
+        assert_close(ours.text_features(**given).pooled, expected)
+
+
+def test_a_vocabulary_that_begins_with_its_end_token_pools_as_it_was_trained(tmp_path):
+    config = hf.CLIPTextConfig(**zoo_module.TEXT, vocab_size=600, eos_token_id=2)
+    reference = zoo_module.randomise(hf.CLIPTextModel(config))
+    reference.save_pretrained(tmp_path)
+    ids = torch.tensor([[1, 40, 500, 7, 2], [0, 300, 9, 2, 1]])
+    ours = load(tmp_path).embed_texts(input_ids=ids, normalize=False)
+    assert_close(ours, reference(ids).pooler_output)
 
 
 @pytest.mark.parametrize("later", [[], ["Normalize"]])

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pandas
@@ -66,11 +67,29 @@ def test_images_as_data_sets_store_them(model, paths):
 
 
 @pytest.mark.parametrize(
-    ("texts", "message"), [(set(TEXTS), "is a set"), (dict.fromkeys(TEXTS), "its keys")]
+    "hold",
+    [set, frozenset, dict.fromkeys, lambda values: MappingProxyType(dict(enumerate(values)))],
 )
-def test_sets_and_dictionaries_work_with_a_warning(model, texts, message):
-    with pytest.warns(UserWarning, match=message):
-        assert_close(model.embed_texts(texts), model.embed_texts(list(texts)), 1e-6)
+@pytest.mark.parametrize("count", [1, 3])
+def test_sets_and_dictionaries_are_refused(model, paths, hold, count):
+    texts, images = hold(TEXTS[:count]), hold(paths[:count])
+    for call in (
+        lambda: model.embed_texts(texts),
+        lambda: model.text_features(texts),
+        lambda: model.classify(paths, texts),
+        lambda: model.classify(images, TEXTS),
+        lambda: model.embed_images(images),
+        lambda: model.iter_image_embeddings(images),
+        lambda: model.image_features(images),
+        lambda: model.image_grid_thw(images),
+    ):
+        with pytest.raises(vitpack.InputError, match=r"is a (set|dictionary).*list"):
+            call()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_job_takes_a_set_since_its_rows_have_ids(model, paths, tmp_path):
+    assert vitpack.embed_to_store(model, set(paths), tmp_path / "store").embedded == 3
 
 
 def closed_file():
@@ -102,16 +121,24 @@ def test_a_mistake_names_its_cure(model, method, arguments, message):
         getattr(model, method)(**arguments)
 
 
-def test_a_path_as_a_text_stays_a_text(zoo, model, paths, opened, tmp_path):
-    with pytest.warns(UserWarning) as caught:
-        vector, matches = model.embed_texts(paths[1], normalize=False), opened.search(paths[1])
-    messages = " ".join(str(warning.message) for warning in caught)
-    assert "use embed_images" in messages and "pass image=" in messages
-    assert_close([vector], zoo("clip").text_vectors(paths[1:2]))
-    assert matches[0].score < 0.99
-    result = vitpack_command("search", tmp_path / "store", paths[1])
-    assert result.status == 0 and "--image" in result.errors and "image=" not in result.errors
-    assert vitpack_command("search", tmp_path / "store", "absent.png").errors == ""
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("query", ["cat.jpg", "./CAT.PNG", "a cat.tga", "~/cat.webp", "file://{}/cat.gif"])  # fmt: skip
+def test_an_image_files_name_is_no_query(zoo, model, opened, tmp_path, monkeypatch, query):
+    monkeypatch.chdir(tmp_path), monkeypatch.setenv("HOME", str(tmp_path))
+    query = query.format(tmp_path)
+    with warnings.catch_warnings(action="ignore"):  # the address may be cut
+        words, matches = model.embed_texts(query), opened.search(query)
+        picture().save(query.rpartition("/")[2])
+        assert np.array_equal(model.embed_texts([query])[0], words)
+        assert [m.id for m in opened.search(vector=words)] == [m.id for m in matches]
+        model.classify(picture(), [query, "a dog"])
+    for call, cure in ((model.embed_texts, "embed_images"), (opened.search, "image=")):
+        with pytest.raises(vitpack.InputError, match=cure):
+            call(query)
+    result = vitpack_command("search", "store", "a dog", query)
+    assert (result.status, result.output) == (1, "") and "--image" in result.errors
+    assert vitpack_command("search", "store", "--image", Path(query).name).status == 0
+    assert vitpack_command("search", "store", "absent.png", "photos").errors == ""
 
 
 def test_an_image_in_the_place_of_a_text_query(paths, opened):

@@ -20,7 +20,6 @@ SIDES = st.integers(1, 400) | st.sampled_from([1, 14, 28, 111, 112, 113, 3000])
 WIDE = vitpack.Size(width=42, height=28)
 
 
-@pytest.mark.filterwarnings("ignore:this model was trained without tiling")
 @pytest.mark.parametrize("name", ALL)
 def test_counts_equal_feature_rows_and_placeholders(zoo, name):
     model = vitpack.load(zoo(name).path)
@@ -41,7 +40,7 @@ def test_counts_equal_feature_rows_and_placeholders(zoo, name):
         assert list(map(model.count_image_tokens, images)) == rows
         assert list(map(model.count_image_tokens, sizes)) == rows
         assert max(rows) <= model.max_image_tokens
-        if name in VLMS:
+        if name in VLMS and not (model._spec.placeholders.tiled_only_alone and len(images) > 1):
             prompt = model.expand_prompt([3, *[marker] * len(images), 4], images)
             assert list(map(len, prompt.image_positions)) == rows
             slots = [at for at, token in enumerate(prompt.token_ids) if token == marker]

@@ -177,6 +177,42 @@ def test_an_attention_mask(zoo, name, device):
     assert_close(vectors, expected.pooler_output)
 
 
+@pytest.mark.parametrize("name", ["siglip", "naflex", "clip", "clip-legacy"])
+@pytest.mark.parametrize("padding", [False, "longest"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_tokenizers_own_output_gives_the_texts_vector(zoo, name, padding, masked):
+    saved, model, texts = zoo(name), load(zoo(name).path), TEXTS[:5]
+    given = saved.tokenizer(texts, padding=padding, return_attention_mask=masked)
+    assert max(map(len, given.input_ids)) < saved.ids(texts).shape[1]
+    assert_close(model.embed_texts(**given, normalize=False), saved.text_vectors(texts))
+    if "clip" not in name:
+        ours = model.text_features(**given)
+        assert_close(ours.hidden, saved.model.text_model(saved.ids(texts)).last_hidden_state)
+        assert_close(ours.pooled, saved.text_vectors(texts))
+
+
+def test_short_ids_are_refused_where_no_tokenizer_can_pad_them(zoo):
+    saved = zoo("siglip")
+    config, weights = saved.model.config.to_dict(), saved.model.state_dict()
+    model = vitpack.from_weights(config, weights, precision="float32")
+    ours = model.embed_texts(input_ids=saved.ids(TEXTS), normalize=False)
+    assert_close(ours, saved.text_vectors(TEXTS))
+    with pytest.raises(vitpack.InputError, match="max_length=48"):
+        model.embed_texts(input_ids=saved.tokenizer("a cat").input_ids)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", ["clip", "clip-legacy"])
+def test_ids_with_no_end_token_have_states_but_no_pooled_vector(zoo, name):
+    saved, model = zoo(name), load(zoo(name).path)
+    ids = saved.ids(["a", "a photo of a cat"])[:, :4]
+    ours = model.text_features(input_ids=ids)
+    assert_close(ours.hidden, saved.model.text_model(ids).last_hidden_state)
+    assert ours.pooled is None
+    with pytest.raises(vitpack.InputError, match=r"input 1.*lack the end token"):
+        model.embed_texts(input_ids=ids)
+
+
 @pytest.mark.parametrize("masked", [False, True])
 def test_clip_stays_causal(zoo, masked, device):
     ids = zoo("clip").ids(["a cat and a dog", "a cat and the fox"])
@@ -250,7 +286,7 @@ def test_a_diffusers_folder(zoo, tmp_path):
         ({"input_ids": [[1, 99999]]}, "input_ids must be from 0 to"),
         ({"input_ids": [[1.5, 2]]}, "whole numbers"),
         ({"input_ids": [[1] * 78]}, "more than the model's 77"),
-        ({"input_ids": [[1, 2, 3]]}, "lack the config's end token"),
+        ({"input_ids": [[1, 2, 3]]}, "lack the end token"),
         ({"attention_mask": [[1]]}, "either texts or input_ids="),
     ],
 )
@@ -266,6 +302,8 @@ def test_bad_texts(zoo, arguments, message):
         ({"attention_mask": [[1, 1]]}, "as many rows and positions"),
         ({"position_ids": [[0, 1, 48]]}, "position_ids must be from 0 to 47"),
         ({"inputs_embeds": torch.zeros(1, 3, 5)}, r"\[n, length, 96\]"),
+        ({"position_ids": [[0, 1, 2]]}, "padded to 48"),
+        ({"inputs_embeds": torch.zeros(1, 3, 96)}, "padded to 48"),
     ],
 )
 def test_bad_tensors(zoo, tensors, message):

@@ -110,8 +110,10 @@ def test_onevision_with_several_images_in_a_prompt(zoo):
     assert_close(model.image_features(**inputs), expected)
     assert vitpack.load(saved.path, tiling=None).image_size is None
     assert len(model.expand_prompt([IMAGE_TOKEN] * 2, SHAPES[:2]).token_ids) == 2 * len(expected[0])
-    with pytest.warns(UserWarning, match="tiling=False"):
-        vitpack.load(saved.path).expand_prompt([IMAGE_TOKEN] * 2, SHAPES[:2])
+    tiled = vitpack.load(saved.path)
+    for count in (2, 3):
+        with pytest.raises(vitpack.InputError, match="tiling=False"):
+            tiled.expand_prompt([IMAGE_TOKEN] * count, SHAPES[:count])
 
 
 def test_selections_span_all_tiles(zoo):

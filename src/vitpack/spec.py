@@ -335,7 +335,8 @@ class TextTowerSpec:
     vocabulary: int
     positions: int
     causal: bool
-    pooling: Literal["last", "end_token", "largest_id"]
+    # "tokenizers_end" is for a config whose own end token cannot be trusted.
+    pooling: Literal["last", "end_token", "tokenizers_end", "largest_id"]
     end_token: int | None
     projection: Projection | None
     tokenizer: Literal["clip", "siglip"] | OpenClipTokenizer

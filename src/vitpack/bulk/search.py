@@ -1,7 +1,6 @@
 """`open_store`, and the public methods of a store."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -148,10 +147,7 @@ class Store:
             (done,) = engine.stream(task, [unwrap_image(image)])
             return done.results[0]
         if names_an_image(text):
-            warnings.warn(
-                f"the query is searched for as words; for the picture, pass image={text!r}",
-                stacklevel=3,
-            )
+            raise InputError(f"the query is an image file; to search by it, pass image={text!r}")
         (done,) = engine.stream(EmbedTexts(), [text])
         return done.results[0]
 

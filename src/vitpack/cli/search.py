@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,9 +59,8 @@ def search(
         queries = list(map(opened._unit, _read_vectors(vector)))
         names = [f"vector {index}" for index in range(len(queries))]
     else:
-        if any(map(names_an_image, text or ())):
-            say("warning: the query is searched for as words; for the picture, use --image")
-            warnings.filterwarnings("ignore", "the query is searched for as words")
+        if path := next(filter(names_an_image, text or ()), None):
+            raise InputError(f"{printable(path)} is an image file; to search by it, use --image")
         opened = options.open_with_model(store, model, precision, device, memory_mb=0)
         names = text or image or []
         queries = [opened._embed(*((name, None) if text else (None, name))) for name in names]

@@ -1,7 +1,6 @@
 """The engine that computes in this process. Each tower is read when it is first used."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterable
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -68,21 +67,7 @@ class LocalEngine(Engine):
             rows = side.tower_rows(patches.extent)
             return Item(patches, rows, rows)
         text, own = self.info.texts(source, pooled_only=isinstance(task, EmbedTexts))
-        if self.info.texts.spec.pooling == "largest_id" and self._pools_added_token(source, text):
-            warnings.warn(
-                "an added token takes over a text's pooled vector, as in transformers, so the "
-                "words after it do not count: this CLIP config's eos_token_id is the outdated 2. "
-                "Set it to the id of <|endoftext|>, which is usually 49407",
-                stacklevel=1,
-            )
         return Item(text, len(text.ids), own)
-
-    def _pools_added_token(self, source: Any, text: Tokens) -> bool:
-        pooled = text.ids[text.pooled_at]
-        if isinstance(source, str):
-            return pooled > self.info.texts.tokenizer().end
-        # Ids need no tokenizer: in CLIP's vocabulary the end token follows the start token.
-        return pooled > (end := text.ids[0] + 1) and end in source.ids
 
     def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
         """When the device runs out of memory, the batch is halved until it fits."""
@@ -159,7 +144,8 @@ class LocalEngine(Engine):
         states, pooled = tower.hidden_states(texts, task.layers, task.final_norm, pool=whole)
         hidden = split_rows(self._feature(states), [len(text.ids) for text in texts])
         vectors = [None] * len(texts) if pooled is None else self._feature(pooled)
-        return list(zip(hidden, vectors, strict=True))
+        each = zip(texts, hidden, vectors, strict=True)
+        return [(rows, vector if text.can_pool else None) for text, rows, vector in each]
 
     def _feature(self, rows: Array) -> Array:
         return self.ops.cast(rows, self.info.feature_dtype)

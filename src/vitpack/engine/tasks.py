@@ -29,7 +29,7 @@ class ImageFeatures:
 
 @dataclass(frozen=True)
 class TextStates:
-    """Each result is a text's hidden states, and its pooled vector if all blocks are loaded."""
+    """Each result is a text's hidden states, and its pooled vector or None."""
 
     layers: tuple[int, ...]
     final_norm: bool

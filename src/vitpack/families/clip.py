@@ -77,7 +77,7 @@ def text_tower(config: Config, whole: bool = False) -> Architecture:
         vocabulary=count(config, "vocab_size"),
         positions=count(config, "max_position_embeddings"),
         causal=True,
-        pooling="largest_id" if end_token == _LEGACY_END_TOKEN else "end_token",
+        pooling="tokenizers_end" if end_token == _LEGACY_END_TOKEN else "end_token",
         end_token=end_token,
         projection=_projection(config, whole),
         tokenizer="clip",

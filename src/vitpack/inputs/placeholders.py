@@ -1,6 +1,5 @@
 """Expands the image markers of a VLM's prompt into placeholder tokens."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -26,10 +25,9 @@ class PromptExpander:
     def __call__(self, ids: list[int], images: Sequence[Extent]) -> ExpandedPrompt:
         """`images` gives the rows and columns of each image's placeholders."""
         if self.spec.tiled_only_alone and len(images) > 1:
-            warnings.warn(
+            raise InputError(
                 "this model was trained without tiling where a prompt has several images; "
-                "load it with tiling=False for such prompts",
-                stacklevel=3,
+                "load it with tiling=False for such prompts"
             )
         layouts = list(map(self._layout, images))
         if (done := self._locate(ids, layouts)) is not None:

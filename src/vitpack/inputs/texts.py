@@ -4,16 +4,19 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from PIL import Image
 
-from vitpack.errors import InputError
+from vitpack.errors import CheckpointError, InputError
 from vitpack.inputs.tensors import as_array, integer_rows, leading_ones, per_item
 from vitpack.inputs.tokenizing import Tokenizer
 from vitpack.interop import are_finite
 from vitpack.nn.text_tower import Tokens
 from vitpack.spec import TextTowerSpec
+
+_BYTE_TOKENS = 256  # the first of CLIP's vocabulary
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,7 @@ class TextPreparer:
             text, own = source, len(source.ids)
         elif isinstance(source, TokenIds):
             (ids,) = integer_rows([source.ids], "token ids", self.spec.vocabulary)
-            # CLIP may pad with its end token, which must not stand in for a missing one.
-            padded = ids if self.spec.causal and self.spec.pooling != "last" else self.pad(ids)
-            text, own = self.from_ids(padded, 0, pooled_only), len(ids)
+            text, own = self._complete(self.from_ids(ids, 0, pooled_only)), len(ids)
         else:
             ids = self.tokenize(source)
             text, own = self.from_ids(self.pad(ids), 0, pooled_only), len(ids)
@@ -63,7 +64,11 @@ class TextPreparer:
         if len(ids) > self.spec.positions:
             limit = self.spec.positions
             raise InputError(f"{len(ids)} token ids are more than the model's {limit}", index)
-        return Tokens(ids, len(ids), self._pooled_at(ids, index, pooled_only), range(len(ids)))
+        at = self._pooled_at(ids)
+        if at is None and pooled_only:
+            problem = f"the token ids lack the end token {self._end_token(ids)}"
+            raise InputError(f"{problem}, where CLIP pools a text; append it", index)
+        return Tokens(ids, len(ids), at or 0, range(len(ids)), can_pool=at is not None)
 
     def from_tensors(
         self,
@@ -91,22 +96,59 @@ class TextPreparer:
                 raise InputError(f"inputs_embeds must be finite, and shaped [n, length, {width}]")
             changes["embeddings"] = list(edited)
             _match(changes["embeddings"], rows, "inputs_embeds")
+        fixed_length = position_ids is not None or inputs_embeds is not None
+        if fixed_length and any(map(self._lacks_padding, texts)):
+            raise self._unpadded("position_ids and inputs_embeds cannot be padded for you")
         return [
-            replace(text, **{name: values[index] for name, values in changes.items()})
+            self._complete(replace(text, **{name: each[index] for name, each in changes.items()}))
             for index, text in enumerate(texts)
         ]
 
-    def _pooled_at(self, ids: list[int], index: int, required: bool) -> int:
+    def _lacks_padding(self, text: Tokens) -> bool:
+        """Padding changes the vector unless the tower is causal and pools at the end token."""
+        ignores_padding = self.spec.causal and self.spec.pooling != "last"
+        return not ignores_padding and len(text.ids) < self.spec.positions
+
+    def _complete(self, text: Tokens) -> Tokens:
+        """Pads as in training, with no mask: that of short ids only tells where the text ends."""
+        if not self._lacks_padding(text):
+            return text
+        try:
+            padded = self.pad(list(text.ids[: text.visible]))
+        except CheckpointError as error:
+            raise self._unpadded("it has no usable tokenizer to name the padding token") from error
+        return replace(self.from_ids(padded, 0, pooled_only=False), can_pool=text.can_pool)
+
+    def _unpadded(self, reason: str) -> InputError:
+        length = self.spec.positions
+        return InputError(
+            f"this model needs token ids padded to {length}, and {reason}; "
+            f"tokenize with padding='max_length', max_length={length}"
+        )
+
+    def _pooled_at(self, ids: list[int]) -> int | None:
         if self.spec.pooling == "last":
             return len(ids) - 1
-        end = max(ids) if self.spec.pooling == "largest_id" else self.spec.end_token
-        if end is not None and end in ids:
-            return ids.index(end)
-        problem = f"the token ids lack the config's end token {end}, where CLIP pools a text"
-        if required:
-            raise InputError(f"{problem}; append it", index)
-        warnings.warn(f"{problem}, so `pooled` says nothing about the text", stacklevel=2)
-        return 0
+        end = self._end_token(ids)
+        return ids.index(end) if end in ids else None
+
+    def _end_token(self, ids: list[int]) -> int | None:
+        if self.spec.pooling == "end_token":
+            return self.spec.end_token
+        if self.spec.pooling == "tokenizers_end":
+            # In CLIP's vocabulary the end token follows the start token, and only added tokens
+            # are larger. A model whose vocabulary begins with them was trained on the largest id.
+            end = ids[0] + 1 if self._tokenizers_end is None else self._tokenizers_end
+            if end > _BYTE_TOKENS:
+                return end
+        return max(ids)
+
+    @cached_property
+    def _tokenizers_end(self) -> int | None:
+        try:
+            return self.tokenizer().end
+        except CheckpointError:  # token ids need no tokenizer
+            return None
 
 
 def _cure(value: object) -> str:

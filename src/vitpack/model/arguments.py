@@ -2,8 +2,7 @@
 
 import io
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from vitpack.errors import InputError
 from vitpack.inputs.tensors import split_pixel_values
 from vitpack.inputs.texts import TextPreparer
 from vitpack.interop import is_tensor
-from vitpack.model.columns import column_names, names_an_image, unwrap_image, values_of
+from vitpack.model.columns import column_names, names_an_image, ordered_values_of, unwrap_image
 from vitpack.spec import Extent, Size
 
 _PIXEL_KEYWORDS = (
@@ -50,7 +49,7 @@ def list_of_images(images: Any) -> Iterable[object]:
             f"images must be an image or an iterable of images, not {type(images).__name__}; "
             "normalised tensors go in pixel_values="
         )
-    unwrapped = map(unwrap_image, values_of(images, "images"))
+    unwrapped = map(unwrap_image, ordered_values_of(images, "images"))
     return list(unwrapped) if isinstance(images, list | tuple) else unwrapped  # a stream is copied
 
 
@@ -81,16 +80,12 @@ def text_sources(
     if texts is None:
         ids, mask, positions, embeddings = (tensors.get(name) for name in _TOKEN_KEYWORDS)
         return preparer.from_tensors(ids, mask, positions, embeddings, pooled_only)
-    return _minding_paths(values_of(texts, "texts"))
-
-
-def _minding_paths(texts: Iterable[object]) -> Iterator[object]:
-    for index, text in enumerate(texts):
-        if not index and names_an_image(text):
-            warnings.warn(
-                f"{text!r} is embedded as words; for the picture, use embed_images", stacklevel=2
-            )
-        yield text
+    if names_an_image(texts):  # the texts of a list are data, and never checked against the disk
+        raise InputError(
+            f"{texts!r} is an image file; use embed_images for the picture, "
+            f"or pass [{texts!r}] for the words"
+        )
+    return ordered_values_of(texts, "texts")
 
 
 def flag(value: object, name: str) -> bool:

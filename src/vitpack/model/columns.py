@@ -1,9 +1,7 @@
-"""The containers in which images, texts and labels arrive: tables, columns, sets, dictionaries."""
+"""The containers in which images, texts and labels arrive: tables, columns, arrays, lists."""
 
 import io
 import os
-import re
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,9 +9,9 @@ import numpy as np
 
 from vitpack.arguments import as_list
 from vitpack.errors import InputError
+from vitpack.inputs.formats import image_suffixes
 from vitpack.interop import is_tensor
-
-_IMAGE_NAME = re.compile(r"\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|jxl)\Z", re.IGNORECASE)
+from vitpack.paths import local_path
 
 
 def values_of(container: Any, name: str) -> Iterable[Any]:
@@ -31,13 +29,20 @@ def values_of(container: Any, name: str) -> Iterable[Any]:
     if isinstance(container, Mapping):
         if tensor := next((key for key in ("input_ids", "pixel_values") if key in container), None):
             raise InputError(f"{name} is a processor's output; pass its tensor as {tensor}=")
-        _warn(f"{name} is a dictionary, so its keys are used; pass its .keys() or its .values()")
-    elif isinstance(container, set | frozenset) and len(container) > 1:
-        _warn(f"{name} is a set, so the results' order changes from run to run; pass a list")
-    elif hasattr(container, "to_pylist"):  # Arrow
+        raise InputError(
+            f"{name} is a dictionary; pass list({name}.values()), or list({name}) for its keys"
+        )
+    if hasattr(container, "to_pylist"):  # Arrow
         return (scalar.as_py() for scalar in container)
     is_lazy = isinstance(container, Iterable) and not isinstance(container, str | bytes)
     return container if is_lazy else as_list(container)
+
+
+def ordered_values_of(container: Any, name: str) -> Iterable[Any]:
+    """As `values_of`, where results are matched to inputs by their order."""
+    if isinstance(container, set | frozenset):
+        raise InputError(f"{name} is a set, whose order changes from run to run; pass a list")
+    return values_of(container, name)
 
 
 def column_names(table: Any) -> list[Any] | None:
@@ -55,10 +60,6 @@ def unwrap_image(value: Any) -> Any:
 
 def names_an_image(text: object) -> bool:
     """Whether a text is the path of an image file, and so was probably meant as the picture."""
-    if not isinstance(text, str) or not _IMAGE_NAME.search(text[-5:]):
+    if not isinstance(text, str) or text.rpartition(".")[2].lower() not in image_suffixes():
         return False
-    return os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113 (these never raise)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
+    return os.path.isfile(local_path(os.path.expanduser(text)))  # noqa: PTH111, PTH113 (these never raise)

@@ -26,7 +26,7 @@ from vitpack.inputs.placeholders import ExpandedPrompt, PromptExpander
 from vitpack.inputs.tensors import as_array, integer_rows
 from vitpack.interop import require_torch, stack, to_torch, torch_device, torch_dtype
 from vitpack.model.arguments import extents_of, flag, image_sources, is_one_image, text_sources
-from vitpack.model.columns import values_of
+from vitpack.model.columns import ordered_values_of
 from vitpack.model.results import EmbeddingBatch, TextFeatures
 from vitpack.model.skipping import skips_errors, warn_of_skipped
 from vitpack.spec import Extent, Grid, Selection, Size
@@ -150,7 +150,7 @@ class Model:
 
     def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
         """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP."""
-        texts = label_texts(values_of(labels, "labels"), template)
+        texts = label_texts(ordered_values_of(labels, "labels"), template)
         return self._info.scorer()(self.embed_texts(texts), self.embed_images(images))
 
     def image_features(
@@ -187,7 +187,8 @@ class Model:
             wanted, layers is None if final_norm is None else flag(final_norm, "final_norm")
         )
         pairs = self._results(task, text_sources(preparer, texts, tensors, pooled_only=False))
-        hidden, pooled = [rows for rows, _ in pairs], [row for _, row in pairs if row is not None]
+        hidden = [rows for rows, _ in pairs]
+        pooled = [] if any(row is None for _, row in pairs) else [row for _, row in pairs]
         if len(set(map(len, hidden))) != 1:
             raise InputError("text_features needs at least one text, and input_ids of one length")
         require_finite(hidden + pooled, [*range(len(pairs))] * 2)

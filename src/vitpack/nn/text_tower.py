@@ -18,6 +18,7 @@ class Tokens:
     pooled_at: int
     positions: Sequence[int]
     embeddings: Array | None = None  # in place of the rows that `ids` name
+    can_pool: bool = True  # False if the ids lack the end token, so `pooled_at` means nothing
 
     def up_to_pooled(self) -> "Tokens":
         """Without the tokens that, in a causal tower, cannot change the pooled vector."""
