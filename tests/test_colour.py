@@ -79,6 +79,43 @@ def test_a_profile_is_followed_unless_turned_off(form):
             assert np.array_equal(*(seen(s, color_profiles=setting) for s in (streamed, content)))
 
 
+@pytest.mark.parametrize("kind", ["PNG", "AVIF"])
+def test_a_pillow_image_that_is_not_loaded_has_its_code_points(kind):
+    content = coded(kind, as_image(srgb_signal(light_of(PLAIN, P3))), 12, 13)
+    for pass_on in (lambda image: image, decoding.snapshot):
+        assert np.array_equal(seen(pass_on(Image.open(io.BytesIO(content)))), seen(content))
+
+
+ADOBE_RGB = np.array([[0.6097, 0.2053, 0.1492], [0.3111, 0.6257, 0.0632], [0.0195, 0.0609, 0.7446]])
+ADOBE = as_image(light_of(PLAIN, ADOBE_RGB) ** (256 / 563))
+
+
+def camera_exif(space, index, order="<"):
+    exif = Image.Exif()
+    exif.endian = order
+    exif[0x8769] = {0xA001: space, 0xA005: {1: index}}
+    exif[0x010E] = "R03"  # a description, which says nothing of colour
+    return exif.tobytes()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("marks", [(0xFFFF, "R03"), (2, "R98")])
+def test_adobe_rgb_that_only_exif_declares(kind, order, marks):
+    content = encode(ADOBE, kind, exif=camera_exif(*marks, order), **KINDS[kind])
+    for source in (content, decoding.snapshot(Image.open(io.BytesIO(content)))):
+        assert levels_off(seen(source), PLAIN) < 1.5
+    assert levels_off(seen(content, color_profiles=False), PLAIN) > 4
+
+
+def test_other_exif_changes_no_colour_and_a_profile_wins():
+    for marks in [(1, "R98"), (1, "R03"), (0xFFFF, "R98")]:
+        assert np.array_equal(seen(encode(PLAIN, exif=camera_exif(*marks))), PLAIN)
+    exif = camera_exif(0xFFFF, "R03")
+    assert levels_off(seen(encode(WIDE, exif=exif, icc_profile=WIDE_PROFILE)), PLAIN) < 1.5
+    assert np.array_equal(seen(encode(PLAIN, exif=b"Exif\0\0junkR03\0")), PLAIN)
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
 def test_cmyk_follows_its_press(kind):
     inks = Image.new("CMYK", (8, 8), (128, 200, 0, 0))

@@ -186,7 +186,9 @@ def test_deep_tiffs_follow_their_tags(tmp_path, bits, black_is_zero, row):
 def test_a_transparent_colour_at_another_depth(bits, colour_type, row, key):
     chunks = b"tRNS" + bytes.fromhex(key), b"IDAT" + zlib.compress(bytes.fromhex("00" + row))
     content = png(3, 1, bits, colour_type, *chunks, b"IEND")
-    assert decoded(content)[0, :, 0].tolist() == [0, 255, 170]
+    image = Image.open(io.BytesIO(content))
+    for source in (content, image, image):
+        assert decoded(source)[0, :, 0].tolist() == [0, 255, 170]
 
 
 def test_fast_decoding_takes_no_heic_thumbnail():
@@ -255,6 +257,15 @@ def test_bad_files(model, content, message):
         model.embed_images(content)
 
 
+def test_a_side_has_a_limit(model):
+    thin = Image.new("L", (1, 65_536))
+    files = [png(1, 64_000_000, 8, 0, b"IDAT"), png(64_000_000, 1, 8, 0, b"IDAT")]
+    for source in (*files, thin, np.asarray(thin).T, encode(thin, "TIFF"), encode(thin, "BMP")):
+        with pytest.raises(vitpack.InputError, match="65,535 on a side"):
+            model.embed_images(source)
+    assert len(model.embed_images([thin.crop((0, 0, 1, 65_535))])) == 1
+
+
 def test_limits_can_be_set(zoo, tmp_path):
     with (tmp_path / "huge.jpg").open("wb") as sparse:
         sparse.truncate(513_000_000)
@@ -313,8 +324,14 @@ def test_a_large_photograph(zoo, name):
     assert cosines(fast, expected).mean() > 0.99 and not fast.equal(exact)
 
 
+def cost_of(model, source):
+    with pytest.raises(decoding.TooManyPixels) as raised:
+        model._info.images.prepare(source, lambda pixels, cost: False)
+    return raised.value.cost
+
+
 def test_large_images_wait_for_memory(model, monkeypatch):
-    monkeypatch.setattr(decoding, "PIXEL_BUDGET", Budget(2 * 96 * 64))
+    monkeypatch.setattr(decoding, "MEMORY_BUDGET", Budget(2 * cost_of(model, PLAIN)))
     inside, most, decode = [], [], decoding.to_rgb
 
     def watched(*arguments):

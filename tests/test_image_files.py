@@ -1,6 +1,7 @@
 """Formats, files with faults beside their pixels, tensors, and the memory of large images."""
 
 import io
+import os
 import platform
 import re
 import struct
@@ -231,3 +232,43 @@ with ThreadPoolExecutor(4) as pool:
     command = [sys.executable, "-c", program, zoo("siglip").path]
     done = subprocess.run(command, input=large, capture_output=True, check=True)
     assert int(done.stdout) < 120e6  # one such image
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="measures through /proc and glibc")
+def test_an_image_takes_no_more_memory_than_is_counted(zoo, tmp_path):
+    program = """
+import pathlib, re, sys, vitpack
+prepare = vitpack.load(sys.argv[1], image_size=224)._info.images.prepare
+def memory(name):
+    return 1024 * int(re.search(name + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+for path in sys.argv[2:]:
+    costs = []
+    prepare(path, lambda pixels, cost: not costs.append(cost))
+    pathlib.Path("/proc/self/clear_refs").write_text("5")
+    before = memory("VmRSS")
+    prepare(path)
+    print(path, memory("VmHWM") - before, costs[-1])
+"""
+    large, turned = PLAIN.resize((2400, 2000)), encode(PLAIN.resize((2400, 2000)), "PNG", 6)
+    exif = next(turned[slice(*span)] for kind, span in containers.png_chunks(io.BytesIO(turned)) if kind == b"eXIf")  # fmt: skip
+    clear = large.copy()
+    clear.putalpha(large.convert("L"))
+    files = {
+        "plain": encode(large, "JPEG"),
+        "turned": encode(large, "JPEG", 6),
+        "turned-at-the-end": turned.replace(exif, b"")[:-12] + exif + turned[-12:],
+        "progressive": encode(large, "JPEG", progressive=True, subsampling=0),
+        "transparent": encode(clear),
+        "deep": encode(large.convert("F"), "TIFF"),
+        "webp": encode(large, "WEBP", method=0),
+        **{f"{w}x{h}": encode(PLAIN.resize((w, h))) for w, h in [(1, 600), (600, 1), (1, 65_535), (65_535, 1)]},
+    }  # fmt: skip
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    command = [sys.executable, "-c", program, zoo("clip").path, *(tmp_path / n for n in files)]
+    environment = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "131072"}  # so that none is kept
+    done = subprocess.run(command, capture_output=True, check=True, text=True, env=environment)
+    lines = done.stdout.splitlines()
+    assert len(lines) == len(files)
+    for name, taken, counted in (line.rsplit(maxsplit=2) for line in lines):
+        assert int(taken) < 1.05 * int(counted) < 2 * int(taken) + 70e6, name

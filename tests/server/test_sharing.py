@@ -93,14 +93,21 @@ def test_an_unread_answer_is_counted_until_its_client_is_cut_off(server):
         ("/v1/embeddings", lambda: {"input": "a" * 30_000_000}),
         ("/v1/embeddings", lambda: {"input": "\U0001f408" + "a" * 12_000_000}),
         ("/embeddings_image", lambda: {"input": data_uri(picture(1, 1).convert("1").resize((5000, 4000)))}),
+        ("/embeddings_image", lambda: {"input": data_uri(picture(1, 1).convert("I;16").resize((3000, 2000)))}),
         ("/v1/features", lambda: {"images": FEATURES["images"] * 3, "layers": [0, 1] * 8}),
     ],
-    ids=["body", "wide text", "pixels", "results"],
+    ids=["body", "wide text", "pixels", "deep pixels", "results"],
 )  # fmt: skip
 def test_a_request_that_can_never_fit(server, path, body):
     response = server.post(path, **body())
     assert response.status_code == 413 and "--max-memory-mb" in response.text
     wait_until_nothing_is_held(server)
+
+
+@pytest.mark.parametrize("size", [(1, 2_000_000), (65_536, 1)])
+def test_a_side_has_a_limit(server, size):
+    response = server.post("/embeddings_image", input=data_uri(picture(1, 1).resize(size)))
+    assert response.status_code == 400 and "65,535 on a side" in response.text
 
 
 def test_a_template_is_written_out_only_as_far_as_it_is_read(server, zoo):
@@ -167,10 +174,10 @@ def test_very_large_images_go_one_at_a_time_and_hold_up_no_other(zoo, monkeypatc
         assert all(np.array_equal(item.value.values, expected) for item in await items)
 
     monkeypatch.setattr(preparing, "_LARGE_PIXELS", 1000)
-    monkeypatch.setattr(decoding, "PIXEL_BUDGET", Budget(20_000))
+    monkeypatch.setattr(decoding, "MEMORY_BUDGET", Budget(500_000))
     monkeypatch.setattr(decoding, "to_rgb", watched)
     asyncio.run(scenario())
-    assert held == [4 * 200 * 100] * 5 and ledger.held == 0
+    assert held == held[:1] * 5 and 4 < held[0] / (200 * 100) < 16 and ledger.held == 0
 
 
 def test_a_large_answer_is_whole(server, zoo):

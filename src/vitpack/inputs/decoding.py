@@ -13,14 +13,16 @@ from typing import IO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFile
 
 from vitpack.errors import InputError, VitpackError
+from vitpack.inputs import jpeg, psd
 from vitpack.inputs.arrays import from_array
 from vitpack.inputs.budget import Budget
-from vitpack.inputs.colour import rescale_png_key, to_rgb
+from vitpack.inputs.colour import to_rgb
 from vitpack.inputs.depth import tiff_tags
-from vitpack.inputs.formats import identify
+from vitpack.inputs.formats import complete_info, identify
+from vitpack.inputs.memory import PIXEL_BYTES, decoding_bytes
 from vitpack.inputs.orientation import SIDEWAYS, UPRIGHT, ignore_broken_exif, read_orientation
 from vitpack.inputs.profiles import Conversion
 from vitpack.inputs.repairs import repaired, without_bad_metadata
@@ -29,8 +31,10 @@ from vitpack.paths import for_system, local_path
 from vitpack.spec import MAX_PIXELS, DecodeSettings, Size
 
 ImageLike = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8]
+Fits = Callable[[int, int], bool]  # whether an image of so many pixels and bytes may be decoded
 
-PIXEL_BUDGET = Budget(MAX_PIXELS)  # for all images that this process is decoding at one time
+MAX_SIDE = 65_535  # as in JPEG and GIF
+MEMORY_BUDGET = Budget(PIXEL_BYTES * MAX_PIXELS)  # for all that this process decodes at one time
 # Pillow loads lazily and not thread-safely, and a user may pass one object twice.
 _LOAD_LOCKS = [Budget(1) for _ in range(61)]
 _UNLIMITED = DecodeSettings(max_pixels=sys.maxsize)
@@ -41,7 +45,9 @@ _Result = TypeVar("_Result")
 
 
 class TooManyPixels(InputError):
-    pixels: int
+    """The image would take `cost` bytes, which is more than the caller has set aside."""
+
+    cost: int
 
 
 class OpenImage:
@@ -75,7 +81,7 @@ class OpenImage:
         if at_least is not None and image.format in ("JPEG", "MPO"):
             wanted = (at_least.width, at_least.height)
             image.draft(None, wanted[::-1] if self.orientation in SIDEWAYS else wanted)
-        image.load()
+        _load_whole(image)
 
     def _with_repair(self, step: Callable[[Image.Image], _Result]) -> _Result:
         try:
@@ -88,16 +94,49 @@ class OpenImage:
             raise
 
 
+def _load_whole(image: Image.Image) -> None:
+    if image.format in ("JPEG", "MPO") and (file := _unread_file(image)):
+        assert isinstance(image, ImageFile.ImageFile)
+        file.seek(image.tile[0].offset)
+        if not jpeg.load_checked(image, file.read()):
+            image.info["cut_short"] = True  # a Pillow image can come again, without its file
+    if image.info.get("cut_short"):
+        raise OSError("its data does not hold the whole picture")
+    image.load()
+
+
+def _unread_file(image: Image.Image) -> IO[bytes] | None:
+    return image.fp if isinstance(image, ImageFile.ImageFile) and image.tile else None
+
+
+def _as_from_file(image: Image.Image) -> Image.Image:
+    """Until a Pillow image is loaded, its file can tell what Pillow's reader gets wrong."""
+    if file := _unread_file(image):
+        if image.format == "PSD" and image.tell() == 1:
+            file.seek(0)
+            return psd.PsdImageFile(file, "")
+        complete_info(image, file)
+    return image
+
+
 @contextmanager
-def open_image(source: object, settings: DecodeSettings) -> Iterator[OpenImage]:
-    """Whatever goes wrong with the image, here or in the `with` block, is an InputError."""
+def open_image(
+    source: object,
+    settings: DecodeSettings,
+    working_bytes: Callable[[Image.Image], int] = lambda image: 0,
+    fits: Fits | None = None,
+) -> Iterator[OpenImage]:
+    """Whatever goes wrong with the image, here or in the `with` block, is an InputError.
+
+    `working_bytes` tells, from the header, how much memory that block will take.
+    """
     name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the image"
     if len(name) > 300:
         name = f"{name[:300]}..."
     ignore_broken_exif()
     try:
         with ExitStack() as stack:
-            yield _open(source, name, settings, stack)
+            yield _open(source, name, settings, working_bytes, fits, stack)
     except VitpackError:
         raise
     except Exception as error:  # decoders meet damaged files with errors of every kind
@@ -132,7 +171,8 @@ def snapshot(source: object) -> object:
     with suppress(Exception):  # it fails again when decoded, where the error gets its index
         if isinstance(source, Image.Image):
             if source.format != "TIFF":
-                return source.copy()
+                _load_whole(image := _as_from_file(source))
+                return image.copy()
             with open_image(source, _UNLIMITED) as opened:  # a copy would lack the file's tags
                 page = opened.image.copy()
             page.info = {"icc_profile": page.info.get("icc_profile")}  # it is upright already
@@ -143,36 +183,56 @@ def snapshot(source: object) -> object:
     return source
 
 
-def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack) -> OpenImage:
+def _check_size(name: str, width: int, height: int, settings: DecodeSettings) -> None:
+    if not width or not height:
+        raise InputError(f"{name} has no pixels")
+    if max(width, height) > MAX_SIDE:
+        raise InputError(
+            f"{name} has {width}x{height} pixels, over the limit of {MAX_SIDE:,} on a side; "
+            "shrink or crop it"
+        )
+    if width * height > settings.max_pixels:
+        raise InputError(
+            f"{name} has {width}x{height} pixels, over the limit of "
+            f"{settings.max_pixels / 1e6:g} megapixels; shrink it or raise the limit"
+        )
+
+
+def _open(
+    source: object,
+    name: str,
+    settings: DecodeSettings,
+    working_bytes: Callable[[Image.Image], int],
+    fits: Fits | None,
+    stack: ExitStack,
+) -> OpenImage:
     claim = stack.enter_context(ExitStack())
 
-    def admit(width: int, height: int) -> None:
-        if not width or not height:
-            raise InputError(f"{name} has no pixels")
-        if width * height > settings.max_pixels:
-            error = TooManyPixels(
-                f"{name} has {width}x{height} pixels, over the limit of "
-                f"{settings.max_pixels / 1e6:g} megapixels; shrink it or raise the limit"
-            )
-            error.pixels = width * height
+    def admit(width: int, height: int, cost: int) -> None:
+        _check_size(name, width, height, settings)
+        if fits and not fits(width * height, cost):
+            error = TooManyPixels(f"{name} needs {cost / 1e6:g} MB of memory")
+            error.cost = cost
             raise error
         claim.close()  # a thread that waited while it held a share could wait for ever
-        claim.enter_context(PIXEL_BUDGET.claim(width * height))
+        claim.enter_context(MEMORY_BUDGET.claim(cost))
+
+    def admitted(image: Image.Image) -> Image.Image:
+        _check_size(name, *image.size, settings)  # only a sound size has a cost
+        admit(*image.size, decoding_bytes(image) + working_bytes(image))
+        return image
 
     if isinstance(source, np.ndarray) or is_tensor(source):
         source = from_array(source)
     elif isinstance(source, Image.Image):
         stack.enter_context(_LOAD_LOCKS[id(source) % len(_LOAD_LOCKS)].claim(1))
     if isinstance(source, Image.Image):
-        admit(*source.size)
-        return OpenImage(source, settings.color_profiles, None)
+        return OpenImage(admitted(_as_from_file(source)), settings.color_profiles, None)
     file = _as_file(source, name, settings, stack)
 
     def read(mend: Callable[[bytes], bytes] | None = None) -> Image.Image:
         file.seek(0)
-        image = identify(io.BytesIO(mend(file.read())) if mend else file, name, admit)
-        rescale_png_key(image)
-        return image
+        return identify(io.BytesIO(mend(file.read())) if mend else file, name, admit)
 
     try:
         image = read()
@@ -183,8 +243,7 @@ def _open(source: object, name: str, settings: DecodeSettings, stack: ExitStack)
             image = read(without_bad_metadata)
         except Exception:
             raise error from error.__cause__
-    size = image.size
-    admit(*size)
+    size = admitted(image).size
 
     def repair() -> Image.Image:
         if (mended := read(repaired)).size != size:

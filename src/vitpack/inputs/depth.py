@@ -41,7 +41,7 @@ def to_eight_bits(image: Image.Image, keep_contrast: bool) -> Image.Image:
     if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         grey = 255 - grey  # zero is white, which Pillow heeds only up to 8 bits
     if isinstance(key := image.info.get("transparency"), int):
-        grey[stored == key] = 255
+        grey = np.dstack([grey, (stored != key) * np.uint8(255)])
     return Image.fromarray(grey)
 
 

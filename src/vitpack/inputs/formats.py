@@ -10,7 +10,9 @@ from typing import IO, Any
 from PIL import Image
 
 from vitpack.errors import InputError
-from vitpack.inputs import containers, raw
+from vitpack.inputs import containers, psd, raw
+from vitpack.inputs.colour import rescale_png_key
+from vitpack.inputs.memory import reading_bytes
 from vitpack.installation import distribution
 
 # None of these runs an outside program, as Pillow's EPS reader does.
@@ -86,13 +88,14 @@ def _install(module: str) -> str:
     return "pip install pillow-heif"
 
 
-Admit = Callable[[int, int], None]  # takes a width and a height, before pixels are decoded
+# Takes a width, a height and a cost in bytes, before pixels are decoded.
+Admit = Callable[[int, int, int], None]
 _Reader = Callable[[IO[bytes]], Image.Image]
 
 
 def looks_like_image(start: bytes) -> bool:
     """Judges by a file's first 32 bytes, whether or not its reader is installed."""
-    return next(_readers(start, "", lambda width, height: None), None) is not None
+    return next(_readers(start, "", lambda width, height, cost: None), None) is not None
 
 
 def identify(file: IO[bytes], name: str, admit: Admit) -> Image.Image:
@@ -128,8 +131,8 @@ def _readers(start: bytes, name: str, admit: Admit) -> Iterator[_Reader]:
         yield lambda file: _optional("pillow_heif", name, "HEIC").HeifImageFile(file, "")
     if start.startswith(_JXL):
         yield partial(_read_jxl, name, admit)
-    if _ICO.match(start):  # its largest picture, unloaded, which Pillow's own reader would load
-        yield lambda file: import_module("PIL.IcoImagePlugin").IcoFile(file).frame(0)
+    if _ICO.match(start):
+        yield _read_ico
     for kind, (plugin, header) in _VAGUE_PLUGINS.items():
         if re.match(header, start, re.DOTALL):
             yield partial(_read, kind, plugin)
@@ -149,11 +152,25 @@ def _optional(module: str, name: str, kind: str) -> Any:
 
 
 def _read(kind: str, plugin: str, file: IO[bytes]) -> Image.Image:
-    image = _pillow_plugin(kind, plugin)[0](file, "")
-    if kind == "PNG" and (codes := containers.png_code_points(file)):
+    reader = psd.PsdImageFile if kind == "PSD" else _pillow_plugin(kind, plugin)[0]
+    image = reader(file, "")
+    complete_info(image, file)
+    return image
+
+
+def complete_info(image: Image.Image, file: IO[bytes]) -> None:
+    """Adds what Pillow's reader has passed over. Before loading."""
+    rescale_png_key(image)
+    if image.format == "PNG" and (codes := containers.png_code_points(file)):
         image.info["cicp"] = codes
-    if kind == "AVIF" and "icc_profile" not in image.info:
+    if image.format == "AVIF" and "icc_profile" not in image.info:
         image.info["cicp"] = containers.avif_code_points(file)
+
+
+def _read_ico(file: IO[bytes]) -> Image.Image:
+    """Its largest picture, unloaded, which Pillow's own reader would load."""
+    image = import_module("PIL.IcoImagePlugin").IcoFile(file).frame(0)
+    rescale_png_key(image)
     return image
 
 
@@ -164,7 +181,8 @@ def _read_raw(name: str, file: IO[bytes]) -> Image.Image:
 
 def _read_jxl(name: str, admit: Admit, file: IO[bytes]) -> Image.Image:
     plugin = _optional("pillow_jxl", name, "JPEG XL").JpegXLImagePlugin
-    admit(*containers.jxl_size(file))  # the plugin decodes as it opens
+    size = containers.jxl_size(file)
+    admit(*size, reading_bytes("JXL", *size))  # the plugin decodes as it opens
     file.seek(0)
     image = plugin.JXLImageFile(file, "")
     if not image.jpeg:  # the decoder has turned it, and the format says to ignore EXIF's turn

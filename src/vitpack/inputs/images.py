@@ -6,9 +6,9 @@ from PIL import Image
 
 from vitpack.errors import InputError
 from vitpack.inputs import sizing, tiling
-from vitpack.inputs.decoding import open_image
-from vitpack.inputs.memory import release_after
-from vitpack.inputs.resizing import fit
+from vitpack.inputs.decoding import Fits, open_image
+from vitpack.inputs.memory import conversion_bytes, release_after
+from vitpack.inputs.resizing import fit, fitting_bytes
 from vitpack.interop import Array
 from vitpack.nn.patches import Patches
 from vitpack.spec import WHOLE, DecodeSettings, Extent, Grid, Preprocessing, Size, Tiles
@@ -22,8 +22,9 @@ class ImagePreparer:
     merge: int  # both sides of a grid are multiples of this
     settings: DecodeSettings
 
-    def __call__(self, source: object) -> Patches:
-        with open_image(source, self.settings) as opened:
+    def __call__(self, source: object, fits: Fits | None = None) -> Patches:
+        """Raises TooManyPixels, before decoding, if `fits` turns the image down."""
+        with open_image(source, self.settings, self._working_bytes, fits) as opened:
             size, preprocessing = opened.size, self.preprocessing
             extent, resized = self.extent(size), sizing.resized_size(size, preprocessing)
             may_reduce = self.settings.fast and not isinstance(source, Image.Image)
@@ -38,6 +39,16 @@ class ImagePreparer:
         del opened, image
         release_after(decoded_pixels)
         return self.patchify(pixels, extent.tiles)[0]
+
+    def _working_bytes(self, image: Image.Image) -> int:
+        size, rules = Size(width=image.width, height=image.height), self.preprocessing
+        target = sizing.resized_size(size, rules)
+        if rules.tiling:
+            target = tiling.canvas_of(self.extent(size).tiles, target)
+            rules = replace(rules, crop=None)
+        converts_first = rules.tiling or rules.pad_to_square or not rules.rounds
+        conversion = conversion_bytes(image) * image.width * image.height if converts_first else 0
+        return conversion + fitting_bytes(size, target, rules)
 
     def without_profiles(self) -> "ImagePreparer":
         return replace(self, settings=replace(self.settings, color_profiles=False))

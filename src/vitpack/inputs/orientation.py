@@ -5,6 +5,8 @@ import warnings
 
 from PIL import ExifTags, Image, ImageFile
 
+from vitpack.inputs.containers import png_chunks
+
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -27,13 +29,24 @@ def ignore_broken_exif() -> None:
         warnings.filterwarnings("ignore", _BROKEN_EXIF.pattern, module=r"PIL\.TiffImagePlugin")
 
 
+def may_be_turned(image: Image.Image) -> bool:
+    """Decodes nothing, so a PNG with text or EXIF among its chunks may be."""
+    if image.format == "PNG" and "exif" not in image.info and (file := getattr(image, "fp", None)):
+        return any(kind.endswith((b"Xt", b"XIf")) for kind, _ in png_chunks(file))
+    return _declared(image) in UPRIGHT
+
+
+def _declared(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the pixels are good without it
+        return 1
+
+
 def read_orientation(image: Image.Image) -> int:
     if image.format == "PNG" and "exif" not in image.info:
         image.load()  # EXIF may follow the pixels; and damage to those must not pass as bad EXIF
-    try:
-        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # the pixels are good without it
-        return 1
+    orientation = _declared(image)
     if image.format != "TIFF":
         return orientation
     # Pillow turns a TIFF as it loads it. Until then the size misses a turn that XMP asks for.

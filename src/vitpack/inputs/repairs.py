@@ -3,27 +3,13 @@
 import io
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from PIL import ImageChops, JpegImagePlugin, PngImagePlugin
+from PIL import JpegImagePlugin, PngImagePlugin
 
+from vitpack.inputs import jpeg
 from vitpack.inputs.containers import png_chunks
 
-_START, _END = b"\xff\xd8", b"\xff\xd9"
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # all but those that stand inside a scan
-_SCAN = 0xDA
-_METADATA = range(0xE0, 0xFF)
-_FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
-_PROGRESSIVE = (0xC2, 0xCA)
-# For a decoder that wants more data, or a restart marker. It stalls on one that is just ahead.
-_NOISES = [
-    b"".join(data + bytes([0xFF, 0xD0 + (first + n) % 8]) for n in range(8)) * 2
-    for first, data in [
-        (0, bytes(24)),
-        (3, bytes(range(91, 250, 7))),
-        (6, bytes(range(200, 40, -7))),
-    ]
-]
 # What says how a PNG is to be shown.
 _PNG_LOOKS = re.compile(
     rb"tRNS|iCCP|cICP|sRGB|gAMA|cHRM|eXIf|..Xt(XML:com\.adobe\.xmp|Raw profile type exif)"
@@ -31,7 +17,7 @@ _PNG_LOOKS = re.compile(
 
 
 def without_bad_metadata(content: bytes) -> bytes:
-    if content.startswith(_START):
+    if content.startswith(jpeg.START):
         return _clean_jpeg(content)
     if content.startswith(b"\x89PNG"):
         return _clean_png(content)
@@ -45,7 +31,9 @@ def without_bad_metadata(content: bytes) -> bytes:
 def repaired(content: bytes) -> bytes:
     """This may decode the file, so its size must have been checked."""
     content = without_bad_metadata(content)
-    return _with_end_marker(content) if content.startswith(_START) else content
+    # A decoder makes up whatever is missing before an end marker, so nothing may be.
+    whole = content.startswith(jpeg.START) and jpeg.is_whole(content)
+    return content + jpeg.END if whole else content
 
 
 def _opens(reader: Callable[[io.BytesIO], object], content: bytes) -> bool:
@@ -82,59 +70,14 @@ def _clean_webp(content: bytes) -> bytes:
     return b"RIFF" + struct.pack("<I", end - 8) + content[8:end].ljust(end - 8, b"\0")
 
 
-def _segments(content: bytes) -> Iterator[tuple[int, bytes]]:
-    """A JPEG's markers, each with all that follows it, up to the picture's end."""
-    found = _MARKER.search(content, 2)
-    while found and found[0] not in (_START, _END):
-        start, marker = found.start(), found[0][1]
-        end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
-        found = _MARKER.search(content, end)
-        if marker == _SCAN:
-            end = found.start() if found else len(content)
-        yield marker, content[start:end]
-
-
 def _clean_jpeg(content: bytes) -> bytes:
-    """Leaves out the end marker too, so that `_with_end_marker` has to vouch for the pixels."""
-    segments = list(_segments(content))
-    picture = [(marker, segment) for marker, segment in segments if marker not in _METADATA]
-    frame = next((segment for marker, segment in picture if marker in _FRAMES), b"")
+    """Leaves out the end marker too, so that `repaired` has to vouch for the pixels."""
+    segments = [(marker, content[span]) for marker, span in jpeg.segments(content)]
+    frame = next((segment for marker, segment in segments if marker in jpeg.FRAMES), b"")
     sound = [
         segment
         for marker, segment in segments
-        if marker in _METADATA
-        and _opens(JpegImagePlugin.JpegImageFile, _START + segment + frame + b"\xff\xda\0\2")
+        if marker in jpeg.METADATA
+        and _opens(JpegImagePlugin.JpegImageFile, jpeg.START + segment + frame + b"\xff\xda\0\2")
     ]
-    while picture and picture[-1][0] != _SCAN:
-        picture.pop()
-    return b"".join([_START, *sound, *(segment for _, segment in picture)])
-
-
-def _with_end_marker(content: bytes) -> bytes:
-    """A decoder makes up whatever is missing before that marker, so nothing may be."""
-    # Zeros are what an unfinished download leaves. One of them belongs to a 0xFF before it.
-    bare = content.rstrip(b"\0")
-    bare = content[: len(bare) + 1] if bare.endswith(b"\xff") else bare
-    bare = bare.rstrip(b"\xff")
-    if not _has_every_scan(bare):
-        return content
-    plain = JpegImagePlugin.JpegImageFile(io.BytesIO(bare + _END))
-    for noise in _NOISES:
-        noisy = JpegImagePlugin.JpegImageFile(io.BytesIO(bare + noise + _END))
-        if ImageChops.difference(plain, noisy).getbbox(alpha_only=False):
-            return content
-    return bare + _END
-
-
-def _has_every_scan(content: bytes) -> bool:
-    missing, progressive = {(-1, 0)}, False  # pairs of a component and a coefficient
-    for marker, segment in _segments(content):
-        if marker in _FRAMES:
-            progressive = marker in _PROGRESSIVE
-            missing = {(component, n) for component in segment[10::3] for n in range(64)}
-        elif marker == _SCAN:
-            end = 5 + 2 * segment[4]
-            first, last, bits = segment[end : end + 3] if progressive else (0, 63, 0)
-            if not bits & 15:  # down to the lowest bit
-                missing -= {(c, n) for c in segment[5:end:2] for n in range(first, last + 1)}
-    return not missing
+    return b"".join([jpeg.START, *sound, jpeg.picture_of(content)])

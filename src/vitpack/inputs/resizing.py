@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from vitpack.dtypes import HostArray
+from vitpack.inputs.memory import PIXEL_BYTES
 from vitpack.inputs.profiles import Conversion, unchanged
 from vitpack.inputs.resampling import resize
 from vitpack.inputs.sizing import resized_size
@@ -13,6 +14,9 @@ from vitpack.spec import Preprocessing, Size
 
 # Beyond this, a long thin image takes a short cut that can move a pixel by a level or so.
 _MOST_WORKING_PIXELS = 32_000_000
+_WEIGHT_BYTES = 64  # for each row and column: Pillow's filters, in float64
+_RESULT_BYTES = 12  # for each pixel, on the way from an image to patches
+_REDUCED_SQUARE = 4096
 
 
 def fit(
@@ -40,6 +44,21 @@ def fit(
     return np.array(to_srgb(image))
 
 
+def fitting_bytes(size: Size, target: Size, preprocessing: Preprocessing) -> int:
+    """The most that resizing to `target` takes, with the padding before and the crop after it."""
+    width, height, crop, copies = size.width, size.height, preprocessing.crop or target, 0
+    if preprocessing.pad_to_square:
+        width = height = _square_side(width, height)
+        copies += width * height
+    if not preprocessing.rounds:
+        copies += 2 * width * height + 12 * crop.width * crop.height
+    if target.width * target.height > _MOST_WORKING_PIXELS:
+        target = crop
+    copies += (height + 2 * target.height) * target.width  # each pass's result, and Pillow's copy
+    weights = _WEIGHT_BYTES * (size.width + size.height + target.width + target.height)
+    return PIXEL_BYTES * copies + weights + _RESULT_BYTES * crop.width * crop.height
+
+
 def _in_floats(
     image: Image.Image, target: Size, box: tuple[int, int, int, int], preprocessing: Preprocessing
 ) -> HostArray:
@@ -55,10 +74,15 @@ def _in_floats(
 def _pad_to_square(
     image: Image.Image, preprocessing: Preprocessing, resample: Image.Resampling
 ) -> Image.Image:
-    side = max(image.size)
-    if side**2 > max(_MOST_WORKING_PIXELS, 4 * image.width * image.height):
-        width, height = (max(1, round(length * 4096 / side)) for length in image.size)
-        image, side = resize(image, Size(width=width, height=height), resample), 4096
+    side, longest = _square_side(*image.size), max(image.size)
+    if side != longest:
+        width, height = (max(1, round(length * side / longest)) for length in image.size)
+        image = resize(image, Size(width=width, height=height), resample)
     square = Image.new("RGB", (side, side), tuple(int(mean * 255) for mean in preprocessing.mean))
     square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
     return square
+
+
+def _square_side(width: int, height: int) -> int:
+    side = max(width, height)
+    return _REDUCED_SQUARE if side**2 > max(_MOST_WORKING_PIXELS, 4 * width * height) else side

@@ -1,11 +1,12 @@
-"""Colour spaces given by numbers instead of a profile: H.273's code points, and PNG's gamma."""
+"""Colour spaces given without a profile: by H.273's code points, PNG's gamma, or EXIF."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 _Floats = NDArray[np.floating[Any]]
 
@@ -36,6 +37,11 @@ class Space(NamedTuple):
     curve: float | str  # a gamma, "srgb", "pq" or "hlg"
 
 
+_ADOBE_RGB = Space((*_D65, 0.640, 0.330, 0.210, 0.710, 0.150, 0.060), 563 / 256)
+# The interoperability index of Adobe RGB, and a ColorSpace entry of 2 in either byte order.
+_ADOBE_RGB_MARKS = (b"R03\0", b"\xa0\1\0\3\0\0\0\1\0\2", b"\1\xa0\3\0\1\0\0\0\2\0")
+
+
 def declared_in(info: Mapping[Any, Any]) -> Space | None:
     if codes := info.get("cicp"):
         primaries, curve = codes
@@ -46,9 +52,25 @@ def declared_in(info: Mapping[Any, Any]) -> Space | None:
         usable = len(given) == 8 and min(given) > 0
         # Programs write 2.2 where they mean sRGB.
         return Space(given if usable else _SRGB, "srgb" if abs(gamma - 2.2) < 0.1 else gamma)
+    elif "srgb" not in info and _says_adobe_rgb(info.get("exif")):
+        return _ADOBE_RGB
     else:
         return None
     return Space(_PRIMARIES.get(primaries, _SRGB), _CURVES.get(curve, "srgb"))
+
+
+def _says_adobe_rgb(content: object) -> bool:
+    """Cameras write "uncalibrated" with the index R03, as DCF says. Some write a space of 2."""
+    # Parsing a camera's EXIF is slow, so look for the bytes first.
+    if isinstance(content, bytes) and any(mark in content for mark in _ADOBE_RGB_MARKS):
+        with suppress(Exception):  # the pixels are good without it
+            exif = Image.Exif()
+            exif.load(content)
+            space = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.ColorSpace)
+            if space in (1, 2):
+                return space == 2
+            return exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex) == "R03"
+    return False
 
 
 def conversion_from(space: Space) -> Callable[[Image.Image], Image.Image]:

@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from vitpack.engine import Engine, Item, Task, TooManyPixels, usable_cores
 from vitpack.server.memory import Share
 
 _LARGE_PIXELS = 16_000_000
-_BYTES_PER_PIXEL = 4  # as Pillow holds RGB
+_LARGE_BYTES = 128_000_000  # what so many take if they must be turned
 _MOST_FETCHES = 16  # of one request, each held until its result has come
 
 _Result = TypeVar("_Result")
@@ -45,22 +44,22 @@ class Turns:
             return await asyncio.wrap_future(self._threads.images.submit(call, *arguments))
 
     async def prepare_image(self, engine: Engine, task: Task, content: bytes) -> Item:
-        found = await self.for_image(_item_or_pixels, engine, task, content)
+        found = await self.for_image(_item_or_cost, engine, task, content)
         if isinstance(found, Item):
             return found
         async with self._large, self._threads.large_places:
-            with self.share.holding(found * _BYTES_PER_PIXEL):
+            with self.share.holding(found):
                 decoding = self._threads.large.submit(engine.prepare, task, content)
                 return await asyncio.wrap_future(decoding)
 
 
-def _item_or_pixels(engine: Engine, task: Task, content: bytes) -> Item | int:
-    """Of a very large image only the header is read, since a lower limit refuses it."""
-    prepare = engine.info.images.prepare
-    allowed = prepare.settings.max_pixels
-    settings = replace(prepare.settings, max_pixels=min(allowed, _LARGE_PIXELS))
+def _item_or_cost(engine: Engine, task: Task, content: bytes) -> Item | int:
+    """Of a very large image only the header is read, which tells how many bytes it will take."""
     try:
-        return engine.prepare(task, replace(prepare, settings=settings)(content))
+        return engine.prepare(task, engine.info.images.prepare(content, _is_small))
     except TooManyPixels as error:
-        pixels = error.pixels
-    return pixels if pixels <= allowed else engine.prepare(task, content)  # to name the real limit
+        return error.cost
+
+
+def _is_small(pixels: int, cost: int) -> bool:
+    return pixels <= _LARGE_PIXELS and cost <= _LARGE_BYTES
