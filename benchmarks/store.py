@@ -1,16 +1,12 @@
-"""Living in a store: later searches, duplicates and their threshold, and a renamed folder."""
+"""Living in a store: later searches, similar rows, and a renamed folder."""
 
-import io
 import sys
 import time
-from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pyarrow
-from PIL import Image
 
 import vitpack
 from benchmarks import material
@@ -20,7 +16,7 @@ from vitpack.bulk.store.manifest import Manifest
 from vitpack.bulk.store.parts import Part, schema_for
 from vitpack.engine import EmbedImages
 from vitpack.model.model import engine_of
-from vitpack.spec import DEFAULT_MODEL, DUPLICATE_SCORE
+from vitpack.spec import SIMILAR_SCORE
 
 PART_ROWS = 40_000
 
@@ -74,17 +70,20 @@ def duplicates(folder: Path) -> None:
     def peer() -> int:
         index = faiss.IndexFlatIP(768)
         index.add(vectors)
-        return (len(index.range_search(vectors, DUPLICATE_SCORE)[1]) - len(vectors)) // 2
+        return (len(index.range_search(vectors, SIMILAR_SCORE)[1]) - len(vectors)) // 2
 
     peaks = []
 
     def ours() -> None:
-        command = [sys.executable, "-m", "vitpack", "duplicates", folder / "store"]
+        command = [sys.executable, "-m", "vitpack", "duplicates", folder / "store", "--similar"]
         peaks.append(whole_process(*command)[1])
 
-    runs = {"FAISS's exact range search, in memory": peer, "`vitpack duplicates`": ours}
+    runs = {"FAISS's exact range search, in memory": peer, "`vitpack duplicates --similar`": ours}
     seconds, results = interleave(runs, 1, warm_up=False)
-    pairs = next(iter(results.values())), len(vitpack.open_store(folder / "store").duplicates())
+    pairs = (
+        next(iter(results.values())),
+        len(vitpack.open_store(folder / "store").duplicates(similar=True)),
+    )
     rows = [
         [name, f"{taken:.0f}", found, peak]
         for (name, taken), found, peak in zip(
@@ -92,51 +91,6 @@ def duplicates(folder: Path) -> None:
         )
     ]
     table("Duplicates in 100,000 rows", ["Engine", "Seconds", "Pairs", "Peak MB"], rows)
-
-
-def _recompressed(image: Image.Image, quality: int) -> Image.Image:
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
-    return Image.open(file)
-
-
-def _cropped(image: Image.Image, kept: float) -> Image.Image:
-    left, top = (round(side * (1 - kept) / 2) for side in image.size)
-    return image.crop((left, top, image.width - left, image.height - top))
-
-
-COPIES: dict[str, Callable[[Image.Image], Image.Image]] = {
-    "Half the size": lambda image: image.reduce(2),
-    "JPEG quality 75": partial(_recompressed, quality=75),
-    "JPEG quality 30": partial(_recompressed, quality=30),
-    "Half the size, and JPEG quality 75": lambda image: _recompressed(image.reduce(2), 75),
-    "Cropped to 90% of each side": partial(_cropped, kept=0.9),
-    "Cropped to 70%": partial(_cropped, kept=0.7),
-}
-
-
-def _halves(image: Image.Image) -> Iterator[Image.Image]:
-    """Different pictures of one scene, as a library has many of."""
-    for left in (0, image.width // 2):
-        yield image.crop((left, 0, left + image.width // 2, image.height))
-
-
-def threshold(folder: Path) -> None:
-    images, columns = material.photographs(len(material.PHOTOGRAPHS)), {}
-    for name in (DEFAULT_MODEL, "facebook/dinov2-small"):
-        embed = vitpack.load(name, device="cpu").embed_images
-        own = embed(images)
-        found = {kind: (embed(map(copy, images)) * own).sum(1) for kind, copy in COPIES.items()}
-        found["Two halves of one photograph"] = [np.dot(*embed(_halves(i))) for i in images]
-        found["Different photographs"] = [a @ b for a, b in combinations(own, 2)]
-        columns[name] = {
-            kind: " / ".join(f"{v:.3f}" for v in np.percentile(cosines, [0, 50, 100]))
-            + f" ({np.mean(np.array(cosines) >= DUPLICATE_SCORE):.0%})"
-            for kind, cosines in found.items()
-        }
-    rows = [[kind, *(column[kind] for column in columns.values())] for kind in found]
-    table(
-        "Least / median / greatest cosine, and the share that is grouped", ["Pair", *columns], rows
-    )
 
 
 def moves(folder: Path) -> None:
@@ -164,7 +118,7 @@ def moves(folder: Path) -> None:
     table("10,000 JPEGs of 640x480", ["Job", "Seconds", "Ratio"], rows)
 
 
-for part in (search, duplicates, threshold, moves):
+for part in (search, duplicates, moves):
     if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
         with scratch() as temporary:
             part(Path(temporary))

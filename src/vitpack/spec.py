@@ -17,7 +17,8 @@ Selection = Literal["all", "patches", "class", "mean"]
 Cleaning = Literal["whitespace", "lower", "canonicalize"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
-DUPLICATE_SCORE = 0.9
+COPY_SCORE = 0.65  # the least cosine at which two rows have their pixels compared
+SIMILAR_SCORE = 0.9
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 512_000_000
 

@@ -9,10 +9,11 @@ from unittest import mock
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.browsing import browsing
-from support.pictures import fill_folder
+from support.pictures import fill_folder, picture
 
 import vitpack
 from vitpack.bulk.query.duplicates import duplicates
+from vitpack.cli.browse import _redirect_to
 
 expect.set_options(timeout=20_000)
 
@@ -129,8 +130,8 @@ def test_a_chosen_or_dropped_image(page, photos):
     expect(page.get_by_role("alert")).to_contain_text("is not an image")
 
 
-def test_duplicates_side_by_side(page, photos):
-    page.goto(photos.address + "?view=duplicates")
+def test_similar_rows_side_by_side(page, photos):
+    page.goto(photos.address + "&view=similar")
     expect(page.locator("#count")).to_contain_text("group")
     page.get_by_role("slider").press("End")
     expect(page).to_have_url(re.compile("min=1$"))
@@ -139,6 +140,41 @@ def test_duplicates_side_by_side(page, photos):
     expect(card(page, photos.copy)).to_contain_text(f"64 \u00d7 48 · {size} kB")
     left, right = (each.bounding_box() for each in page.locator(".card").all())
     assert left["y"] == right["y"] and left["x"] < right["x"]
+    expect(page.locator(".best")).to_have_count(0)
+
+
+def test_the_best_of_a_large_group_of_copies_is_marked(page, model, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    original = picture(256, 192)
+    original.save(folder / "z.png")
+    for number in range(27):
+        original.reduce(2).save(folder / f"{number}.jpg", quality=70 + number)
+    vitpack.embed_to_store(model, folder, tmp_path / "store")
+    (folder / "0.jpg").unlink()
+    with browsing(tmp_path / "store") as (address, _):
+        page.goto(address)
+        page.get_by_role("link", name="Duplicates").click()
+        expect(page.locator(".group h2")).to_have_text("The first 24 of 27 copies")
+        expect_first(page, [folder / "z.png"])
+        expect(page.locator(".card", has=page.locator(".best"))).to_contain_text(["z.png"])
+        expect(page.locator("#count")).to_contain_text("1 row missing")
+        expect(page.get_by_role("slider")).to_be_hidden()
+        (folder / "z.png").unlink()
+        page.get_by_role("button", name="Check again").click()
+        expect(page.locator(".group h2")).to_have_text("The first 24 of 26 copies")
+
+
+def test_the_token_is_needed_once_and_leaves_the_address(page, photos):
+    plain = photos.address.partition("?")[0]
+    page.goto(plain)
+    expect(page.get_by_role("alert")).to_contain_text("with its token")
+    with _redirect_to(photos.address) as address:
+        page.goto(address)
+        expect_first(page, photos.paths[:1])
+    expect(page).to_have_url(plain)
+    page.goto(plain + "?view=similar")
+    expect(page.locator("#count")).to_contain_text("group")
+    assert not page.context.cookies()
 
 
 def test_duplicates_are_found_once_while_browsing_goes_on(page, photos):
@@ -153,23 +189,23 @@ def test_duplicates_are_found_once_while_browsing_goes_on(page, photos):
         browsing(photos.store) as (address, _),
         mock.patch("vitpack.bulk.search.duplicates", side_effect=held_up) as runs,
     ):
-        page.goto(address + "?view=duplicates&min=1")
+        page.goto(address + "&view=similar&min=1")
         expect(page.get_by_role("progressbar")).to_have_js_property("value", 0.25)
         page.get_by_role("link", name="Library").click()
         expect_first(page, photos.paths[:1])
         finish.set()
         page.go_back()
-        expect(page.locator("#count")).to_have_text("1 group")
+        expect(page.locator("#count")).to_contain_text("1 group")
         assert runs.call_count == 1
 
 
 def test_a_search_waits_for_the_model_and_a_late_answer_is_dropped(page, photos, model):
     with browsing(photos.store) as (address, library):
-        page.goto(address + "?q=a+cat")
+        page.goto(address + "&q=a+cat")
         expect(page.locator("#state")).to_contain_text("Loading the model")
         page.get_by_role("link", name="Library").click()
         expect_first(page, photos.paths[:3])
-        with page.expect_response("**/api/store"):
+        with page.expect_response("**/api/store?*"):
             library.queries.load(lambda: vitpack.open_store(photos.store, model=model))
         assert (
             page.eval_on_selector_all(".card", "all => all.map(c => c.title)") == photos.paths[:60]
@@ -195,5 +231,5 @@ def test_a_store_of_texts(page, model, tmp_path):
     (tmp_path / "texts.txt").write_text("a cat\n<b>a dog</b>\n")
     vitpack.embed_to_store(model, tmp_path / "texts.txt", tmp_path / "store", texts=True)
     with browsing(tmp_path / "store", model) as (address, _):
-        page.goto(address + "?q=<b>a dog</b>")
+        page.goto(address + "&q=<b>a dog</b>")
         expect(page.locator(".card .text")).to_have_text(["<b>a dog</b>", "a cat"])

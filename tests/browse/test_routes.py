@@ -7,8 +7,11 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.request import url2pathname
 
 import numpy as np
 import pyarrow
@@ -22,10 +25,12 @@ from support.pictures import encode, fill_folder, levels_off, picture
 
 import vitpack
 from vitpack.bulk.sources import tracing
+from vitpack.cli import browse
 
 
 def request(address, route, method="GET", headers=None, **query):
     connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
+    query = dict(parse_qsl(urlsplit(address).query)) | query
     connection.request(method, f"{route}?{urlencode(query)}", headers=headers or {})
     with connection.getresponse() as response:
         return response, response.read()
@@ -60,6 +65,37 @@ def test_only_the_page_itself_is_answered_and_only_with_rows(photos):
     assert status("/api/duplicates", min="nan") == status("/api/search", image="x") == 400
 
 
+@pytest.mark.parametrize("token", ["", "wrong", "é"])
+def test_no_data_without_the_token(photos, token):
+    names = ("store", "folders", "rows", "row", "search", "duplicates", "upload")
+    for route in ("/thumbnail", "/picture", "/upload", *(f"/api/{name}" for name in names)):
+        for method in ("GET", "POST"):
+            response, body = request(photos.address, route, method, id=photos.copy, token=token)
+            assert response.status == 403 and b"token" in body
+    own = urlsplit(photos.address).query.removeprefix("token=")
+    for route in ("/", "/common.js"):
+        response, body = request(photos.address, route, token=token)
+        assert response.status == 200 and own.encode() not in body
+    assert "Set-Cookie" not in request(photos.address, "/")[0].headers
+    with browsing(photos.store) as (address, _):
+        assert request(address, "/api/rows", token=own)[0].status == 403
+
+
+def test_the_browser_is_not_given_the_token_as_an_argument(photos, monkeypatch):
+    seen = []
+
+    def open_browser(address):
+        page = Path(url2pathname(urlsplit(address).path))
+        seen.extend([address, page, page.read_text(), page.parent.stat().st_mode & 0o077])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(browse, "_open_browser", open_browser)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    browse.browse(str(photos.store), 0)
+    address, page, text, others = seen
+    assert "token=" in text and "token=" not in address and not others and not page.exists()
+
+
 def test_pages_folders_and_likeness(photos):
     before, listed = files_in(photos.store), ids(ask(photos.address, "rows"))
     while more := ids(ask(photos.address, "rows", after=listed[-1])):
@@ -76,7 +112,10 @@ def test_pages_folders_and_likeness(photos):
 def test_a_higher_threshold_gives_what_a_fresh_search_would(photos):
     store = vitpack.open_store(photos.store)
     for score in (0.8, 0.9, 0.95, 0.99, 1):
-        expected = [[match.id for match in group[:24]] for group in store.duplicates(score)[:20]]
+        expected = [
+            [match.id for match in group[:24]]
+            for group in store.duplicates(score, similar=True)[:20]
+        ]
         assert list(map(ids, ask(photos.address, "duplicates", min=score)["groups"])) == expected
 
 

@@ -123,7 +123,7 @@ def test_duplicates_equal_brute_force(tmp_path_factory, sizes, seed, chosen, lea
     ]
     steps = []
     found = vitpack.open_store(folder).duplicates(
-        least, on_progress=lambda *s: steps.append(s), **chosen[0]
+        least, similar=True, on_progress=lambda *s: steps.append(s), **chosen[0]
     )
     expected = sorted((group for group in groups if len(group) > 1), key=lambda g: (-len(g), g))
     assert [[match.id for match in group] for group in found] == expected
@@ -249,7 +249,7 @@ def test_paths_for_a_pipe(library):
 
 def test_the_duplicates_command(library, tmp_path):
     (store, paths, _), sheet = library, tmp_path / "sheet.html"
-    before, options = files_in(store), ["--min-score", 0.9999]
+    before, options = files_in(store), ["--similar", "--min-score", 0.9999]
     groups = json.loads(
         vitpack_command("duplicates", store, *options, "--json", "--html", sheet).output
     )

@@ -321,11 +321,14 @@ def test_pages_find_the_pictures(model, photos, store):
     sheet = contact_sheet(opened, "", [Section("", opened.search(vector=VECTORS[0], k=1))])
     assert f'<a href="{(photos / "A.png").as_uri()}"><img' in sheet
     with serving(Library(opened), 0) as address:
-        folders = json.load(HTTP.open(f"{address}api/folders"))
+        root, query = address.split("?")
+        folders = json.load(HTTP.open(f"{root}api/folders?{query}"))
         assert (folders["top"], folders["folders"]) == (f"{photos.as_posix()}/", [["Trips/", 2]])
-        with Image.open(HTTP.open(f"{address}thumbnail?id={folders['top']}A.png")) as thumbnail:
+        with Image.open(
+            HTTP.open(f"{root}thumbnail?{query}&id={folders['top']}A.png")
+        ) as thumbnail:
             assert thumbnail.size == (64, 48)
-        port = int(address.split(":")[2].rstrip("/"))
+        port = int(root.split(":")[2].rstrip("/"))
         with pytest.raises(VitpackError, match="cannot be used"), serving(Library(opened), port):
             pass
 

@@ -17,16 +17,23 @@ _ROUNDING = 1e-4
 @dataclass(eq=False)
 class Run:
     min_score: float
+    similar: bool
     folder: str
     parts: list[Part]  # the store's, at the start
     groups: Future[list[list[Match]]] = field(default_factory=Future)
     progress: float = 0
+    unchecked: int = 0
     asked_at: float = field(default_factory=time.monotonic)
 
+    @property
+    def settings(self) -> tuple[float, bool, str]:
+        return self.min_score, self.similar, self.folder
+
     def covers(self, other: "Run") -> bool:
-        """Whether all of the other's duplicates are among those that this one found."""
+        """Whether all of the other's rows are among those that this one found."""
         return (
-            self.groups.done()
+            self.similar
+            and self.groups.done()
             and self.groups.exception() is None
             and self.parts == other.parts
             and self.min_score <= other.min_score
@@ -42,10 +49,10 @@ class Duplicates:
     def run(self, asked: Run, wanted: Filter, afresh: bool) -> Run:
         """An earlier run with the same settings, or else `asked`, started."""
         with self._lock:
-            if afresh:
-                self._runs = [run for run in self._runs if run.parts == asked.parts]
-            settings = asked.min_score, asked.folder
-            run = next((r for r in self._runs if (r.min_score, r.folder) == settings), asked)
+            if afresh:  # copies also depend on the files, which may have changed
+                kept = (run for run in self._runs if run.similar or not run.groups.done())
+                self._runs = [run for run in kept if run.parts == asked.parts]
+            run = next((r for r in self._runs if r.settings == asked.settings), asked)
             wider = next((r for r in reversed(self._runs) if r.covers(asked)), None)
             run.asked_at = asked.asked_at
             self._runs = [*(r for r in self._runs if r is not run), run][-_KEPT_RUNS:]
@@ -64,10 +71,14 @@ class Duplicates:
                     self._runs = [other for other in self._runs if other is not run]
                     raise CancelledError
 
+        def count(match: Match, reason: str) -> None:
+            run.unchecked += 1
+
         try:
             if wider is not None:
                 rows = (match for group in wider.groups.result() for match in group)
                 wanted.among([row.id for row in rows if row.score >= run.min_score - _ROUNDING])
-            run.groups.set_result(self._store._duplicates(run.min_score, wanted, note))
+            groups = self._store._duplicates(run.min_score, run.similar, wanted, note, count)
+            run.groups.set_result(groups)
         except Exception as error:
             run.groups.set_exception(error)

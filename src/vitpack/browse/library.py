@@ -18,7 +18,7 @@ from vitpack.bulk.store.reading import read_consistently
 from vitpack.bulk.thumbnails import stored_image, stored_input, thumbnail
 from vitpack.engine import open_image
 from vitpack.errors import InputError, VitpackError
-from vitpack.spec import DUPLICATE_SCORE, DecodeSettings
+from vitpack.spec import COPY_SCORE, SIMILAR_SCORE, DecodeSettings
 
 PAGE_ROWS = 60
 MOST_MATCHES = 600
@@ -47,7 +47,7 @@ class Library:
             "name": self._store._location.name,
             "inputs": self._store._manifest.inputs,
             "model": self.queries.describe(),
-            "usual_score": DUPLICATE_SCORE,
+            "usual_score": SIMILAR_SCORE,
             "least_score": _LEAST_SCORE,
         }
 
@@ -78,17 +78,19 @@ class Library:
         (found,) = self._store._nearest(query[None], MOST_MATCHES + 1, -math.inf, wanted)
         return {"rows": [_scored(match) for match in found if match.id != like][:MOST_MATCHES]}
 
-    def duplicates(self, under: str, min_score: float, start: int, afresh: bool) -> Answer:
-        if not _LEAST_SCORE <= min_score <= 1:
+    def duplicates(self, under: str, min_score: float | None, start: int, afresh: bool) -> Answer:
+        """Copies; with `min_score`, similar rows."""
+        if min_score is not None and not _LEAST_SCORE <= min_score <= 1:
             raise InputError(f"the least similarity is from {_LEAST_SCORE} to 1, not {min_score}")
         parts = list_parts(self._store._location)
-        asked = Run(min_score, self._folder(under), parts)
+        asked = Run(min_score or COPY_SCORE, min_score is not None, self._folder(under), parts)
         run = self._duplicates.run(asked, self._filter(under), afresh)
         if not wait([run.groups], _QUICK_SECONDS).done:
             return {"progress": run.progress}
         groups = run.groups.result()
         return {
             "total": len(groups),
+            "unchecked": run.unchecked,
             "outdated": run.parts != parts,
             "groups": [
                 {"size": len(group), "rows": list(map(_scored, group[:_GROUP_ROWS]))}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -60,7 +61,7 @@ class _Server(ThreadingTCPServer):
     request_queue_size = 64
 
     def __init__(self, library: Library, port: int) -> None:
-        self.library = library
+        self.library, self.token = library, secrets.token_urlsafe(24)
         self.page = {
             f"/{file.name}": _Reply(file.read_bytes(), f"{kind}; charset=utf-8")
             for file in (files("vitpack.browse") / "page").iterdir()
@@ -88,9 +89,10 @@ class _Handler(BaseHTTPRequestHandler):
         """Requests hold what a person searched for."""
 
     def _answer(self, route: Callable[[str, dict[str, str]], _Reply]) -> None:
-        path, _, query = self.path.partition("?")
+        path, _, encoded = self.path.partition("?")
         try:
-            reply = self._guard(path) or route(path, dict(parse_qsl(query)))
+            query = dict(parse_qsl(encoded))
+            reply = self._guard(path, query.get("token", "")) or route(path, query)
         except NotFound as error:
             reply = _refusal(HTTPStatus.NOT_FOUND, str(error))
         except InputError as error:
@@ -102,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise
         self._send(reply)
 
-    def _guard(self, path: str) -> _Reply | None:
+    def _guard(self, path: str, token: str) -> _Reply | None:
         """Another site may link to the page, and no more, even under a name that it points here."""
         host = self.headers.get("Host", "")
         if not _LOOPBACK.fullmatch(host):
@@ -111,6 +113,11 @@ class _Handler(BaseHTTPRequestHandler):
         is_own = site in ("none", "same-origin") or path == "/"
         if not is_own or self.headers.get("Origin") not in (None, f"http://{host}"):
             return _refusal(HTTPStatus.FORBIDDEN, "only this server's own page may ask")
+        # Not a cookie, which the browser would also send to other accounts' ports.
+        has_token = secrets.compare_digest(token.encode(), self.server.token.encode())
+        if not has_token and path not in self.server.page:
+            reason = "open the address that vitpack browse printed, with its token"
+            return _refusal(HTTPStatus.FORBIDDEN, reason)
         return None
 
     def _get(self, path: str, query: dict[str, str]) -> _Reply:
@@ -136,7 +143,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return _json(library.search(under, text, like, image))
             case "/api/duplicates":
                 try:
-                    score, start = float(query.get("min", "")), max(int(query.get("start", 0)), 0)
+                    score = float(query["min"]) if "min" in query else None
+                    start = max(int(query.get("start", 0)), 0)
                 except ValueError:
                     raise InputError("min and start must be numbers") from None
                 return _json(library.duplicates(under, score, start, "afresh" in query))
@@ -179,10 +187,10 @@ def _listen(library: Library, port: int | None) -> _Server:
 
 @contextmanager
 def serving(library: Library, port: int | None) -> Iterator[str]:
-    """Serves from a thread, and gives the page's address."""
+    """Serves from a thread, and gives the page's address, which holds the token."""
     with _listen(library, port) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_address[1]}/"
+            yield f"http://127.0.0.1:{server.server_address[1]}/?token={server.token}"
         finally:
             server.shutdown()

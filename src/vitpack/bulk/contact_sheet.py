@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from vitpack.bulk.locations import LocalLocation, unescape
+from vitpack.bulk.locations import LocalLocation
 from vitpack.bulk.search import Match, Store
 from vitpack.bulk.sources.tracing import container_of
-from vitpack.bulk.thumbnails import stored_image, thumbnail
+from vitpack.bulk.thumbnails import stored_file, stored_image, thumbnail
 from vitpack.errors import VitpackError
 from vitpack.paths import is_absolute
 
@@ -30,7 +30,7 @@ section {{ display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, 
 figure {{ margin: 0 }}
 img, .absent {{ width: 100%; height: 200px; object-fit: contain; background: #8882 }}
 .absent {{ display: grid; place-items: center }}
-.query img {{ outline: 3px solid Highlight }}
+.query img, .best img {{ outline: 3px solid Highlight }}
 figcaption {{ overflow-wrap: anywhere; font-size: .85rem }}
 figcaption b {{ display: block; font-size: 1rem }}
 </style>
@@ -46,12 +46,14 @@ class Section:
     heading: str
     matches: Sequence[Match]
     query_image: str | None = None
+    are_copies: bool = False  # then the first is the best
 
 
 def contact_sheet(store: Store, title: str, sections: Sequence[Section]) -> str:
     parts = [] if sections else [f"<h1>{escape(title)}</h1><p>There are none.</p>"]
     for section in sections:
-        figures = [_figure(store, rank, match) for rank, match in enumerate(section.matches, 1)]
+        ranked = enumerate(section.matches, 1)
+        figures = [_figure(store, rank, match, section.are_copies) for rank, match in ranked]
         if section.query_image is not None:
             picture, caption = _picture(section.query_image, "the query"), "<b>The query</b>"
             figures.insert(
@@ -61,22 +63,25 @@ def contact_sheet(store: Store, title: str, sections: Sequence[Section]) -> str:
     return _PAGE.format(title=escape(title), sections="\n".join(parts))
 
 
-def _figure(store: Store, rank: int, match: Match) -> str:
+def _figure(store: Store, rank: int, match: Match, is_copy: bool) -> str:
     picture = ""
     if store._manifest.inputs == "images":
         picture = _picture(stored_image(store, match), match.id)
         if original := _address(store, match):
             picture = f'<a href="{escape(original)}">{picture}</a>'
     kept = "".join(f"<br>{escape(f'{k}: {v}')}" for k, v in match.columns.items())
-    caption = f"<b>#{rank} &middot; {match.score:.3f}</b>{escape(match.id)}{kept}"
-    return f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
+    label, style = f"#{rank} &middot; {match.score:.3f}", ""
+    if is_copy:
+        label, style = ("Best", ' class="best"') if rank == 1 else ("Copy", "")
+    caption = f"<b>{label}</b>{escape(match.id)}{kept}"
+    return f"<figure{style}>{picture}<figcaption>{caption}</figcaption></figure>"
 
 
 def _address(store: Store, match: Match) -> str | None:
     """A browser can open only a plain file on this machine."""
     if container_of(match.source) != match.source or not is_absolute(match.source):
         return None
-    place = store._location.resolve(unescape(match.source))
+    place = stored_file(store, match)
     return Path(place.path).as_uri() if isinstance(place, LocalLocation) else None
 
 

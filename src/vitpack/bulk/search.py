@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from vitpack.arguments import is_integer
 from vitpack.bulk.locations import Location
 from vitpack.bulk.query.blocks import Blocks
+from vitpack.bulk.query.copies import copies
 from vitpack.bulk.query.duplicates import duplicates
 from vitpack.bulk.query.filters import Filter, Where
 from vitpack.bulk.query.matches import Match as Match
@@ -21,6 +22,7 @@ from vitpack.bulk.store.index import Index
 from vitpack.bulk.store.manifest import Manifest, required_manifest
 from vitpack.bulk.store.parts import Part
 from vitpack.bulk.store.reading import read_consistently
+from vitpack.bulk.thumbnails import unchanged_input
 from vitpack.dtypes import as_float32
 from vitpack.engine import EmbedImages, EmbedTexts, ImageLike, Vectors, usable_memory
 from vitpack.errors import InputError, VitpackError
@@ -29,7 +31,7 @@ from vitpack.model.arguments import is_one_image
 from vitpack.model.columns import names_an_image, unwrap_image
 from vitpack.model.loading import load
 from vitpack.model.model import Model, engine_of
-from vitpack.spec import DUPLICATE_SCORE
+from vitpack.spec import COPY_SCORE, SIMILAR_SCORE
 
 _USUAL_MEMORY_MB = 4096
 
@@ -85,30 +87,44 @@ class Store:
 
     def duplicates(
         self,
-        min_score: float = DUPLICATE_SCORE,
+        min_score: float | None = None,
         *,
+        similar: bool = False,
         under: PathLike | None = None,
         where: Where | None = None,
         on_progress: Callable[[int, int], None] | None = None,
+        on_unchecked: Callable[[Match, str], None] | None = None,
     ) -> list[list[Match]]:
-        """Groups of rows, each of which has a cosine of `min_score` or more to another of them.
+        """Groups of copies of one picture or text, each with its best first; the largest first.
 
-        The largest group comes first. A match's score is its cosine to its nearest neighbour.
-        `on_progress` gets the number of pairs compared, and that of all pairs.
+        min_score: rows that a chain of such cosines links have their inputs compared.
+        similar: gives those chains themselves, which may hold different pictures.
+        on_progress: gets the pairs compared and all pairs; then the inputs read and all inputs.
+        on_unchecked: gets each row whose input is missing, changed or unreadable, and the reason.
         """
-        least, wanted = _cosine(min_score), self._filter(under, where)
-        if on_progress is not None and not callable(on_progress):
-            raise InputError(f"on_progress must be a function, not {on_progress!r}")
-        return self._duplicates(least, wanted, on_progress or (lambda done, total: None))
+        usual = SIMILAR_SCORE if similar else COPY_SCORE
+        least = usual if min_score is None else _cosine(min_score)
+        wanted = self._filter(under, where)
+        progress = _callback("on_progress", on_progress)
+        unchecked = _callback("on_unchecked", on_unchecked)
+        return self._duplicates(least, similar, wanted, progress, unchecked)
 
     def _duplicates(
-        self, min_score: float, wanted: Filter, on_progress: Callable[[int, int], None]
+        self,
+        min_score: float,
+        similar: bool,
+        wanted: Filter,
+        on_progress: Callable[[int, int], None],
+        on_unchecked: Callable[[Match, str], None],
     ) -> list[list[Match]]:
         def find(parts: list[Part], unfinished: bool) -> list[list[Match]]:
             read = partial(self._blocks.read, parts, unfinished, hold=False)
             return duplicates(read, min_score, wanted, on_progress)
 
-        return read_consistently(self._location, find)
+        groups = read_consistently(self._location, find)
+        if similar:
+            return groups
+        return copies(groups, partial(unchanged_input, self), on_progress, on_unchecked)
 
     def _vector_of(self, item_id: str) -> Vectors | None:
         wanted = self._filter(None, None).among([item_id])
@@ -176,6 +192,12 @@ class Store:
 
 def _count(parts: list[Part], unfinished: bool) -> int:
     return Index(parts).rows if unfinished else sum(part.describe()[0] for part in parts)
+
+
+def _callback(name: str, given: Callable[..., None] | None) -> Callable[..., None]:
+    if given is not None and not callable(given):
+        raise InputError(f"{name} must be a function, not {given!r}")
+    return given or (lambda *arguments: None)
 
 
 def _cosine(value: object) -> float:

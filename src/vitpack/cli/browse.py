@@ -2,9 +2,13 @@
 
 import os
 import sys
+import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from html import escape
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,17 +28,17 @@ def browse(
     precision: options.PrecisionName = "auto",
     device: options.Device = "auto",
 ) -> None:
-    """Look through a store and search it, on a page that only this machine can open."""
+    """Look through a store and search it, on a page that only you can open."""
     from vitpack.browse.library import Library
     from vitpack.browse.server import serving
     from vitpack.bulk.search import open_store
 
     library = Library(open_store(store))
-    with serving(library, port) as address, suppress(KeyboardInterrupt):
+    with serving(library, port) as address, ExitStack() as stack, suppress(KeyboardInterrupt):
         print(address, flush=True)
         say("press Ctrl-C to stop")
         if not no_open and sys.stdout.isatty():
-            _open_browser(address)
+            _open_browser(stack.enter_context(_redirect_to(address)))
         try:  # the page works meanwhile
             library.queries.load(
                 lambda: options.open_with_model(store, model, precision, device, memory_mb=0)
@@ -43,6 +47,15 @@ def browse(
             say(f"warning: browsing without the model, so without searches: {error}")
         while True:  # on Windows no key interrupts an endless wait
             time.sleep(0.5)
+
+
+@contextmanager
+def _redirect_to(address: str) -> Iterator[str]:
+    """A page in a private folder. Other accounts could read the token on a command line."""
+    with tempfile.TemporaryDirectory(prefix="vitpack-") as folder:
+        page = Path(folder, "browse.html")
+        page.write_text(f'<meta http-equiv="refresh" content="0; url={escape(address)}">', "utf-8")
+        yield page.as_uri()
 
 
 def _open_browser(address: str) -> None:

@@ -6,33 +6,64 @@ import typer
 
 from vitpack.cli import matches, options
 from vitpack.cli.output import say
-from vitpack.spec import DUPLICATE_SCORE
+from vitpack.spec import COPY_SCORE, SIMILAR_SCORE
+
+_MOST_REASONS = 5
 
 
 def duplicates(
     store: matches.StorePath,
+    similar: Annotated[
+        bool, typer.Option("--similar", help="Group by cosine alone, so different pictures too.")
+    ] = False,
     min_score: Annotated[
-        float, typer.Option(min=-1, max=1, help="The least cosine between two copies.")
-    ] = DUPLICATE_SCORE,
+        float | None,
+        typer.Option(
+            min=-1,
+            max=1,
+            help=f"The least cosine: {COPY_SCORE}, or {SIMILAR_SCORE} with --similar.",
+        ),
+    ] = None,
     under: matches.Under = None,
     where: matches.Where = None,
     as_json: options.AsJson = False,
     html: matches.Html = None,
 ) -> None:
-    """List groups of images that are nearly the same. Nothing is deleted."""
+    """List groups of copies, each with its best first. Nothing is deleted."""
     from vitpack.bulk.contact_sheet import Section
     from vitpack.bulk.search import open_store
     from vitpack.cli.progress import share_done
 
     opened = open_store(store)
-    with share_done("of the pairs compared") as show:
-        groups = opened.duplicates(min_score, under=under, where=where, on_progress=show)
+    reasons: list[str] = []
+    with share_done("of the pairs compared" if similar else "of this pass done") as show:
+        groups = opened.duplicates(
+            min_score,
+            similar=similar,
+            under=under,
+            where=where,
+            on_progress=show,
+            on_unchecked=lambda match, reason: reasons.append(reason),
+        )
     if as_json:
-        matches.print_json(groups)
+        marked = [[{**vars(m), "best": m is group[0]} for m in group] for group in groups]
+        matches.print_json(groups if similar else marked)
     else:
         for number, group in enumerate(groups, 1):
-            matches.print_lines(group, str(number))
-    say(f"{sum(map(len, groups))} rows in {len(groups)} groups, from a cosine of {min_score:g}")
+            if similar:
+                matches.print_lines(group, str(number))
+            else:
+                matches.print_lines(group[:1], str(number), "best")
+                matches.print_lines(group[1:], str(number), "copy")
+    kind = "similar rows, which need not be copies" if similar else "copies"
+    say(f"{sum(map(len, groups))} rows in {len(groups)} groups of {kind}")
+    if reasons:
+        say(f"of the candidates, {len(reasons)} could not be checked, and so joined no group:")
+        for reason in reasons[:_MOST_REASONS]:
+            say(f"  {reason}")
     if html is not None:
-        sections = [Section(f"Group {number}", group) for number, group in enumerate(groups, 1)]
-        matches.write_sheet(html, opened, "Duplicates", sections)
+        sections = [
+            Section(f"Group {number}", group, are_copies=not similar)
+            for number, group in enumerate(groups, 1)
+        ]
+        matches.write_sheet(html, opened, "Similar rows" if similar else "Duplicates", sections)

@@ -3,7 +3,7 @@
 import { rowOf } from "/cards.js";
 import { address, ask, byId, currentQuery, element, pause } from "/common.js";
 import { closeViewer, openViewer } from "/viewer.js";
-import { pagesOf, showFolders, showProgress, showState } from "/views.js";
+import { hasGroups, pagesOf, showFolders, showProgress, showState } from "/views.js";
 
 const AHEAD_PIXELS = 800;
 const results = byId("results");
@@ -72,14 +72,14 @@ function begin(key, query, afresh) {
   const isNext = Boolean(view);
   Object.assign(clear(), { key, query, afresh, restart, isNext });
   view.source = pagesOf(view);
-  const isDuplicates = query.view === "duplicates";
-  results.className = isDuplicates ? "groups" : "grid";
+  const shown = hasGroups(query) ? query.view : "library";
+  results.className = hasGroups(query) ? "groups" : "grid";
   byId("words").value = query.q ?? "";
-  byId("threshold").hidden = !isDuplicates;
-  byId("to-library").href = address("/", { under: query.under });
-  byId("to-duplicates").href = address("/", { view: "duplicates", under: query.under });
-  byId("to-library").ariaCurrent = isDuplicates ? null : "page";
-  byId("to-duplicates").ariaCurrent = isDuplicates ? "page" : null;
+  byId("threshold").hidden = shown !== "similar";
+  for (const name of ["library", "duplicates", "similar"]) {
+    const href = address("/", { view: name !== "library" && name, under: query.under });
+    Object.assign(byId(`to-${name}`), { href, ariaCurrent: name === shown ? "page" : null });
+  }
   if (byId("folders").contains(document.activeElement)) document.activeElement.blur();
   showFolders(view);
   return view;

@@ -1,6 +1,6 @@
-// A row in the grid, and a group of duplicates.
+// A row in the grid, and a group of copies or of similar rows.
 
-import { address, ask, currentQuery, element, nameOf, pixelsOf, sizeOf } from "/common.js";
+import { address, ask, currentQuery, dataAddress, element, nameOf, pixelsOf, sizeOf } from "/common.js";
 
 export const rowOf = new WeakMap(); // by card
 
@@ -11,7 +11,7 @@ function frameOf(row, view) {
   if (view.store.inputs === "images") {
     const image = element("img", { loading: "lazy", alt: "" });
     image.onerror = () => frame.replaceChildren(missing("File missing or unreadable"));
-    image.src = address("/thumbnail", { id: row.id, version: row.version });
+    image.src = dataAddress("/thumbnail", { id: row.id, version: row.version });
     frame.append(image);
   }
   return frame;
@@ -48,34 +48,31 @@ export function card(row, view) {
   return link;
 }
 
+/** Among copies, the first is the best of the whole group. */
 export function group({ size, rows }, view) {
-  const members = rows.map((row) => {
+  const areCopies = view.query.view === "duplicates";
+  const members = rows.map((row, rank) => {
     const folder = row.id.split("/").slice(0, -1).slice(-2).join("/");
     const facts = element("span", { className: "note facts" });
-    const mark = element("span", { className: "most" });
+    const mark = areCopies && !rank && element("span", { className: "best" }, "best");
     const link = linkTo(row, view, mark, facts, element("span", { className: "note" }, folder));
-    return { link, facts, mark };
+    return { link, facts };
   });
   describe(members, view);
   const least = Math.min(...rows.map((row) => row.score)).toFixed(3);
   const some = size > rows.length ? `The first ${rows.length} of ` : "";
+  const kind = areCopies ? "copies" : `alike · from ${least}`;
   return element(
     "section",
     { className: "group" },
-    element("h2", {}, `${some}${size.toLocaleString()} alike · from ${least}`),
+    element("h2", {}, `${some}${size.toLocaleString()} ${kind}`),
     element("div", {}, ...members.map(({ link }) => link)),
   );
 }
 
 async function describe(members, view) {
-  const areas = [];
   for (const { link, facts } of members) {
     const details = await detailsFor(link, view);
     if (details.width) facts.textContent = `${pixelsOf(details)} · ${sizeOf(details)}`;
-    areas.push(details.width * details.height || 0);
-  }
-  const most = Math.max(...areas);
-  if (areas.indexOf(most) === areas.lastIndexOf(most)) {
-    members[areas.indexOf(most)].mark.textContent = "largest";
   }
 }

@@ -14,12 +14,25 @@ export function address(path, parameters = {}) {
 
 export const currentQuery = () => Object.fromEntries(new URLSearchParams(location.search));
 
+// The token moves from the address to local storage, which unlike a cookie belongs to one port.
+// So other tabs and bookmarks work too. Where storage is blocked, it lasts until a reload.
+const { token: given, ...rest } = currentQuery();
+let token = given;
+try {
+  if (given) localStorage.setItem("token", given);
+  token = localStorage.getItem("token");
+} catch {}
+if (given) history.replaceState(history.state, "", address("/", rest));
+
+/** Of a route that gives the store's data. */
+export const dataAddress = (path, parameters) => address(path, { ...parameters, token });
+
 /** Once `signal` is aborted this never resolves, so a stale answer cannot be shown. */
 export async function ask(route, parameters, signal, body) {
   let response, answer;
   try {
     const method = body ? "POST" : "GET";
-    response = await fetch(address(`/api/${route}`, parameters), { signal, method, body });
+    response = await fetch(dataAddress(`/api/${route}`, parameters), { signal, method, body });
     answer = await response.json();
   } catch {
     answer = { error: "vitpack browse does not answer. Is it still running?" };

@@ -1,6 +1,6 @@
 // The larger view of one row.
 
-import { address, ask, byId, currentQuery, element, nameOf, pixelsOf, sizeOf } from "/common.js";
+import { address, ask, byId, currentQuery, dataAddress, element, nameOf, pixelsOf, sizeOf } from "/common.js";
 
 let request = new AbortController();
 
@@ -25,7 +25,7 @@ export async function openViewer(row, store) {
   if (store.inputs === "images") {
     // The thumbnail is at hand, and stands in until the large picture has come.
     const [small, large] = ["/thumbnail", "/picture"].map((route) =>
-      element("img", { src: address(route, { id: row.id, version: row.version }), alt: "" }),
+      element("img", { src: dataAddress(route, { id: row.id, version: row.version }), alt: "" }),
     );
     large.alt = row.caption ?? nameOf(row.id);
     large.onload = () => small.remove();

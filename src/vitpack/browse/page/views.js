@@ -1,7 +1,7 @@
-// The library, a search and the duplicates. Each is a generator that yields a page of elements.
+// The library, a search and the groups. Each is a generator that yields a page of elements.
 
 import { card, group } from "/cards.js";
-import { address, ask, byId, counted, element, nameOf, pause } from "/common.js";
+import { address, ask, byId, counted, dataAddress, element, nameOf, pause } from "/common.js";
 
 const PAGE_ROWS = 60;
 
@@ -42,8 +42,8 @@ async function* library(view) {
 
 async function* search(view) {
   const { q, like, image, under } = view.query;
-  if (like) setHeading(view, `Like ${nameOf(like)}`, address("/thumbnail", { id: like }));
-  else if (image) setHeading(view, "Like your image", address("/upload", { id: image }));
+  if (like) setHeading(view, `Like ${nameOf(like)}`, dataAddress("/thumbnail", { id: like }));
+  else if (image) setHeading(view, "Like your image", dataAddress("/upload", { id: image }));
   else setHeading(view, `“${q}”`);
   showProgress(!like && view.store.model.state === "loading" ? "Loading the model…" : "Searching…");
   const { rows } = await ask("search", { q, like, image, under }, view.signal);
@@ -55,32 +55,45 @@ async function* search(view) {
   }
 }
 
-async function* duplicates(view) {
-  const { under, min = view.store.usual_score } = view.query;
-  setHeading(view, "Duplicates");
+async function* groups(view) {
+  const isSimilar = view.query.view === "similar";
+  const { under } = view.query;
+  const min = isSimilar && (view.query.min ?? view.store.usual_score);
+  setHeading(view, isSimilar ? "Similar" : "Duplicates");
   byId("score").min = view.store.least_score;
-  byId("score").value = byId("score-text").value = min;
-  showProgress("Comparing every pair…");
+  if (isSimilar) byId("score").value = byId("score-text").value = min;
+  const work = isSimilar ? "Comparing every pair…" : "Comparing every pair, then the files…";
+  showProgress(work);
   for (let start = 0, afresh = view.afresh; ; afresh = false) {
     const answer = await ask("duplicates", { under, min, start, afresh }, view.signal);
     if (!answer.groups) {
-      showProgress(`Comparing every pair… ${Math.floor(answer.progress * 100)}%`, answer.progress);
+      showProgress(`${work} ${Math.floor(answer.progress * 100)}%`, answer.progress);
       byId("state").append(element("p", {}, "You can go on browsing meanwhile."));
       await pause(300);
       continue;
     }
-    const again = element("button", { onclick: view.restart }, "The store has changed: look again");
-    byId("count").replaceChildren(answer.outdated ? again : counted(answer.total, "group"));
+    const again = (words) => element("button", { onclick: view.restart }, words);
+    const notes = [
+      counted(answer.total, "group"),
+      isSimilar && "these need not be copies",
+      answer.unchecked && `${counted(answer.unchecked, "row")} missing, changed or unreadable`,
+    ];
+    if (answer.outdated) byId("count").replaceChildren(again("The store has changed: look again"));
+    else byId("count").replaceChildren(notes.filter(Boolean).join(" · "));
+    if (!answer.outdated && !isSimilar) byId("count").append(" ", again("Check again"));
     showState("");
-    if (!answer.total) showEmpty("No duplicates", "Lower the threshold to see looser likenesses.");
+    if (!answer.total && isSimilar) showEmpty("Nothing similar", "Lower the threshold to see more.");
+    else if (!answer.total) showEmpty("No duplicates", "Open Similar to see looser likenesses.");
     yield answer.groups.map((each) => group(each, view));
     if ((start += answer.groups.length) >= answer.total) return;
   }
 }
 
+export const hasGroups = (query) => ["duplicates", "similar"].includes(query.view);
+
 export function pagesOf(view) {
   const { q, like, image } = view.query;
-  if (view.query.view === "duplicates") return duplicates(view);
+  if (hasGroups(view.query)) return groups(view);
   return q || like || image ? search(view) : library(view);
 }
 

@@ -117,5 +117,8 @@ def _members(blocks: Iterable[Block], wanted: Filter, groups: _Groups) -> list[l
         for root, match in zip(groups.roots(first + linked).tolist(), matches, strict=True):
             found.setdefault(root, []).append(match)
         first += len(rows)
-    listed = [sorted(group, key=lambda match: match.id) for group in found.values()]
-    return sorted(listed, key=lambda group: (-len(group), group[0].id))
+    return largest_first(sorted(group, key=lambda match: match.id) for group in found.values())
+
+
+def largest_first(groups: Iterable[list[Match]]) -> list[list[Match]]:
+    return sorted(groups, key=lambda group: (-len(group), group[0].id))

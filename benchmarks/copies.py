@@ -1,0 +1,110 @@
+"""Duplicates: whether their groups are right, and what reading the files costs.
+
+`copies:accuracy:SEED` and `copies:speed:ROWS:WIDTH` run one part. Each number is optional.
+"""
+
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pyarrow
+from PIL import Image
+
+import vitpack
+from benchmarks import lookalikes
+from benchmarks.harness import interleave, scratch, table, whole_process
+from vitpack.bulk.fingerprints import digest_of_file, with_note
+from vitpack.bulk.locations import Location
+from vitpack.bulk.store.manifest import Manifest
+from vitpack.bulk.store.parts import Part, schema_for
+from vitpack.spec import DEFAULT_MODEL
+
+MODELS = (DEFAULT_MODEL, "facebook/dinov2-small")
+
+
+def judged(groups: list[list[vitpack.Match]], planted: int) -> str:
+    """A copy counts as found if it is in its original's group."""
+    names = [[Path(match.source).stem for match in group] for group in groups]
+    found = sum("_" in name and name[:4] in group for group in names for name in group)
+    wrong = sum(len({name[:4] for name in group}) > 1 for group in names)
+    return f"{found} ({found / planted:.1%}) / {wrong} of {len(groups)}"
+
+
+def results(folder: Path, stores: list[vitpack.Store]) -> Iterator[list[object]]:
+    for name, (_, _, planted) in lookalikes.SETS.items():
+        runs = [
+            store.duplicates(similar=similar, under=folder / name)
+            for similar in (False, True)
+            for store in stores
+        ]
+        pictures = len(list((folder / name).iterdir())) - planted
+        yield [name, pictures, planted, *(judged(groups, planted) for groups in runs)]
+
+
+def accuracy(folder: Path, seed: int = 0) -> None:
+    for name in lookalikes.SETS:
+        lookalikes.write_set(name, seed, folder / "in" / name)
+    stores = []
+    for number, name in enumerate(MODELS):
+        model = vitpack.load(name, device="cpu", towers=["image"])
+        vitpack.embed_to_store(model, folder / "in", folder / f"{number}.store")
+        stores.append(vitpack.open_store(folder / f"{number}.store"))
+    header = ["Set", "Pictures", "Copies", *MODELS, *(f"{name}, similar" for name in MODELS)]
+    title = "Copies found / groups that join different pictures"
+    table(title, header, results(folder / "in", stores))
+
+
+def _photographs(count: int, width: int) -> Iterator[Image.Image]:
+    chance, scenes = Random(0), list(map(lookalikes.scene, lookalikes.SCENES))
+    for _ in range(count):
+        scene = chance.choice(scenes)
+        left, top = chance.uniform(0, scene.width / 4), chance.uniform(0, scene.height / 4)
+        box = left, top, left + 0.75 * scene.width, top + 0.75 * scene.height
+        yield scene.resize((width, width * 3 // 4), Image.Resampling.BICUBIC, box)
+
+
+def _store_with_copies(folder: Path, rows: int, width: int) -> None:
+    """Random vectors. One row in fifty copies the one before it, and only those two have files."""
+    vectors = np.random.default_rng(0).standard_normal((rows, 768), np.float32)
+    vectors[1::50] = vectors[::50] + 0.1 * vectors[1::50]
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    ids, fingerprints = [str(folder / f"{row:07d}.jpg") for row in range(rows)], ["1:1"] * rows
+    for turn, image in enumerate(_photographs(rows // 50, width)):
+        image.save(ids[50 * turn], quality=92)
+        image.reduce(1 + turn % 2).save(ids[50 * turn + 1], quality=75)
+        for row in (50 * turn, 50 * turn + 1):
+            file = Location.parse(ids[row])
+            status = file.status()
+            fingerprints[row] = with_note(status.fingerprint, digest_of_file(file, status), status)
+    store, schema = Location.parse(folder / "store"), schema_for(768, [], "float32")
+    store.make_folder()
+    Manifest("random", None, "0", "images", 768, {}, {}, {}).write(store)
+    column = pyarrow.FixedSizeListArray.from_arrays(vectors.reshape(-1), 768)
+    whole = pyarrow.table([ids, ids, fingerprints, column], schema=schema)
+    Part.new(store, 1).write(schema, [whole])
+
+
+def speed(folder: Path, rows: int = 100_000, width: int = 640) -> None:
+    _store_with_copies(folder, rows, width)
+    command = [sys.executable, "-m", "vitpack", "duplicates", folder / "store"]
+    runs = {
+        "`vitpack duplicates --similar`": partial(whole_process, *command, "--similar"),
+        "`vitpack duplicates`": partial(whole_process, *command),
+    }
+    seconds, last = interleave(runs, 3, warm_up=False)
+    base = next(iter(seconds.values()))
+    lines = [
+        [name, f"{s:.1f}", f"{s / base:.2f}", f"{last[name][1]:.0f}"] for name, s in seconds.items()
+    ]
+    title = f"{rows:,} rows, of which 2% are copies of JPEGs of {width}x{width * 3 // 4}"
+    table(title, ["Command", "Seconds", "Ratio", "Peak MB"], lines)
+
+
+if __name__ == "__main__":
+    for part in (accuracy, speed):
+        if sys.argv[1:2] in ([], [part.__name__]):
+            with scratch() as temporary:
+                part(Path(temporary), *map(int, sys.argv[2:]))
