@@ -94,6 +94,12 @@ def test_one_word_on_a_large_screen_counts(size):
     assert not are_copies(receipt("paid", size), encode(receipt("owed", size), "JPEG"))
 
 
+def test_a_small_copy_of_a_large_screen_cannot_show_which_words_it_had():
+    screen = Image.new("RGB", (3840, 2160), "white")
+    screen.paste(receipt("paid"))
+    assert not are_copies(screen, encode(screen.resize((960, 540)), "JPEG"))
+
+
 def test_a_thumbnail_of_a_photograph_is_a_copy():
     assert are_copies(CAT.resize((1353, 900)), encode(CAT.resize((225, 150)), "JPEG"))
 

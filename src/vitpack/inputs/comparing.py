@@ -145,7 +145,7 @@ def _loses_print(luma: Image.Image, size: tuple[int, int]) -> bool:
     contrasts = _cell_maxima(levels) + _cell_maxima(-levels)
     busy = contrasts >= contrasts.max() / 2
     # An edge loses half of its contrast, and a stroke nearly all.
-    return bool(np.mean(lost[busy] > 0.65 * contrasts[busy] + 8) > 0.2)
+    return bool(np.mean(lost[busy] > 0.6 * contrasts[busy] + 8) > 0.2)
 
 
 def _divided(size: tuple[int, int], by: int) -> tuple[int, int]:
