@@ -44,7 +44,7 @@ def results(folder: Path, stores: list[vitpack.Store]) -> Iterator[list[object]]
         yield [name, pictures, planted, *(judged(groups, planted) for groups in runs)]
 
 
-def accuracy(folder: Path, seed: int = 0) -> None:
+def accuracy(folder: Path, seed: int = 1) -> None:
     for name in lookalikes.SETS:
         lookalikes.write_set(name, seed, folder / "in" / name)
     stores = []

@@ -204,6 +204,22 @@ def test_copies_in_shards_and_parquet_files(groups, folder):
     assert changed == ([["1", "0"]], ["other", "small"])
 
 
+def test_copies_in_a_bucket(model, s3):
+    system, query = s3
+
+    def upload(name, image):
+        with system.open_output_stream(f"bucket/copies/{name}.png") as file:
+            file.write(encode(image))
+
+    for name, image in {"a": CAT.reduce(2), "b": CAT, "c": picture(), "changed": CAT}.items():
+        upload(name, image)
+    store = f"s3://bucket/copies.store{query}"
+    vitpack.embed_to_store(model, f"s3://bucket/copies{query}", store)
+    upload("changed", CAT.reduce(3))
+    (group,) = vitpack.open_store(store).duplicates(-1)
+    assert [Path(match.id).stem for match in group] == ["b", "a"]
+
+
 def test_a_copy_of_a_text_is_an_equal_text(groups, folder):
     (folder / "texts.txt").write_text("a cat\nA cat\na dog\na cat\na cat.\n")
     assert groups(folder / "texts.txt", texts=True) == ([["0", "3"]], [])
