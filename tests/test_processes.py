@@ -134,7 +134,7 @@ def test_a_used_model_works_after_fork(zoo, before):
         {before}
         model = vitpack.load(path)
         def work(_):
-            features = model.image_features(images)[3].numpy() if "torch" in sys.modules else 0
+            features = model.image_features(images)[3].float().numpy() if "torch" in sys.modules else 0
             return model.embed_images(images), model.embed_texts(["a cat"] * 9), features
         expected = work(0)
         with multiprocessing.get_context("fork").Pool(2) as pool:
