@@ -7,7 +7,7 @@ APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-instal
 ARM_TOOLS := qemu-user g++-aarch64-linux-gnu llvm-19
 OPEN_CLIP_ENV ?= .venv-open-clip
 PLATFORMS ?= manylinux_2_17_x86_64 manylinux_2_17_aarch64
-CORE := setup.py tools/toolchain.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/core/*)
+CORE := setup.py tools/toolchain.py pyproject.toml src/vitpack/backends/cpu/builds.py $(wildcard src/vitpack/backends/cpu/core/* src/vitpack/inputs/images/core/*)
 PACKAGE := $(CORE) README.md lean/lean_backend.py $(shell find src -name '*.py' -o -path '*/page/*')
 WHEEL := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-py3-none
 
@@ -41,8 +41,8 @@ chromium:
 # On the GPU where there is one; else the kernels run under Triton's interpreter. Then they are
 # compiled for each kind of card.
 test-gpu: .venv/test
-	ALL_CUDA_TESTS=1 $(BIN)/pytest tests/cuda
-	$(BIN)/python tests/cuda/compile_kernels.py
+	ALL_CUDA_TESTS=1 $(BIN)/pytest tests/backends/cuda
+	$(BIN)/python tests/backends/cuda/compile_kernels.py
 
 # Into clean environments, two of them with CUDA builds of PyTorch: it needs 15 GB of free disk.
 test-install: .venv/test
@@ -85,7 +85,7 @@ bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip .venv-arm .venv-windows build dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/lib*.so)
+	rm -rf .venv .venv-bench .venv-infinity .venv-open-clip .venv-arm .venv-windows build dist $(wildcard src/vitpack/backends/cpu/lib*.so src/vitpack/inputs/images/lib*.so)
 
 .venv/demo: $(CORE)
 	$(PYTHON) -m venv .venv

@@ -23,11 +23,11 @@ from benchmarks.harness import (
     table,
     whole_process,
 )
-from vitpack.bulk.locations import Location
-from vitpack.bulk.store.manifest import Manifest
-from vitpack.bulk.store.parts import Part, schema_for
-from vitpack.engine import EmbedImages
+from vitpack.engine import Embed
 from vitpack.model.model import engine_of
+from vitpack.sources.locations import Location
+from vitpack.store.manifest import Manifest
+from vitpack.store.parts import Part, schema_for
 
 VITPACK = [sys.executable, "-m", "vitpack"]
 
@@ -125,7 +125,7 @@ def file_row(n: int) -> tuple[str, str, str]:
 def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:
     store, dim, chunk = Location.parse(path), model.dim or 0, 40_000
     store.make_folder()
-    Manifest.of(engine_of(model).info, EmbedImages(), [], None).write(store)
+    Manifest.of(engine_of(model).info, "image", Embed(), [], None).write(store)
     schema, values = (
         schema_for(dim, [], "float32"),
         np.random.default_rng(0).random(chunk * dim, np.float32),

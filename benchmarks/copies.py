@@ -16,11 +16,13 @@ from PIL import Image
 import vitpack
 from benchmarks import lookalikes
 from benchmarks.harness import interleave, scratch, table, whole_process
-from vitpack.bulk.fingerprints import digest_of_file, with_note
-from vitpack.bulk.locations import Location
-from vitpack.bulk.store.manifest import Manifest
-from vitpack.bulk.store.parts import Part, schema_for
+from vitpack.engine import ModelIdentity
+from vitpack.sources.fetching import digest_of_file
+from vitpack.sources.identity import RowKey
+from vitpack.sources.locations import Location
 from vitpack.spec import DEFAULT_MODEL
+from vitpack.store.manifest import Manifest
+from vitpack.store.parts import Part, schema_for
 
 MODELS = (DEFAULT_MODEL, "facebook/dinov2-small")
 
@@ -78,10 +80,13 @@ def _store_with_copies(folder: Path, rows: int, width: int) -> None:
         for row in (50 * turn, 50 * turn + 1):
             file = Location.parse(ids[row])
             status = file.status()
-            fingerprints[row] = with_note(status.fingerprint, digest_of_file(file, status), status)
+            key = RowKey.of_file("", file, status).after_reading(
+                digest_of_file(file, status), status
+            )
+            fingerprints[row] = key.fingerprint
     store, schema = Location.parse(folder / "store"), schema_for(768, [], "float32")
     store.make_folder()
-    Manifest("random", None, "0", "images", 768, {}, {}, {}).write(store)
+    Manifest(ModelIdentity("random", None, "0"), "images", 768, {}, {}, {}).write(store)
     column = pyarrow.FixedSizeListArray.from_arrays(vectors.reshape(-1), 768)
     whole = pyarrow.table([ids, ids, fingerprints, column], schema=schema)
     Part.new(store, 1).write(schema, [whole])

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from vitpack.backends import choose_backend, hardware
+from vitpack.backends import choose_backend
+from vitpack.system import hardware
 
 SIGLIP = "google/siglip-base-patch16-224"
 RESULTS = Path("build/bench")

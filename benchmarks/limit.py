@@ -10,7 +10,7 @@ from benchmarks.harness import RESULTS, core_build
 from tools import toolchain
 from vitpack.backends.cpu import abi
 from vitpack.backends.cpu.builds import BUILDS
-from vitpack.backends.hardware import compute_threads
+from vitpack.system.hardware import compute_threads
 
 
 @cache

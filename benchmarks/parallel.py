@@ -14,7 +14,7 @@ from benchmarks.harness import SIGLIP, cosines, interleave, table
 
 
 def block_megabytes(model: vitpack.Model) -> float:
-    blocks = getattr(model._engine, "local", model._engine).image_tower().transformer.blocks
+    blocks = getattr(model._engine, "local", model._engine).towers.image().transformer.blocks
     layers = [layer for b in blocks for layer in (b.qkv, b.output, b.mlp.up, b.mlp.down)]
     return (
         sum(part.nbytes for layer in layers for part in getattr(layer, "layer", layer).memory) / 1e6

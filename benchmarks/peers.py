@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import scratch
-from vitpack.backends.hardware import compute_threads
+from vitpack.system.hardware import compute_threads
 
 Run = Callable[[], Any]
 

@@ -11,12 +11,12 @@ import pyarrow
 import vitpack
 from benchmarks import material
 from benchmarks.harness import SIGLIP, interleave, scratch, table, whole_process
-from vitpack.bulk.locations import Location
-from vitpack.bulk.store.manifest import Manifest
-from vitpack.bulk.store.parts import Part, schema_for
-from vitpack.engine import EmbedImages
+from vitpack.engine import Embed
 from vitpack.model.model import engine_of
+from vitpack.sources.locations import Location
 from vitpack.spec import SIMILAR_SCORE
+from vitpack.store.manifest import Manifest
+from vitpack.store.parts import Part, schema_for
 
 PART_ROWS = 40_000
 
@@ -28,7 +28,7 @@ def random_store(path: Path, model: vitpack.Model, rows: int) -> np.ndarray:
     vectors[1::100] = vectors[::100] + 0.1 * vectors[1::100]
     vectors /= np.sqrt(np.einsum("nd,nd->n", vectors, vectors))[:, None]
     store.make_folder()
-    Manifest.of(engine_of(model).info, EmbedImages(), [], None).write(store)
+    Manifest.of(engine_of(model).info, "image", Embed(), [], None).write(store)
     schema = schema_for(768, [], "float32")
     for number, first in enumerate(range(0, rows, PART_ROWS), 1):
         own = vectors[first : first + PART_ROWS]

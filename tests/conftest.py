@@ -36,6 +36,8 @@ for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
 # Make targets of their own run these: they need gigabytes of packages, or an emulator.
 collect_ignore = ["install", "emulator", "arm", "against_open_clip", "windows"]
 
+pytest_plugins = ["support.stores"]
+
 CORES = list(usable_builds()[0])
 DEVICES = ["cuda"] if torch.cuda.is_available() else []
 
@@ -75,6 +77,16 @@ def s3(monkeypatch):
     server.stop()
 
 
+@pytest.fixture
+def on_start(tmp_path, monkeypatch):
+    """Sets the code that every new Python process runs first. This process is not touched."""
+    (site := tmp_path / "site").mkdir()
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    return (site / "sitecustomize.py").write_text
+
+
 def _select(name, monkeypatch):
     if name == "torch":
         monkeypatch.setenv("VITPACK_BACKEND", "torch")
@@ -100,7 +112,7 @@ def core_device(request, monkeypatch):
 @pytest.fixture
 def threads():
     """Sets the number of compute threads, even beyond this machine's cores."""
-    from vitpack.backends import hardware
+    from vitpack.system import hardware
 
     before, cores = torch.get_num_threads(), hardware.usable_cores
     hardware.usable_cores = lambda: 512

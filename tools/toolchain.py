@@ -70,8 +70,8 @@ class Compiler(NamedTuple):
         ]
         libraries.append(Library(cpu, "probe", CORE / "probe.cpp"))
         if machine == "x86_64":  # elsewhere Pillow gives the same pixels
-            resizer = ROOT / "src/vitpack/inputs/core/resize.cpp"
-            libraries.append(Library("vitpack.inputs", "resize", resizer, ("avx2",)))
+            resizer = ROOT / "src/vitpack/inputs/images/core/resize.cpp"
+            libraries.append(Library("vitpack.inputs.images", "resize", resizer, ("avx2",)))
         return libraries
 
     def path_of(self, package: str, name: str) -> Path:

@@ -10,13 +10,14 @@ from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.spec import Size
 
 if TYPE_CHECKING:
-    from vitpack.bulk.job import embed_to_store
-    from vitpack.bulk.report import JobReport
-    from vitpack.bulk.search import Match, Store, open_store
-    from vitpack.inputs.placeholders import ExpandedPrompt
+    from vitpack.inputs.texts.placeholders import ExpandedPrompt
+    from vitpack.jobs.report import JobReport
+    from vitpack.jobs.starting import embed_to_store
     from vitpack.model.loading import from_weights, load
     from vitpack.model.model import Model
     from vitpack.model.results import EmbeddingBatch, TextFeatures
+    from vitpack.store.public import Store, open_store
+    from vitpack.store.query.matches import Match
 
 __all__ = [
     "CheckpointError",
@@ -39,16 +40,16 @@ __all__ = [
 # Imported on first use, so that the command line starts without PyTorch.
 _HOMES = {
     "EmbeddingBatch": "model.results",
-    "ExpandedPrompt": "inputs.placeholders",
+    "ExpandedPrompt": "inputs.texts.placeholders",
     "Model": "model.model",
     "TextFeatures": "model.results",
     "from_weights": "model.loading",
     "load": "model.loading",
-    "JobReport": "bulk.report",
-    "embed_to_store": "bulk.job",
-    "Match": "bulk.search",
-    "Store": "bulk.search",
-    "open_store": "bulk.search",
+    "JobReport": "jobs.report",
+    "embed_to_store": "jobs.starting",
+    "Match": "store.query.matches",
+    "Store": "store.public",
+    "open_store": "store.public",
 }
 
 if not TYPE_CHECKING:

@@ -63,6 +63,6 @@ class Embedder:
         return kept, self._model.embed_texts([values[index] for index in kept])
 
     def _embed_images(self, values: list[Any]) -> tuple[list[int], Vectors]:
-        results = list(self._model.iter_image_embeddings(values, self._on_error))
+        results = list(self._model.iter_image_embeddings(values, on_error=self._on_error))
         vectors = np.concatenate([self._model.embed_images([]), *(r.embeddings for r in results)])
         return [index for result in results for index in result.indices], vectors

@@ -104,7 +104,7 @@ class Packing:
     """Where the items of a `[total_tokens, width]` batch lie, and what each may attend to."""
 
     lengths: tuple[int, ...]  # an item's rows of keys and values
-    visible: tuple[int, ...]  # how many of those, from the first, take part in attention
+    kv_lengths: tuple[int, ...]  # how many of those rows, from the first, can be attended to
     queries: tuple[int, ...]  # an item's rows of queries
     causal: bool = False
 
@@ -128,14 +128,14 @@ class TransformerSpec:
     epsilon: float
     rms_norm: bool = False
     gated: bool = False
-    unbiased: tuple[str, ...] = ()  # of q, k, v, output and mlp
+    without_bias: tuple[str, ...] = ()  # the layers with no bias: q, k, v, output or mlp
     layer_scale: bool = False  # both branches of a block end in a learned scale for each channel
     qk_norm: bool = False  # RMSNorm over all heads of the queries, and of the keys
-    sensitive: bool = False  # 8-bit precisions leave out attention's output, and the last MLP
+    keep_outputs_16bit: bool = False  # in 8 bits: attention's output layer, and the last MLP
     full_attention: tuple[int, ...] = ()  # the blocks that see a whole image, if others see windows
 
     @property
-    def head_width(self) -> int:
+    def head_dim(self) -> int:
         return self.width // self.heads
 
 
@@ -175,7 +175,7 @@ class ClassTokenPooling:
 
 @dataclass(frozen=True)
 class MeanPooling:
-    """Of the patches."""
+    """Averages the patch tokens."""
 
     norm_last: bool  # the final norm takes the mean, and not each patch
 
@@ -183,7 +183,7 @@ class MeanPooling:
 @dataclass(frozen=True)
 class AttentionPooling:
     optional: bool = False  # the config does not say whether the checkpoint has it
-    heads: int = 0  # this and the next, where they are not the blocks'
+    heads: int = 0  # 0 here and below means the same as in the blocks
     mlp_width: int = 0
 
 
@@ -259,7 +259,7 @@ class MergePatches(JoinSquares):
 
 @dataclass(frozen=True)
 class PixelShuffle(MergePatches):
-    """The same, but patch by patch."""
+    """Puts a square's patches side by side, each with its channels together."""
 
 
 @dataclass(frozen=True)
@@ -288,7 +288,7 @@ class PadToBudget(Step):
 
 @dataclass(frozen=True)
 class Stitching:
-    """LLaVA-NeXT's: the overview, then the tiles as one map, with a newline after each row."""
+    """LLaVA-NeXT's layout: the overview, then all tiles as one map, a newline after each row."""
 
     most_tiles: int | None = None  # a map much larger than this many tiles is shrunk
 
@@ -300,7 +300,7 @@ class ProjectorSpec:
     layers: tuple[int, ...]
     steps: tuple[Step, ...]
     final_norm: bool = False
-    # DeepStack's. Each takes one of the last `layers` alone, and its output goes beside the others.
+    # For DeepStack: each projects one of the last `layers`, and the outputs go side by side.
     branches: tuple[tuple[Step, ...], ...] = ()
     stitching: Stitching | None = None
 
@@ -315,7 +315,7 @@ class PlaceholderSpec:
     """How an image appears among a prompt's token ids."""
 
     image_token: int | None = None
-    count: int | None = None  # where it is not the number of feature rows
+    count: int | None = None  # placeholders for an image, if not one for each feature row
     row_breaks: bool = False  # Pixtral
     frame: tuple[int, int] | None = None  # Gemma 3's begin and end tokens
     tags: tuple[str, str] | None = None  # the texts before and after an image
@@ -349,7 +349,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Cover:
+class ResizeShortestEdge:
     """Keep the aspect ratio, and just cover `size`."""
 
     size: Size
@@ -380,7 +380,7 @@ class AreaBounds:
     unit: int
 
 
-Resize = Stretch | Cover | PatchBudget | LongSideCap | AreaBounds
+Resize = Stretch | ResizeShortestEdge | PatchBudget | LongSideCap | AreaBounds
 
 
 @dataclass(frozen=True)

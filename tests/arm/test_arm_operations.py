@@ -1,5 +1,5 @@
-"""The tests of tests/core/test_operations.py, on each Arm build."""
+"""The tests of tests/backends/cpu/test_operations.py, on each Arm build."""
 
-from core import test_operations
+from backends.cpu import test_operations
 
 globals().update(test_operations.FOR_ANY_CORE)

@@ -12,8 +12,8 @@ from support.browsing import browsing
 from support.pictures import fill_folder, picture
 
 import vitpack
-from vitpack.bulk.query.duplicates import duplicates
 from vitpack.cli.browse import _redirect_to
+from vitpack.store.query.duplicates import duplicates
 
 expect.set_options(timeout=20_000)
 
@@ -187,7 +187,7 @@ def test_duplicates_are_found_once_while_browsing_goes_on(page, photos):
 
     with (
         browsing(photos.store) as (address, _),
-        mock.patch("vitpack.bulk.search.duplicates", side_effect=held_up) as runs,
+        mock.patch("vitpack.store.reader.duplicates", side_effect=held_up) as runs,
     ):
         page.goto(address + "&view=similar&min=1")
         expect(page.get_by_role("progressbar")).to_have_js_property("value", 0.25)
@@ -206,7 +206,7 @@ def test_a_search_waits_for_the_model_and_a_late_answer_is_dropped(page, photos,
         page.get_by_role("link", name="Library").click()
         expect_first(page, photos.paths[:3])
         with page.expect_response("**/api/store?*"):
-            library.queries.load(lambda: vitpack.open_store(photos.store, model=model))
+            library.queries.load(lambda: model._engine)
         assert (
             page.eval_on_selector_all(".card", "all => all.map(c => c.title)") == photos.paths[:60]
         )

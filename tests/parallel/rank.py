@@ -63,7 +63,7 @@ def failures(path, mode, group):
         "cut off": lambda: model.embed_images([good, cut]),
         "other image": lambda: model.embed_images([good.rotate(90 * rank)]),
         "other bad one": lambda: list(
-            model.iter_image_embeddings([good, b"x"][:: 1 if rank else -1], "skip")
+            model.iter_image_embeddings([good, b"x"][:: 1 if rank else -1], on_error="skip")
         ),
         "other count": lambda: model.embed_texts(["a"] * rank),
         "other method": lambda: model.embed_texts("a") if rank else model.embed_images(good),

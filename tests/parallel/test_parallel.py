@@ -1,6 +1,5 @@
 """Real processes under torchrun, against one process."""
 
-import multiprocessing
 import os
 import re
 import shutil
@@ -9,13 +8,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import rank as rank_program
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import poison
-from support.commands import rows_of, vitpack_command
+from support.commands import COMMAND, rows_of, vitpack_command
 from support.measures import assert_close, cosines, error
 from support.pictures import AWKWARD, fill_folder
 
@@ -121,28 +121,30 @@ def test_embed_on_replicas(zoo, tmp_path):
 def test_a_job_outlives_all_its_replicas(zoo, tmp_path):
     paths, store = fill_folder(tmp_path / "photos", 200), tmp_path / "store"
     model = vitpack.load(zoo("clip").path, device="cpu")
-    before, killed = set(multiprocessing.active_children()), []
+    children = psutil.Process().children
+    before, killed = set(children()), []
 
     def kill(report):
         if not killed:
-            killed.extend(child.kill() for child in set(multiprocessing.active_children()) - before)
+            killed.extend(child.kill() for child in set(children()) - before)
 
-    with pytest.warns(UserWarning, match=r"replica \d on cpu died with status -9"):
+    with pytest.warns(UserWarning, match=r"worker \d on cpu died with status -9"):
         report = vitpack.embed_to_store(model, paths, store, devices=["cpu"] * 2, on_progress=kill)
     assert (len(killed), report.embedded, report.failed) == (2, 200, 0)
     assert list(rows_of(store).index) == list(map(str, paths))
-    assert set(multiprocessing.active_children()) <= before
+    assert set(children()) <= before
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["files", "a shard"])
-def test_an_image_that_kills_replicas_fails_alone(zoo, tmp_path, packed):
+def test_an_image_that_kills_replicas_fails_alone(zoo, tmp_path, on_start, packed):
+    on_start(poison.SITE)
     source, store = tmp_path / "photos", tmp_path / "store"
     fill_folder(source, 5)
     poison.IMAGE.save(source / "002-fatal.png")
     if packed:
         source = shutil.make_archive(tmp_path / "shard", "tar", source)
     options = ["-m", zoo("clip").path, "--precision", "float32", "--device", "cpu,cpu"]
-    command = [*poison.COMMAND, "embed", source, "-o", store, *options]
+    command = [*COMMAND, "embed", source, "-o", store, *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 3 and "5 embedded" in result.stdout, result.stderr
     rows = rows_of(store)

@@ -41,7 +41,7 @@ def warm_up(worker):
 def shout(worker, words):
     assert worker.warm
     worker.dead = "!" in words
-    return words.upper()
+    return "".join(words).upper()
 
 
 @pytest.fixture
@@ -59,8 +59,8 @@ def started(monkeypatch):
 
 def test_only_the_fatal_part_fails_and_it_holds_up_no_other(started):
     pool, _, deaths = started
-    *good, (part, error) = pool.call_batch(shout, "a!b", list)
-    assert good == [("a", "A"), ("b", "B")] and part == "!" and isinstance(error, FatalWork)
+    *good, (part, error) = pool.call_batch(shout, list("a!b"))
+    assert good == [(["a"], "A"), (["b"], "B")] and part == ["!"] and isinstance(error, FatalWork)
     wait_until(lambda: pool.alive == 2)
     assert len(deaths) == 5
     with pytest.raises(WorkerDied, match="it died"):
@@ -73,15 +73,16 @@ def test_unrelated_kills_fail_nothing(started, kills, parts):
 
     def unlucky(worker, words):
         worker.dead = "a" in words and bool(next(remaining, 0))
-        return words.upper()
+        return "".join(words).upper()
 
-    assert dict(started[0].call_batch(unlucky, "ab", list)) == {p: p.upper() for p in parts}
+    results = sorted(started[0].call_batch(unlucky, list("ab")))
+    assert results == [(list(part), part.upper()) for part in parts]
 
 
 def test_an_error_costs_no_worker(started):
     pool, _, deaths = started
     for _ in range(3):
-        ((_, error),) = pool.call_batch(shout, None, list)
+        ((_, error),) = pool.call_batch(shout, None)
         assert isinstance(error, TypeError)
     assert (pool.call(shout, "a"), deaths) == ("A", [])
 
@@ -131,7 +132,7 @@ def test_starts_that_fail_end_in_their_cause_and_are_still_tried(started):
     pool, workers, _ = started
     for worker in workers:
         worker.broken = worker.dead = True
-    with pytest.raises(WorkerDied, match=r"every replica died.*the weights are gone"):
+    with pytest.raises(WorkerDied, match=r"every worker died.*the weights are gone"):
         pool.call(shout, "a")
     workers[0].broken = False
     wait_until(lambda: pool.alive)

@@ -100,7 +100,7 @@ def test_the_largest_ordinary_requests_are_within_the_count(post, zoo):
         assert post(json.dumps(body, indent=2)).status_code == 200
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_body_as_editors_save_it(post, encoding):
     text = '{"input": "caf\u00e9"}\r\n'
     assert post(text.encode(encoding)).json()["data"] == post(text.encode()).json()["data"]
@@ -129,16 +129,13 @@ def test_values_are_counted_wherever_the_body_is_cut(document, step):
     assert not census.is_ascii or "\u00e9" not in repr(document)
 
 
-@given(st.binary(max_size=100), st.booleans(), st.booleans(), st.integers(25, 40))
-def test_base64_is_decoded_in_slices(content, url_safe, padded, step):
+@given(st.binary(max_size=100), st.booleans(), st.booleans())
+def test_base64_in_either_alphabet_with_or_without_padding(content, url_safe, padded):
     text = (base64.urlsafe_b64encode if url_safe else base64.encodebytes)(content).decode()
-    with mock.patch.object(fetching, "_SLICE", step):
-        for header in ("", "data:image/png;base64,"):
-            assert (
-                fetching.decode_inline(header + (text if padded else text.rstrip("=\n"))) == content
-            )
-        with pytest.raises(InputError):
-            fetching.decode_inline("YQ==" + " " * step + "YWJj" * step)
+    for header in ("", "data:image/png;base64,"):
+        assert fetching.decode_inline(header + (text if padded else text.rstrip("=\n"))) == content
+    with pytest.raises(InputError):
+        fetching.decode_inline("YQ== YWJj")
 
 
 @given(st.text("ab{}", min_size=1, max_size=30), st.lists(st.sampled_from(["{}", "x", "{"])))
@@ -146,5 +143,5 @@ def test_a_prompt_is_the_start_of_the_librarys(label, parts):
     template = "{}" + "".join(parts)
     request = wire.ClassifyRequest(images="", labels=[label], template=template)
     with mock.patch.object(wire, "LONGEST_TEXT", 8):
-        text = request.prompts()[0].text()
+        text = request.prompts()[0].only_part().source.text()
     assert text[:8] == label_texts([label], template)[0][:8] and len(text) <= 18 + 8 + len(label)

@@ -26,7 +26,7 @@ def replicas(server):
     found = []
     for child in psutil.Process(server.process.pid).children():
         with suppress(psutil.Error):
-            found += [child] if "spawn_main" in " ".join(child.cmdline()) else []
+            found += [child] if "parallel.worker" in " ".join(child.cmdline()) else []
     return found
 
 
@@ -50,10 +50,12 @@ def expected(zoo):
 
 
 @pytest.fixture
-def server(zoo, tmp_path):
+def server(request, zoo, tmp_path, on_start, monkeypatch):
+    on_start(poison.SITE)
+    monkeypatch.setenv("STALL_SECONDS", getattr(request, "param", "30"))
     model = shutil.copytree(zoo("siglip").path, tmp_path / "model")
     options = "-m", model, "--device", "cpu,cpu", "--cache-mb", 0
-    with serving(*options, program=poison.COMMAND) as server:
+    with serving(*options) as server:
         yield server
 
 
@@ -80,6 +82,19 @@ def test_random_kills_under_load_fail_no_request(server, expected):
             finished.result()
     assert server.metric("fatal_items_total") == 0 and len(replicas(server)) == 2
     assert "died with status -9" in "".join(server.log)
+
+
+@pytest.mark.parametrize("server", ["2"], indirect=True)
+@pytest.mark.parametrize("under_load", [True, False])
+def test_replicas_that_are_stopped_are_replaced(server, expected, under_load):
+    stopped = replicas(server)
+    for replica in stopped:
+        replica.suspend()
+    if under_load:
+        assert_right(embed(server, PICTURES), expected)
+    wait_until_whole(server, restarts=2)
+    assert not any(map(psutil.Process.is_running, stopped))
+    assert "made no progress" in "".join(server.log)
 
 
 def test_an_item_that_kills_fails_alone_and_kills_no_more(server, expected):

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vitpack.engine import Embed
 from vitpack.server.cache import Cache, Result
 from vitpack.server.scheduler import Job, Lane, Scheduler
 
-IMAGES, TEXTS = Lane(0, "images"), Lane(0, "texts")
+IMAGES, TEXTS = Lane(0, Embed(), "image"), Lane(0, Embed(), "text")
 
 
 def test_a_newcomer_is_in_the_next_batch():

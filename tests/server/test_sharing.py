@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import httpx
 import numpy as np
@@ -15,13 +16,13 @@ from support.pictures import encode, picture
 from support.serving import data_uri, open_request, serving, wait_until
 
 import vitpack
-from vitpack.engine import EmbedImages, open_engine
+from vitpack.engine import Embed, Input, open_engine
 from vitpack.errors import InputError
-from vitpack.inputs import decoding
-from vitpack.inputs.budget import Budget
+from vitpack.inputs.images import decoding
+from vitpack.inputs.images.budget import Budget
 from vitpack.server import preparing
 from vitpack.server.failure import Failure
-from vitpack.server.memory import Ledger, Share
+from vitpack.server.memory import Ledger, MemoryReservation
 from vitpack.server.preparing import Threads, Turns
 from vitpack.server.settings import Settings
 
@@ -42,11 +43,11 @@ def wait_until_nothing_is_held(server):
 
 def test_large_requests_leave_room_for_small_ones():
     ledger = Ledger(16e6)
-    large, other, small = (Share(ledger) for _ in range(3))
+    large, other, small = (MemoryReservation(ledger) for _ in range(3))
     large.take(14_000_000)
-    for share, size, status in [(other, 1_500_000, 429), (large, 1, 413)]:
+    for reservation, size, status in [(other, 1_500_000, 429), (large, 1, 413)]:
         with pytest.raises(Failure) as raised:
-            share.take(size)
+            reservation.take(size)
         assert raised.value.status == status
     small.take(1_000_000)
     large.close()
@@ -57,7 +58,7 @@ def test_large_requests_leave_room_for_small_ones():
 
 def test_the_default_has_room_for_a_request_at_its_own_limits():
     for settings in (Settings(), Settings(max_answer_mb=8000), Settings(max_body_mb=2000)):
-        Share(Ledger(settings.memory_mb * 1e6)).take(
+        MemoryReservation(Ledger(settings.memory_mb * 1e6)).take(
             int(1e6 * (settings.max_answer_mb + 5 * settings.max_body_mb))
         )
 
@@ -138,21 +139,25 @@ def test_a_small_claim_passes_large_ones_that_wait():
 
 
 def test_a_request_leaves_a_thread_free():
-    async def scenario(method):
-        threads, share, go = Threads(), Share(Ledger(1)), threading.Event()
-        greedy, other = (getattr(Turns(threads, share), method) for _ in range(2))
+    async def scenario(modality):
+        threads, reservation, go = Threads(), MemoryReservation(Ledger(1)), threading.Event()
+        greedy, other = (partial(Turns(threads, reservation).run, modality) for _ in range(2))
         waiting = asyncio.gather(*(greedy(go.wait, 60) for _ in range(200)))
         await asyncio.sleep(0)
         await other(go.set)
         assert all(await waiting)
 
-    for method in ("for_text", "for_image"):
-        asyncio.run(scenario(method))
+    for modality in ("text", "image"):
+        asyncio.run(scenario(modality))
 
 
 def test_very_large_images_go_one_at_a_time_and_hold_up_no_other(zoo, monkeypatch):
     engine = open_engine(str(zoo("siglip").path), precision="float32", max_decoded_pixels=40_000)
-    large, small, task = encode(picture(200, 100)), encode(picture(20, 10)), EmbedImages()
+    large, small, task = (
+        Input.image(encode(picture(200, 100))),
+        Input.image(encode(picture(20, 10))),
+        Embed(),
+    )
     expected = engine.prepare(task, large).value.values
     ledger, go, held, to_rgb = Ledger(1e9), threading.Event(), [], decoding.to_rgb
 
@@ -164,12 +169,12 @@ def test_very_large_images_go_one_at_a_time_and_hold_up_no_other(zoo, monkeypatc
 
     async def scenario():
         threads = Threads()
-        greedy, other = (Turns(threads, Share(ledger)) for _ in range(2))
-        items = asyncio.gather(*(greedy.prepare_image(engine, task, large) for _ in range(5)))
+        greedy, other = (Turns(threads, MemoryReservation(ledger)) for _ in range(2))
+        items = asyncio.gather(*(greedy.prepare(engine, task, large) for _ in range(5)))
         await asyncio.to_thread(wait_until, lambda: held)
-        await other.prepare_image(engine, task, small)
+        await other.prepare(engine, task, small)
         with pytest.raises(InputError, match=r"over the limit of 0\.04 megapixels"):
-            await other.prepare_image(engine, task, encode(picture(300, 200)))
+            await other.prepare(engine, task, Input.image(encode(picture(300, 200))))
         go.set()
         assert all(np.array_equal(item.value.values, expected) for item in await items)
 

@@ -2,16 +2,17 @@
 
 from contextlib import contextmanager
 
-import vitpack
 from vitpack.browse.library import Library
 from vitpack.browse.server import serving
+from vitpack.model.model import engine_of
+from vitpack.store.reader import Reader
 
 
 @contextmanager
 def browsing(store, model=None):
     """Gives the address and the library. With no model, it is still being loaded."""
-    library = Library(vitpack.open_store(store))
+    library = Library(Reader(store))
     if model is not None:
-        library.queries.load(lambda: vitpack.open_store(store, model=model))
+        library.queries.load(lambda: engine_of(model))
     with serving(library, 0) as address:
         yield address, library

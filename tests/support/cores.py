@@ -8,7 +8,7 @@ import toolchain
 from vitpack.backends.cpu import library
 from vitpack.backends.cpu.builds import BUILDS
 
-EMULATION = Path(__file__).parents[1] / "core" / "emulated.cpp"
+EMULATION = Path(__file__).parents[1] / "backends" / "cpu" / "emulated.cpp"
 CASES = Path(__file__).parents[1] / "emulator" / "cases.cpp"
 REAL = list(library.usable_builds()[0])
 NATIVE = toolchain.native_compiler()

@@ -5,7 +5,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from vitpack.backends.hardware import compute_threads
+from vitpack.system.hardware import compute_threads
 
 WORKER = Path(__file__).with_name("foreign_worker.py")
 
@@ -32,7 +32,7 @@ class ForeignPython:
 
 
 class ForeignCore:
-    """Stands where the tests of tests/core expect a build of the core."""
+    """Stands where the tests of tests/backends/cpu expect a build of the core."""
 
     def __init__(self, python, build):
         self._python, self.build = python, build

@@ -13,7 +13,7 @@ def _groups(rows):
     return rotate(rows).unflatten(1, (-1, 8, 4, 2))
 
 
-def _least_steps(groups, length, peaks):
+def _least_scales(groups, length, peaks):
     lengths = (groups.square().sum((2, 4), keepdim=True) + 1e-30).sqrt()
     return torch.maximum(lengths / length, peaks.amax((2, 4), keepdim=True) / 126.99)
 
@@ -26,15 +26,15 @@ class GroupedWeight:
     def of(cls, weight):
         groups = _groups(weight)
         peaks = torch.maximum(groups.abs(), groups.sum(4, keepdim=True).abs())
-        step = _least_steps(groups, 190, peaks).amax((1, 3), keepdim=True)
-        return cls(((groups / step).round() * step).flatten(1) / ROTATION_BLOCK)
+        scale = _least_scales(groups, 190, peaks).amax((1, 3), keepdim=True)
+        return cls(((groups / scale).round() * scale).flatten(1) / ROTATION_BLOCK)
 
     def multiply(self, x):
         groups = _groups(x)
-        least = _least_steps(groups, 168, groups.abs())
+        least = _least_scales(groups, 168, groups.abs())
         unit = least.amax((1, 3), keepdim=True) / (65535 // (4 * groups.shape[1]) - 1)
-        steps = (least / unit + 0.501).round() * unit
-        return ((groups / steps).round() * steps).flatten(1) @ self.rounded.T
+        scales = (least / unit + 0.501).round() * unit
+        return ((groups / scales).round() * scales).flatten(1) @ self.rounded.T
 
 
 class GroupedInt8Backend(PortableBackend):

@@ -73,7 +73,7 @@ def main():
         for changed in (key for key in before if before[key] != after[key]):
             print(f"{name} changed {changed}")
         before = after
-    assert "vitpack.inputs.orientation" in sys.modules
+    assert "vitpack.inputs.images.orientation" in sys.modules
 
 
 if __name__ == "__main__":

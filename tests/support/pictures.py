@@ -8,7 +8,7 @@ import pytest
 import skimage
 from PIL import Image
 
-from vitpack.inputs.decoding import open_image
+from vitpack.inputs.images.decoding import open_image
 from vitpack.spec import DecodeSettings
 
 PHOTOGRAPH_FOLDER = Path(skimage.__file__).parent / "data"

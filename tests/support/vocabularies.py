@@ -8,7 +8,7 @@ import transformers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import pre_tokenizers
 
-from vitpack.inputs import gemma as gemma_files
+from vitpack.inputs.texts import gemma_vocabulary as gemma_files
 
 TEXTS = [
     "a photo of a cat",

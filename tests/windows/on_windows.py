@@ -22,13 +22,12 @@ from pyarrow import parquet
 
 import vitpack
 from vitpack import VitpackError, embed_to_store, open_store
-from vitpack.backends import hardware
 from vitpack.backends.cpu.library import usable_builds
 from vitpack.browse.library import Library
 from vitpack.browse.server import serving
-from vitpack.bulk import disks
-from vitpack.bulk.contact_sheet import Section, contact_sheet
-from vitpack.bulk.store import lock
+from vitpack.store.contact_sheet import Section, contact_sheet
+from vitpack.store.reader import Reader
+from vitpack.system import disks, hardware
 
 MADE = Path(r"C:\made")
 MODEL = MADE / "modèle 猫"
@@ -252,10 +251,10 @@ def test_a_second_writer_is_refused_and_a_killed_job_resumes(
             assert job.stdout.readline()
             with pytest.raises(VitpackError, match="another job is writing"):
                 embed_to_store(model, photos, store)
-            assert not lock._has_ended(job.pid)
+            assert psutil.pid_exists(job.pid)
         finally:
             job.kill()
-    assert lock._has_ended(job.pid)
+    assert not psutil.pid_exists(job.pid)
     # After a death the job embeds in a child, which this image then kills.
     Image.new("RGB", (13, 13)).save(photos / "crash.png")
     put(photos, {"new.png": 3})
@@ -268,7 +267,7 @@ def test_a_second_writer_is_refused_and_a_killed_job_resumes(
 
 STOPPING = """
 import signal
-from vitpack.bulk.store.writer import Writer
+from vitpack.store.writer import Writer
 
 def add(writer, *arguments, usual=Writer.add, **options):
     usual(writer, *arguments, **options)
@@ -318,9 +317,11 @@ def test_features_of_members_that_no_file_can_be_named_after(tmp_path):
 def test_pages_find_the_pictures(model, photos, store):
     embed_to_store(model, photos, store)
     opened = open_store(store, model=model)
-    sheet = contact_sheet(opened, "", [Section("", opened.search(vector=VECTORS[0], k=1))])
+    sheet = contact_sheet(
+        Reader(store).originals, "", [Section("", opened.search(vector=VECTORS[0], k=1))]
+    )
     assert f'<a href="{(photos / "A.png").as_uri()}"><img' in sheet
-    with serving(Library(opened), 0) as address:
+    with serving(Library(Reader(store)), 0) as address:
         root, query = address.split("?")
         folders = json.load(HTTP.open(f"{root}api/folders?{query}"))
         assert (folders["top"], folders["folders"]) == (f"{photos.as_posix()}/", [["Trips/", 2]])
@@ -329,7 +330,10 @@ def test_pages_find_the_pictures(model, photos, store):
         ) as thumbnail:
             assert thumbnail.size == (64, 48)
         port = int(root.split(":")[2].rstrip("/"))
-        with pytest.raises(VitpackError, match="cannot be used"), serving(Library(opened), port):
+        with (
+            pytest.raises(VitpackError, match="cannot be used"),
+            serving(Library(Reader(store)), port),
+        ):
             pass
 
 

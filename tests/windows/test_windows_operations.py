@@ -1,7 +1,7 @@
-"""The tests of tests/core/test_operations.py, on each Windows build that this processor runs."""
+"""The tests of tests/backends/cpu/test_operations.py, on each Windows build that this processor runs."""
 
 import pytest
-from core import test_operations
+from backends.cpu import test_operations
 from support.cores import REAL
 from support.foreign import ForeignCore
 

@@ -8,8 +8,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkabl
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
-from vitpack.interop import Array
+from vitpack.arrays.dtypes import HostArray
+from vitpack.arrays.interop import Array
 from vitpack.spec import Activation, Packing, Precision
 
 FEATURE_DTYPES: dict[Precision, str] = {
@@ -44,18 +44,19 @@ class Norm:
 
 @dataclass(frozen=True)
 class Rotary:
-    """Float32 `[tokens, head_width / 2]`. Angle j rotates channels j and j + head_width / 2."""
+    """Float32 `[tokens, head_dim / 2]`. Angle j rotates channels j and j + head_dim / 2."""
 
     cosines: Array
     sines: Array
 
 
 Layer = TypeVar("Layer")
-Stream = Any  # the residual stream after `add_linear`: for `linear`, `add_linear` and `settle` only
+# The residual stream after `add_linear`. Only `linear`, `add_linear` and `flush_residual` take it.
+Stream = Any
 
 
 class Backend(ABC, Generic[Layer]):
-    """The residual stream is float32. Whatever else passes between operations is theirs alone.
+    """The residual stream is float32. Other intermediate results have any form they like.
 
     Outside a back end, its arrays are only sliced, indexed, reshaped and added, in the spellings
     that NumPy and PyTorch share.
@@ -110,17 +111,17 @@ class Backend(ABC, Generic[Layer]):
 
     @abstractmethod
     def linear(self, x: Array, layer: Layer, norm: Norm | None = None) -> Array:
-        """Norm, product, bias, activation and gate, as the input of another operation."""
+        """Norm, matmul, bias, activation and gate, as the input of another operation."""
 
     @abstractmethod
     def output_linear(self, x: Array, layer: Layer, residual: Array | None = None) -> Array:
-        """Product and bias in float32, added in place to `residual` where that is given."""
+        """Matmul and bias in float32, added in place to `residual` where that is given."""
 
     def add_linear(self, x: Array, layer: Layer, residual: Stream) -> Stream:
         """As `output_linear`, but the addition may wait for the next norm, and share its pass."""
         return self.output_linear(x, layer, residual)
 
-    def settle(self, x: Stream) -> Array:
+    def flush_residual(self, x: Stream) -> Array:
         """The float32 rows, with every addition made."""
         return x
 
@@ -131,16 +132,16 @@ class Backend(ABC, Generic[Layer]):
         keys: Array,
         values: Array,
         packing: Packing,
-        head_width: int,
+        head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
     ) -> Array:
-        """Attention within each item, on `[rows, heads * head_width]`. It may change its inputs."""
+        """Attention within each item, on `[rows, heads * head_dim]`. It may change its inputs."""
 
     def pool(self, queries: Array, tokens: Array, packing: Packing, scale: float) -> Array:
         """For each item and query, the mean of the item's tokens under the query's attention."""
         count = len(packing.lengths)
-        asking = Packing(packing.lengths, packing.visible, (len(queries),) * count)
+        asking = Packing(packing.lengths, packing.kv_lengths, (len(queries),) * count)
         repeated = self.concatenate([queries] * count)
         return self.attention(repeated, tokens, tokens, asking, tokens.shape[1], scale)
 
@@ -155,7 +156,7 @@ Blocks = Callable[[Array, Packing, Rotary | None], list[Array]]
 
 @runtime_checkable
 class Replays(Protocol):
-    """What a back end has besides, if it can record a run of blocks."""
+    """A back end that can record a run of blocks, as a CUDA graph, and replay it."""
 
     def replay(
         self,
@@ -164,6 +165,6 @@ class Replays(Protocol):
         x: Array,
         packing: Packing,
         rotary: Rotary | None,
-        head_width: int,
+        head_dim: int,
     ) -> list[Array]:
         """Gives what `blocks` would, from a recording made under an equal `key`."""

@@ -1,7 +1,6 @@
 """A store's rows without their vectors: in the order of their ids, by id, and by folder."""
 
 import os
-import re
 from bisect import bisect_left, bisect_right
 from typing import Any
 
@@ -10,22 +9,20 @@ import pyarrow
 from numpy.typing import NDArray
 from pyarrow import compute
 
-from vitpack.bulk.query.matches import Match, matches_at
-from vitpack.bulk.sources.item import INSIDE
-from vitpack.bulk.store import superseded
-from vitpack.bulk.store.parts import Part
-
-_FILE_NAME = rf"(?s)(\.\w+){INSIDE}.*$|/[^/]*$"  # a shard or a list counts as a folder
+from vitpack.sources.identity import folders_of
+from vitpack.store import superseded
+from vitpack.store.parts import Part
+from vitpack.store.query.matches import Match, matches_at
 
 
 class Catalogue:
-    """That of these very parts. Whatever goes over all rows does so in Arrow or NumPy."""
+    """A snapshot of the given parts. Every pass over all rows runs in Arrow or NumPy."""
 
     def __init__(self, parts: list[Part], earlier: "Catalogue | None") -> None:
         self.parts = parts
-        known = earlier._labels if earlier else {}
-        self._labels: dict[Part, list[Any]] = {p: known.get(p) or _labels_of(p) for p in parts}
-        self._tables = [table for tables in self._labels.values() for table in tables]
+        known = earlier.labels if earlier else {}
+        self.labels: dict[Part, list[Any]] = {p: known.get(p) or _labels_of(p) for p in parts}
+        self._tables = [table for tables in self.labels.values() for table in tables]
         self._starts = np.cumsum([0, *map(len, self._tables)])
         ids = self._column("id")
         order = _numbers(compute.sort_indices(ids))  # stable, so an id's newest row is its last
@@ -36,7 +33,7 @@ class Catalogue:
             is_newest &= ~moved[order]
         self._ids, self._order = ids.filter(is_newest), order[is_newest]
         sources = self._column("source").take(self._order)
-        folders = compute.replace_substring_regex(sources, _FILE_NAME, r"\1").dictionary_encode()
+        folders = folders_of(sources).dictionary_encode()
         self._folders = compute.replace_substring_regex(folders.dictionary, "$", "/")
         self._folder_of = _numbers(folders.indices)
         self._counts = np.bincount(self._folder_of, minlength=len(self._folders))
@@ -47,9 +44,9 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self._order)
 
-    def find(self, item_id: str) -> Match | None:
-        at = bisect_left(self._ids, item_id, key=_value)
-        return self._row(at) if at < len(self) and _value(self._ids[at]) == item_id else None
+    def find(self, row_id: str) -> Match | None:
+        at = bisect_left(self._ids, row_id, key=_value)
+        return self._row(at) if at < len(self) and _value(self._ids[at]) == row_id else None
 
     def count(self, folder: str) -> int:
         """Here, a folder's name ends with a slash."""
@@ -84,10 +81,6 @@ class Catalogue:
         chunks = [chunk for table in self._tables for chunk in table[name].chunks]
         column = pyarrow.chunked_array(chunks, pyarrow.string())
         return column.cast(pyarrow.large_string()).combine_chunks()
-
-
-def folder_of(source: str) -> str:
-    return re.sub(_FILE_NAME, r"\1", source) + "/"
 
 
 def _labels_of(part: Part) -> list[Any]:

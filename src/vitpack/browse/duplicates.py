@@ -5,9 +5,10 @@ import time
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 
-from vitpack.bulk.query.filters import Filter
-from vitpack.bulk.search import Match, Store
-from vitpack.bulk.store.parts import Part
+from vitpack.store.parts import Part
+from vitpack.store.query.filters import Filter
+from vitpack.store.query.matches import Match
+from vitpack.store.reader import Reader
 
 _KEPT_RUNS = 16
 _PATIENCE_SECONDS = 3  # a page that waits for a run asks far more often
@@ -42,8 +43,8 @@ class Run:
 
 
 class Duplicates:
-    def __init__(self, store: Store) -> None:
-        self._store, self._lock = store, threading.Lock()
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._lock = reader, threading.Lock()
         self._runs: list[Run] = []  # the last that was asked for comes last
 
     def run(self, asked: Run, wanted: Filter, afresh: bool) -> Run:
@@ -78,7 +79,7 @@ class Duplicates:
             if wider is not None:
                 rows = (match for group in wider.groups.result() for match in group)
                 wanted.among([row.id for row in rows if row.score >= run.min_score - _ROUNDING])
-            groups = self._store._duplicates(run.min_score, run.similar, wanted, note, count)
+            groups = self._reader.duplicates(run.min_score, run.similar, wanted, note, count)
             run.groups.set_result(groups)
         except Exception as error:
             run.groups.set_exception(error)

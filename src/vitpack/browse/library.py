@@ -5,20 +5,21 @@ import threading
 from concurrent.futures import wait
 from typing import Any
 
-from vitpack.browse.catalogue import Catalogue, folder_of
+from vitpack.browse.catalogue import Catalogue
 from vitpack.browse.duplicates import Duplicates, Run
 from vitpack.browse.queries import Queries
-from vitpack.bulk.embedding import image_source
-from vitpack.bulk.locations import Location, unescape
-from vitpack.bulk.query.filters import Filter
-from vitpack.bulk.search import Match, Store
-from vitpack.bulk.sources.lists import as_text
-from vitpack.bulk.store.parts import Part, list_parts
-from vitpack.bulk.store.reading import read_consistently
-from vitpack.bulk.thumbnails import stored_image, stored_input, thumbnail
 from vitpack.engine import open_image
 from vitpack.errors import InputError, VitpackError
+from vitpack.sources.lists import as_text
+from vitpack.sources.locations import unescape
+from vitpack.sources.records import File
 from vitpack.spec import COPY_SCORE, SIMILAR_SCORE, DecodeSettings
+from vitpack.store.consistency import read_consistently
+from vitpack.store.originals import for_decoder, thumbnail
+from vitpack.store.parts import Part, list_parts
+from vitpack.store.query.filters import Filter
+from vitpack.store.query.matches import Match, key_of
+from vitpack.store.reader import Reader
 
 PAGE_ROWS = 60
 MOST_MATCHES = 600
@@ -36,16 +37,16 @@ class NotFound(VitpackError):
 
 
 class Library:
-    def __init__(self, store: Store) -> None:
-        self.queries = Queries()
-        self._store, self._duplicates = store, Duplicates(store)
+    def __init__(self, reader: Reader) -> None:
+        self.queries = Queries(reader)
+        self._reader, self._duplicates = reader, Duplicates(reader)
         self._catalogue = Catalogue([], None)
         self._lock = threading.Lock()
 
     def describe(self) -> Answer:
         return {
-            "name": self._store._location.name,
-            "inputs": self._store._manifest.inputs,
+            "name": self._reader.location.name,
+            "inputs": self._reader.manifest.inputs,
             "model": self.queries.describe(),
             "usual_score": SIMILAR_SCORE,
             "least_score": _LEAST_SCORE,
@@ -71,18 +72,18 @@ class Library:
         wanted = self._filter(under)
         if not like:
             query = self.queries.image(image).vector if image else self.queries.of_text(text)
-        elif (stored := self._store._vector_of(like)) is None:
+        elif (stored := self._reader.vector_of(like)) is None:
             raise NotFound(f"the store has no row {like}")
         else:
             query = stored
-        (found,) = self._store._nearest(query[None], MOST_MATCHES + 1, -math.inf, wanted)
+        (found,) = self._reader.nearest(query[None], MOST_MATCHES + 1, -math.inf, wanted)
         return {"rows": [_scored(match) for match in found if match.id != like][:MOST_MATCHES]}
 
     def duplicates(self, under: str, min_score: float | None, start: int, afresh: bool) -> Answer:
-        """Copies; with `min_score`, similar rows."""
+        """Groups of copies or, with `min_score`, of similar rows."""
         if min_score is not None and not _LEAST_SCORE <= min_score <= 1:
             raise InputError(f"the least similarity is from {_LEAST_SCORE} to 1, not {min_score}")
-        parts = list_parts(self._store._location)
+        parts = list_parts(self._reader.location)
         asked = Run(min_score or COPY_SCORE, min_score is not None, self._folder(under), parts)
         run = self._duplicates.run(asked, self._filter(under), afresh)
         if not wait([run.groups], _QUICK_SECONDS).done:
@@ -98,43 +99,42 @@ class Library:
             ],
         }
 
-    def details(self, item_id: str) -> Answer:
-        row = self._row(item_id)
+    def details(self, row_id: str) -> Answer:
+        row = self._row(row_id)
         kept = [[name, _cut(as_text(value), _VALUE_LENGTH)] for name, value in row.columns.items()]
         answer = {
             **_card(row),
             "source": row.source,
-            "folder": folder_of(row.source),
+            "folder": key_of(row).folder,
             "columns": kept,
         }
-        content = stored_input(self._store, row)
-        if isinstance(content, InputError):
-            return {**answer, "missing": content.reason}
-        if isinstance(content, str):
-            return {**answer, "text": _cut(content, _VALUE_LENGTH)}
         try:
-            with open_image(image_source(content, DecodeSettings()), DecodeSettings()) as opened:
+            content = self._reader.originals.find(key_of(row))
+            if isinstance(content, str):
+                return {**answer, "text": _cut(content, _VALUE_LENGTH)}
+            with open_image(for_decoder(content), DecodeSettings()) as opened:
                 answer |= {"width": opened.size.width, "height": opened.size.height}
         except InputError as error:
             return {**answer, "missing": error.reason}
-        if isinstance(content, Location):
-            return {**answer, "bytes": status.size if (status := content.status()) else 0}
-        return {**answer, "bytes": len(content)}
+        return {
+            **answer,
+            "bytes": content.status.size if isinstance(content, File) else len(content),
+        }
 
-    def picture(self, item_id: str, side: int) -> bytes:
+    def picture(self, row_id: str, side: int) -> bytes:
         """Always a JPEG that is made here, so no file's own bytes reach the browser."""
-        row = self._row(item_id)
-        if self._store._manifest.inputs != "images":
-            raise NotFound(f"{item_id} is a text")
+        row = self._row(row_id)
+        if self._reader.originals.are_texts:
+            raise NotFound(f"{row_id} is a text")
         try:
-            return thumbnail(stored_image(self._store, row), side)
+            return thumbnail(self._reader.originals.image(key_of(row)), side)
         except InputError as error:
             raise NotFound(error.reason) from error
 
-    def _row(self, item_id: str) -> Match:
-        if row := self._catalogue.find(item_id) or self._current().find(item_id):
+    def _row(self, row_id: str) -> Match:
+        if row := self._catalogue.find(row_id) or self._current().find(row_id):
             return row
-        raise NotFound(f"the store has no row {item_id}")
+        raise NotFound(f"the store has no row {row_id}")
 
     def _folder(self, under: str) -> str:
         folder = under and under.removesuffix("/") + "/"
@@ -143,7 +143,7 @@ class Library:
         return folder
 
     def _filter(self, under: str) -> Filter:
-        return self._store._filter(unescape(self._folder(under)) or None, None)
+        return self._reader.filter(unescape(self._folder(under)) or None)
 
     def _current(self) -> Catalogue:
         def read(parts: list[Part], unfinished: bool) -> Catalogue:
@@ -152,7 +152,7 @@ class Library:
             return self._catalogue
 
         with self._lock:
-            return read_consistently(self._store._location, read)
+            return read_consistently(self._reader.location, read)
 
 
 def _card(row: Match) -> Answer:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from vitpack.bulk.search import Store
-from vitpack.bulk.thumbnails import thumbnail
-from vitpack.engine import EmbedTexts, Vectors
+from cachetools import FIFOCache
+
+from vitpack.engine import Engine, Input, Vectors
 from vitpack.errors import InputError, VitpackError
-from vitpack.model.model import engine_of
+from vitpack.store.originals import thumbnail
+from vitpack.store.reader import Reader
 
 _KEPT_UPLOADS = 64
 _PREVIEW_SIDE = 160
@@ -22,15 +23,15 @@ class Upload(NamedTuple):
 
 
 class Queries:
-    def __init__(self) -> None:
-        self._loaded: Future[Store] = Future()
-        self._uploads: dict[str, Upload] = {}
-        self._lock = threading.Lock()
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._lock = reader, threading.Lock()
+        self._loaded: Future[Engine] = Future()
+        self._uploads: FIFOCache[str, Upload] = FIFOCache(_KEPT_UPLOADS)
 
-    def load(self, open_with_model: Callable[[], Store]) -> None:
+    def load(self, open_engine: Callable[[], Engine]) -> None:
         """Queries wait until this has ended. If it raises, they fail with its cause."""
         try:
-            self._loaded.set_result(open_with_model())
+            self._loaded.set_result(self._reader.engine_for_queries(open_engine()))
         except VitpackError as error:
             self._loaded.set_exception(error)
             raise
@@ -39,31 +40,27 @@ class Queries:
         if not self._loaded.done():
             return {"state": "loading"}
         try:
-            info = engine_of(self._store().model).info
+            info = self._engine().info
         except VitpackError as error:
             return {"state": "failed", "error": str(error)}
         return {"state": "ready", "texts": info.has_texts, "images": info.has_images}
 
     def of_text(self, text: str) -> Vectors:
-        engine = engine_of(self._store().model)
+        engine = self._engine()
         if not engine.info.has_texts:
             raise InputError(
                 "this store's model has no text tower, so it cannot search by words. "
                 "Search by image, or open a picture and choose “More like this”"
             )
         with self._lock:
-            (done,) = engine.stream(EmbedTexts(), [text])
-        return done.results[0]
+            return self._reader.embed(engine, Input.text(text))
 
     def add_image(self, content: bytes) -> str:
         """Only its vector and a preview are kept, in memory, under the key that is returned."""
-        key, store = hashlib.sha256(content).hexdigest()[:16], self._store()
+        key, engine = hashlib.sha256(content).hexdigest()[:16], self._engine()
         with self._lock:
-            upload = Upload(store._embed(None, content), thumbnail(content, _PREVIEW_SIDE))
-            self._uploads.pop(key, None)
-            self._uploads[key] = upload
-            if len(self._uploads) > _KEPT_UPLOADS:
-                del self._uploads[next(iter(self._uploads))]
+            vector = self._reader.embed(engine, Input.image(content))
+            self._uploads[key] = Upload(vector, thumbnail(content, _PREVIEW_SIDE))
         return key
 
     def image(self, key: str) -> Upload:
@@ -71,7 +68,7 @@ class Queries:
             raise InputError("the image of this search is no longer in memory; choose it again")
         return upload
 
-    def _store(self) -> Store:
+    def _engine(self) -> Engine:
         if (error := self._loaded.exception()) is not None:
             raise VitpackError(
                 f"the store's model could not be loaded: {error}. Browsing, “More like this” and "

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from vitpack.browse.library import Library, NotFound
-from vitpack.bulk.locations import cause_of
 from vitpack.errors import InputError, VitpackError, first_line
+from vitpack.sources.locations import cause_of
 
 USUAL_PORT = 8400
 MAX_UPLOAD_BYTES = 64_000_000
@@ -121,13 +121,13 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def _get(self, path: str, query: dict[str, str]) -> _Reply:
-        library, under, item_id = self.server.library, query.get("under", ""), query.get("id", "")
+        library, under, row_id = self.server.library, query.get("under", ""), query.get("id", "")
         match path:
             case "/thumbnail" | "/picture":
-                jpeg = library.picture(item_id, _SIDES[path])
+                jpeg = library.picture(row_id, _SIDES[path])
                 return _Reply(jpeg, "image/jpeg", caching="private, max-age=600")
             case "/upload":
-                return _Reply(library.queries.image(item_id).preview, "image/jpeg")
+                return _Reply(library.queries.image(row_id).preview, "image/jpeg")
             case "/api/store":
                 return _json({**library.describe(), "upload_bytes": MAX_UPLOAD_BYTES})
             case "/api/folders":
@@ -135,7 +135,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "/api/rows":
                 return _json(library.rows(under, query.get("after")))
             case "/api/row":
-                return _json(library.details(item_id))
+                return _json(library.details(row_id))
             case "/api/search":
                 text, like, image = (query.get(name, "") for name in ("q", "like", "image"))
                 if not (text or like or image):

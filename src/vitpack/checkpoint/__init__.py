@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from vitpack.arrays.interop import Array
 from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.hub import HubRepository
 from vitpack.checkpoint.layouts import OPEN_CLIP_CONFIG, choose_config
@@ -19,8 +20,7 @@ from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
 from vitpack.errors import CheckpointError
 from vitpack.families import foreign_layout, open_clip, read_architecture
 from vitpack.families.base import Config
-from vitpack.interop import Array
-from vitpack.paths import with_slashes
+from vitpack.system.paths import with_slashes
 
 _OTHER_LAYOUTS = {
     "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "

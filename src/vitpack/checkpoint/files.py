@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from vitpack import paths
 from vitpack.errors import CheckpointError
+from vitpack.system import paths
 
 _LFS_POINTER = b"version https://git-lfs"
 

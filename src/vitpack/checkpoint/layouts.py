@@ -11,7 +11,7 @@ OPEN_CLIP_CONFIG = "open_clip_config.json"
 
 
 def choose_config(files: Files, folder: str, name: str, path: Path) -> Config:
-    """From the first that was found. transformers' wins, whichever another program has cached."""
+    """`name` is the first config found. transformers' wins, whichever of them is cached."""
     usual, other = f"{folder}config.json", folder + OPEN_CLIP_CONFIG
     if name == other:
         files.first([other], companions=[usual])

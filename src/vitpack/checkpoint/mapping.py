@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray, named
+from vitpack.arrays.tensor_files import SAFETENSORS_DTYPES
 from vitpack.checkpoint.files import damaged
 from vitpack.checkpoint.held import HeldFile
-from vitpack.dtypes import HostArray, named
 from vitpack.nn.builder import RowReader
-from vitpack.tensor_files import SAFETENSORS_DTYPES
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MALFORMED = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)

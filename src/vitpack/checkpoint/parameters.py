@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from vitpack.arrays.dtypes import HostArray, name_of
+from vitpack.arrays.interop import is_floating
 from vitpack.checkpoint.tensors import Tensors
-from vitpack.dtypes import HostArray, name_of
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Names, Spelling, Stored
-from vitpack.interop import is_floating
 from vitpack.nn.builder import RowReader
 
 _BLOCK = re.compile(r"blocks\.(\d+)\.(.+)")

@@ -6,11 +6,11 @@ import zipfile
 from functools import cached_property
 from pathlib import Path
 
+from vitpack.arrays.dtypes import HostArray
+from vitpack.arrays.interop import Array, require_torch, to_numpy
 from vitpack.checkpoint.files import damaged
 from vitpack.checkpoint.held import HeldFile
-from vitpack.dtypes import HostArray
 from vitpack.errors import CheckpointError, first_line
-from vitpack.interop import Array, require_torch, to_numpy
 
 
 class PickleFile(HeldFile):

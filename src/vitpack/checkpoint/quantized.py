@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.checkpoint.tensors import Tensors
-from vitpack.dtypes import HostArray, as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families.base import Config
 from vitpack.nn.builder import RowReader
@@ -84,16 +84,16 @@ def _expand_compressed(parts: Parts, config: Config) -> HostArray:
     if config.get("transform_config"):
         raise _refusal("compressed-tensors transforms")
     packed = parts.get("weight_packed")
-    levels = parts["weight"] if packed is None else packed
+    quantized = parts["weight"] if packed is None else packed
     # Groups may differ in format, so a layer is judged by what it stores.
     if (
-        np.dtype(np.uint8) in (levels.dtype, parts["weight_scale"].dtype)
+        np.dtype(np.uint8) in (quantized.dtype, parts["weight_scale"].dtype)
         or "weight_global_scale" in parts
     ):
         others = sorted(str(name) for name in formats if name not in _COMPRESSED_FORMATS)
         raise _refusal(f"the compressed-tensors format {', '.join(others)}")
-    if packed is None and levels.itemsize > 1:
-        return levels  # calibrated, but stored in full
+    if packed is None and quantized.itemsize > 1:
+        return quantized  # calibrated, but stored in full
     zeros = parts.get("weight_zero_point")
     if packed is not None:
         rows, columns = parts["weight_shape"].tolist()
@@ -101,16 +101,16 @@ def _expand_compressed(parts: Parts, config: Config) -> HostArray:
         fitting = [bits for bits in widths if math.ceil(columns * bits / 32) == packed.shape[1]]
         if fitting not in ([4], [8]):
             raise _refusal(f"compressed-tensors in {sorted(widths)} bits")
-        levels = _unpack(packed, fitting[0], columns)
+        quantized = _unpack(packed, fitting[0], columns)
         if zeros is not None and zeros.dtype == np.int32:
             zeros = _unpack(zeros.T, fitting[0], rows).T
 
     blocks = [group["weights"].get("block_structure") for group in groups if group.get("weights")]
     order = parts.get("weight_g_idx")
-    expanded = as_float32(levels)
+    expanded = as_float32(quantized)
     if zeros is not None:
-        expanded = expanded - _spread(zeros, levels.shape, blocks, order)
-    return expanded * _spread(parts["weight_scale"], levels.shape, blocks, order)
+        expanded = expanded - _spread(zeros, quantized.shape, blocks, order)
+    return expanded * _spread(parts["weight_scale"], quantized.shape, blocks, order)
 
 
 def _unpack(words: HostArray, bits: int, count: int) -> HostArray:

@@ -8,12 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray
+from vitpack.arrays.interop import Array, is_tensor, to_numpy
 from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.mapping import SafetensorsFile
 from vitpack.checkpoint.pickles import PickleFile
-from vitpack.dtypes import HostArray
 from vitpack.errors import CheckpointError
-from vitpack.interop import Array, is_tensor, to_numpy
 from vitpack.nn.builder import RowReader
 
 _WEIGHT_FILES = (
@@ -117,7 +117,7 @@ def _ends(array: HostArray) -> bytes:
 
 
 def weight_files(folder: str) -> list[str]:
-    """Those that transformers' layout may have."""
+    """The weight files that transformers' layout may have."""
     return [folder + name for name in (*_WEIGHT_FILES, *_FP16_FILES)]
 
 

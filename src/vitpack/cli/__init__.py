@@ -12,8 +12,8 @@ import typer
 from vitpack.cli import browse, check, classify, duplicates, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, prepare_streams, say
 from vitpack.errors import InputError, Message, VitpackError
-from vitpack.installation import distribution
-from vitpack.processes import interrupt_when_asked_to_stop, is_broken_pipe
+from vitpack.system.installation import distribution
+from vitpack.system.processes import interrupt_when_asked_to_stop, is_broken_pipe
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,8 +54,8 @@ def main() -> None:
     gc.disable()  # until a model is loaded: collecting among the imports is slow
     prepare_streams()
     status = run()
-    # Taking those imports apart again is slow too, and everything of ours is closed.
-    atexit._run_exitfuncs()
+    # An ordinary exit would wait for decoder threads and take every module apart, which is slow.
+    atexit._run_exitfuncs()  # noqa: SLF001 (no public call runs them)
     sys.stderr.flush()
     os._exit(status)
 

@@ -31,9 +31,10 @@ def browse(
     """Look through a store and search it, on a page that only you can open."""
     from vitpack.browse.library import Library
     from vitpack.browse.server import serving
-    from vitpack.bulk.search import open_store
+    from vitpack.store.reader import Reader
 
-    library = Library(open_store(store))
+    reader = Reader(store)
+    library = Library(reader)
     with serving(library, port) as address, ExitStack() as stack, suppress(KeyboardInterrupt):
         print(address, flush=True)
         say("press Ctrl-C to stop")
@@ -41,7 +42,7 @@ def browse(
             _open_browser(stack.enter_context(_redirect_to(address)))
         try:  # the page works meanwhile
             library.queries.load(
-                lambda: options.open_with_model(store, model, precision, device, memory_mb=0)
+                lambda: options.load_stored_engine(reader, model, precision, device)
             )
         except VitpackError as error:
             say(f"warning: browsing without the model, so without searches: {error}")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import options
-from vitpack.cli.output import SOME_SKIPPED, printable, say
+from vitpack.cli.output import SOME_SKIPPED, printable
 from vitpack.errors import InputError
 from vitpack.spec import DEFAULT_MODEL
 
@@ -28,12 +28,12 @@ def check(
     """Show a precision's drift from float32, and its speed, on your own images."""
     import numpy as np
 
-    from vitpack.cli.images import find_images
-    from vitpack.dtypes import as_float32
-    from vitpack.engine import EmbedImages, batches
-    from vitpack.interop import to_numpy
+    from vitpack.arrays.dtypes import as_float32
+    from vitpack.arrays.interop import to_numpy
+    from vitpack.cli.images import Images
+    from vitpack.engine import Embed, ImageFeatures, batches
 
-    found = find_images(inputs)
+    found = Images(inputs)
     place = {"revision": revision, "subfolder": subfolder, "device": device, "towers": ["image"]}
     engines = [
         options.load_engine(model, precision=p, color_profiles=not no_color_profiles, **place)
@@ -42,15 +42,14 @@ def check(
     info = engines[0].info
     # A VLM's users consume its features, so those are compared, row by row.
     pooled = info.spec.projector is None and info.dim() is not None
-    task = EmbedImages() if pooled else info.images.features()
-    names, images, skipped = [], [], 0
+    task = Embed() if pooled else ImageFeatures.of(info)
+    names, images = [], []
     for name, source in islice(found, limit):
         try:
             images.append(engines[0].prepare(task, source))
             names.append(name)
         except InputError as error:
-            say(f"skipped: {error.reason}")
-            skipped += 1
+            found.skip(error.reason)
     if not images:
         raise InputError("none of the inputs is a readable image")
 
@@ -89,5 +88,5 @@ def check(
         print(
             f"  speed-up      {report['speed_up']:.2f}x, {report['images_per_second']:.1f} images/s"
         )
-    if skipped:
+    if found.skipped:
         raise typer.Exit(SOME_SKIPPED)

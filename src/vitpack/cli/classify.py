@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from vitpack.cli import options
-from vitpack.cli.output import SOME_SKIPPED, printable, say
+from vitpack.cli.output import SOME_SKIPPED, printable
 from vitpack.spec import DEFAULT_MODEL
 
 
@@ -29,10 +29,10 @@ def classify(
     label = list(dict.fromkeys(label))  # a repeat would take a share of CLIP's softmax
     import numpy as np
 
-    from vitpack.cli.images import find_images
-    from vitpack.engine import EmbedImages, EmbedTexts, label_texts
+    from vitpack.cli.images import Images
+    from vitpack.engine import Embed, Input, label_texts
 
-    found, texts = find_images(images), label_texts(label, template)
+    found, texts = Images(images), label_texts(label, template)
     engine = options.load_engine(
         model,
         revision=revision,
@@ -41,19 +41,19 @@ def classify(
         device=device,
         color_profiles=not no_color_profiles,
     )
-    label_vectors = np.concatenate([done.results for done in engine.stream(EmbedTexts(), texts)])
+    stream = engine.stream(Embed(), map(Input.text, texts))
+    label_vectors = np.concatenate([batch.results for batch in stream])
     names: list[str] = []
 
-    def sources() -> Iterator[Any]:
+    def sources() -> Iterator[Input]:
         for name, source in found:
             names.append(name)
             yield source
 
-    results, skipped = [], 0
-    for batch in engine.stream(EmbedImages(), sources(), skip=True):
+    results = []
+    for batch in engine.stream(Embed(), sources(), skip=True):
         for error in batch.errors:
-            say(f"skipped: {error.reason}")
-            skipped += 1
+            found.skip(error.reason)
         scores = engine.info.scorer()(label_vectors, batch.results).tolist()
         for index, row in zip(batch.indices, scores, strict=True):
             ranked = dict(sorted(zip(label, row, strict=True), key=lambda pair: -pair[1]))
@@ -64,5 +64,5 @@ def classify(
                 print("\n".join(f"  {score:.4f}  {printable(n)}" for n, score in ranked.items()))
     if as_json:
         print(json.dumps(results, indent=2))
-    if skipped:
+    if found.skipped:
         raise typer.Exit(SOME_SKIPPED)

@@ -30,21 +30,16 @@ def duplicates(
     html: matches.Html = None,
 ) -> None:
     """List groups of copies, each with its best first. Nothing is deleted."""
-    from vitpack.bulk.contact_sheet import Section
-    from vitpack.bulk.search import open_store
     from vitpack.cli.progress import share_done
+    from vitpack.store.contact_sheet import Section
+    from vitpack.store.reader import Reader
 
-    opened = open_store(store)
+    reader = Reader(store, memory_mb=0)
+    wanted, usual = reader.filter(under, where), SIMILAR_SCORE if similar else COPY_SCORE
     reasons: list[str] = []
     with share_done("of the pairs compared" if similar else "of this pass done") as show:
-        groups = opened.duplicates(
-            min_score,
-            similar=similar,
-            under=under,
-            where=where,
-            on_progress=show,
-            on_unchecked=lambda match, reason: reasons.append(reason),
-        )
+        least = usual if min_score is None else min_score
+        groups = reader.duplicates(least, similar, wanted, show, lambda _, why: reasons.append(why))
     if as_json:
         marked = [[{**vars(m), "best": m is group[0]} for m in group] for group in groups]
         matches.print_json(groups if similar else marked)
@@ -66,4 +61,4 @@ def duplicates(
             Section(f"Group {number}", group, are_copies=not similar)
             for number, group in enumerate(groups, 1)
         ]
-        matches.write_sheet(html, opened, "Similar rows" if similar else "Duplicates", sections)
+        matches.write_sheet(html, reader, "Similar rows" if similar else "Duplicates", sections)

@@ -51,11 +51,11 @@ def embed(
     max_file_mb: options.MaxFileMb = MAX_FILE_BYTES / 1e6,
 ) -> None:
     """Embed images into a store. Run it again to resume, or to add what is new or changed."""
-    from vitpack.bulk.job import embed_to_store
-    from vitpack.bulk.locations import Location
-    from vitpack.bulk.sources.passing import describe_passed_over
-    from vitpack.bulk.store.manifest import existing_manifest
     from vitpack.cli.progress import job_progress
+    from vitpack.jobs.starting import embed_to_store
+    from vitpack.sources.locations import Location
+    from vitpack.sources.passing import describe_passed_over
+    from vitpack.store.manifest import existing_manifest
 
     devices = options.split_devices(device)
     stored = existing_manifest(output) if model is None else None
@@ -74,7 +74,7 @@ def embed(
         keywords.pop("model", None) or DEFAULT_MODEL,
         precision=precision,
         device=devices[0],
-        max_pixels=round(max_megapixels * 1e6),
+        max_decoded_pixels=round(max_megapixels * 1e6),
         max_file_bytes=round(max_file_mb * 1e6),
         **keywords,
     )

@@ -8,11 +8,11 @@ from typing import Annotated, get_args
 
 import typer
 
-from vitpack import paths
 from vitpack.cli import options
-from vitpack.cli.output import SOME_SKIPPED, printable, say
+from vitpack.cli.output import SOME_SKIPPED, printable
 from vitpack.errors import VitpackError
 from vitpack.spec import Selection
+from vitpack.system import paths
 
 
 def _parse_layers(values: list[str] | None) -> list[int] | str | None:
@@ -57,12 +57,13 @@ def features(
     wanted = _parse_layers(layers)
     if select not in get_args(Selection):
         raise typer.BadParameter(f"--select takes one of {', '.join(get_args(Selection))}")
-    from vitpack.bulk.locations import Location
-    from vitpack.cli.images import find_images
-    from vitpack.interop import to_numpy
-    from vitpack.tensor_files import safetensors_saved
+    from vitpack.arrays.interop import to_numpy
+    from vitpack.arrays.tensor_files import safetensors_saved
+    from vitpack.cli.images import Images
+    from vitpack.engine import ImageFeatures, Input
+    from vitpack.sources.locations import Location
 
-    found = find_images(images)
+    found = Images(images)
     settings = {
         "subfolder": subfolder,
         "image_size": image_size,
@@ -76,7 +77,7 @@ def features(
         model, revision=revision, precision=precision, device=device, **settings
     )
     side = engine.info.images
-    request = side.features(wanted, select, final_norm)
+    request = ImageFeatures.of(engine.info, wanted, select, final_norm)
     chosen = {"layers": wanted, "final_norm": request.final_norm, "projector": request.project}
     metadata = {
         "model": engine.info.name,
@@ -85,24 +86,24 @@ def features(
         "select": select,
         **{name: json.dumps(value) for name, value in (settings | chosen).items()},
     }
-    waiting: dict[int, tuple[str, object]] = {}
+    waiting: dict[int, tuple[str, Input]] = {}
     sources = (waiting.setdefault(index, entry)[1] for index, entry in enumerate(found))
-    folder, skipped = Location.parse(output), 0
+    folder = Location.parse(output)
     try:
         folder.make_folder()
         for indices, results, errors in engine.stream(request, sources, skip=True):
             for error in errors:
-                say(f"skipped: {error.reason}")
+                found.skip(error.reason)
                 del waiting[error.index or 0]
-                skipped += 1
             for index, rows in zip(indices, results, strict=True):
                 name, source = waiting.pop(index)
                 target, notes = folder / _file_name(name), {**metadata, "image": name}
                 if side.fixed_size is None:
-                    notes["image_grid_thw"] = json.dumps(side.prepare.measure(source).thw)
+                    extent = side.prepare.measure(source.only_part().source)
+                    notes["image_grid_thw"] = json.dumps(extent.thw)
                 target.write(safetensors_saved({"features": to_numpy(rows)}, notes))
                 print(f"{printable(name)}\t{printable(str(target))}")
     except OSError as error:
         raise VitpackError(f"{output} cannot be written: {error.strerror}") from error
-    if skipped:
+    if found.skipped:
         raise typer.Exit(SOME_SKIPPED)

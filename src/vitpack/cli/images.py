@@ -3,32 +3,45 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from vitpack.bulk.embedding import image_source
-from vitpack.bulk.sources import Sources, is_input
-from vitpack.bulk.sources.item import Item
-from vitpack.bulk.sources.lists import ListOptions
-from vitpack.bulk.sources.passing import PassedOver, describe_passed_over
-from vitpack.bulk.sources.shards import Shard
 from vitpack.cli.output import say
+from vitpack.engine import Input
+from vitpack.errors import InputError
+from vitpack.sources import Sources
+from vitpack.sources.fetching import fetch, is_image
+from vitpack.sources.lists import ListOptions
+from vitpack.sources.passing import PassedOver, describe_passed_over
+from vitpack.sources.records import Entry, Record, Tally
 from vitpack.spec import DecodeSettings
 
 
-def find_images(inputs: list[str]) -> Iterator[tuple[str, object]]:
-    """Each image's id, and what the decoder takes for it. Wrong inputs are refused at once."""
-    sources, settings = Sources(inputs, None, ListOptions()), DecodeSettings()
-    sources.require_some()
-    return ((item.id, image_source(item.content, settings)) for item in _items(sources, settings))
+class Images:
+    """Making one refuses wrong arguments at once."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        self._sources = Sources(arguments, None, ListOptions())
+        self._sources.require_some()
+        self.skipped = 0
+
+    def __iter__(self) -> Iterator[tuple[str, Input]]:
+        """Yields the images that can be read, each with its id."""
+        passed: Counter[str] = Counter()
+        for entry in fetch(map(_unless_no_image, self._sources), DecodeSettings()):
+            match entry:
+                case PassedOver(kind):
+                    passed[kind] += 1
+                case Record(key, Input() as given):
+                    yield key.id, given
+                case Record(_, InputError(reason=reason)) | Tally(error=str(reason)):
+                    self.skip(reason)
+        for line in describe_passed_over(passed):
+            say(line)
+
+    def skip(self, reason: str) -> None:
+        say(f"skipped: {reason}")
+        self.skipped += 1
 
 
-def _items(sources: Sources, settings: DecodeSettings) -> Iterator[Item]:
-    passed: Counter[str] = Counter()
-    for outer in sources:
-        for entry in outer.entries(settings) if isinstance(outer, Shard) else [outer]:
-            if isinstance(entry, PassedOver):
-                passed[entry.kind] += 1
-            elif is_input(entry):
-                yield entry
-            else:
-                passed[PassedOver.by_suffix(entry.source).kind] += 1
-    for line in describe_passed_over(passed):
-        say(line)
+def _unless_no_image(entry: Entry) -> Entry:
+    if isinstance(entry, Record) and entry.file and not is_image(entry.file):
+        return PassedOver.by_suffix(entry.key.source)
+    return entry

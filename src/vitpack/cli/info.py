@@ -28,8 +28,9 @@ def info(
         return _print(lines)
     from importlib import metadata
 
-    from vitpack.backends import choose_backend, hardware
-    from vitpack.interop import has_torch
+    from vitpack.arrays.interop import has_torch
+    from vitpack.backends import choose_backend
+    from vitpack.system import hardware
 
     backend, reason = choose_backend(device, precision)
     lines = {
@@ -52,9 +53,9 @@ def _print(lines: dict[str, str]) -> None:
 
 
 def _describe_store(name: str) -> dict[str, str] | None:
-    from vitpack.bulk.locations import LocalLocation, Location
-    from vitpack.bulk.query.summary import summarise
-    from vitpack.bulk.store.manifest import MANIFEST, required_manifest
+    from vitpack.sources.locations import LocalLocation, Location
+    from vitpack.store.manifest import MANIFEST, required_manifest
+    from vitpack.store.query.summary import summarise
 
     if name.startswith(("http://", "https://")):
         return None

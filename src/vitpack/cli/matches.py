@@ -11,11 +11,12 @@ import typer
 
 from vitpack.cli.output import printable, say
 from vitpack.errors import VitpackError
-from vitpack.paths import for_shell
+from vitpack.system.paths import for_shell
 
 if TYPE_CHECKING:
-    from vitpack.bulk.contact_sheet import Section
-    from vitpack.bulk.search import Match, Store
+    from vitpack.store.contact_sheet import Section
+    from vitpack.store.query.matches import Match
+    from vitpack.store.reader import Reader
 
 StorePath = Annotated[str, typer.Argument(help="A store that `vitpack embed` wrote.")]
 Under = Annotated[str | None, typer.Option(help="Only rows from this folder.")]
@@ -32,7 +33,7 @@ def print_lines(matches: Iterable["Match"], *before: str) -> None:
 
 
 def print_json(found: Any) -> None:
-    from vitpack.bulk.search import Match
+    from vitpack.store.query.matches import Match
 
     print(
         json.dumps(found, indent=2, default=lambda v: vars(v) if isinstance(v, Match) else str(v))
@@ -40,22 +41,24 @@ def print_json(found: Any) -> None:
 
 
 def print_paths(matches: Iterable["Match"], end: bytes) -> None:
-    """As the bytes that the file system has, each once."""
-    from vitpack.bulk.locations import unescape
-    from vitpack.bulk.sources.item import INSIDE
+    """Prints each path once, as the bytes that the file system has."""
+    from vitpack.sources.locations import unescape
+    from vitpack.store.query.matches import key_of
 
-    for source in dict.fromkeys(match.source for match in matches):
-        file, inside, member = unescape(source).partition(INSIDE)
-        if end in (path := os.fsencode(for_shell(file) + inside + member)):
+    for source, key in {match.source: key_of(match) for match in matches}.items():
+        holder = key.split_source()[0]
+        if end in (
+            path := os.fsencode(for_shell(unescape(holder)) + unescape(source[len(holder) :]))
+        ):
             say(f"left out, as its name holds a line break; use -0: {source}")
         else:
             sys.stdout.buffer.write(path + end)
 
 
-def write_sheet(path: Path, store: "Store", title: str, sections: Sequence["Section"]) -> None:
-    from vitpack.bulk.contact_sheet import contact_sheet
+def write_sheet(path: Path, reader: "Reader", title: str, sections: Sequence["Section"]) -> None:
+    from vitpack.store.contact_sheet import contact_sheet
 
     try:
-        path.write_text(contact_sheet(store, title, sections), encoding="utf-8")
+        path.write_text(contact_sheet(reader.originals, title, sections), encoding="utf-8")
     except OSError as error:
         raise VitpackError(f"{path} cannot be written: {error.strerror}") from error

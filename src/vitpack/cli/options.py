@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from vitpack import paths
 from vitpack.spec import Precision
+from vitpack.system import paths
 
 if TYPE_CHECKING:
-    from vitpack.bulk.search import Store
     from vitpack.engine import Engine
     from vitpack.model.model import Model
+    from vitpack.store.reader import Reader
 
 PRECISIONS = ("auto", *get_args(Precision))
 
@@ -75,16 +75,12 @@ def load_model(name: str, **options: Any) -> "Model":
     return Model(load_engine(name, **options))
 
 
-def open_with_model(
-    store: str, model: str | None, precision: str, device: str, memory_mb: float | None = None
-) -> "Store":
-    from vitpack.bulk.search import open_store
-    from vitpack.bulk.store.manifest import required_manifest
-
-    keywords = required_manifest(store).keywords()
+def load_stored_engine(
+    reader: "Reader", model: str | None, precision: str, device: str
+) -> "Engine":
+    keywords = reader.manifest.keywords()
     own = keywords.pop("model")
-    loaded = load_model(model or own, precision=precision, device=device, **keywords)
-    return open_store(store, model=loaded, memory_mb=memory_mb)
+    return load_engine(model or own, precision=precision, device=device, **keywords)
 
 
 def load_engine(name: str, **options: Any) -> "Engine":

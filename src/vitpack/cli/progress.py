@@ -8,13 +8,12 @@ from contextlib import contextmanager, nullcontext, suppress
 from rich import progress
 from rich.console import Console
 
-from vitpack.bulk.report import JobReport
-from vitpack.bulk.sources import Sources
-from vitpack.bulk.sources.item import Item
-from vitpack.bulk.sources.lists import ListOptions
-from vitpack.bulk.sources.shards import Shard
 from vitpack.cli.output import say
 from vitpack.errors import VitpackError
+from vitpack.jobs.report import JobReport
+from vitpack.sources import Sources
+from vitpack.sources.lists import ListOptions
+from vitpack.sources.records import Container, Record
 
 _SHOWN_ERRORS = 10
 _LOG_SECONDS = 60
@@ -60,9 +59,9 @@ def _count_files(inputs: list[str], exclude: list[str]) -> int | None:
     with suppress(VitpackError, OSError):  # the job itself reports these
         sources, total = Sources(inputs, None, ListOptions(), exclude), 0
         for entry in sources:
-            if sources.lists or isinstance(entry, Shard):
+            if sources.lists or isinstance(entry, Container):
                 return None
-            total += isinstance(entry, Item) and not entry.doubtful
+            total += isinstance(entry, Record) and not (entry.file and entry.file.is_doubtful)
         return total
     return None
 

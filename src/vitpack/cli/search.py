@@ -49,23 +49,24 @@ def search(
         raise typer.BadParameter("give either --json or --paths")
     import numpy as np
 
-    from vitpack.bulk.contact_sheet import Section
-    from vitpack.bulk.search import open_store
+    from vitpack.engine import Input
     from vitpack.model.columns import names_an_image
+    from vitpack.store.contact_sheet import Section
+    from vitpack.store.reader import Reader
 
-    opened = open_store(store, memory_mb=0)
-    wanted = opened._filter(under, where)
+    reader = Reader(store, memory_mb=0)
+    wanted = reader.filter(under, where)
     if vector is not None:
-        queries = list(map(opened._unit, _read_vectors(vector)))
+        queries = list(map(reader.as_query, _read_vectors(vector)))
         names = [f"vector {index}" for index in range(len(queries))]
     else:
         if path := next(filter(names_an_image, text or ()), None):
             raise InputError(f"{printable(path)} is an image file; to search by it, use --image")
-        opened = options.open_with_model(store, model, precision, device, memory_mb=0)
-        names = text or image or []
-        queries = [opened._embed(*((name, None) if text else (None, name))) for name in names]
+        loaded = options.load_stored_engine(reader, model, precision, device)
+        engine, names = reader.engine_for_queries(loaded), text or image or []
+        queries = [reader.embed(engine, (Input.text if text else Input.image)(n)) for n in names]
     least, usual = (-math.inf, _USUAL_MATCHES) if min_score is None else (min_score, None)
-    found = opened._nearest(np.stack(queries), k or usual, least, wanted)
+    found = reader.nearest(np.stack(queries), k or usual, least, wanted)
     results = list(zip(names, found, strict=True))
 
     if as_json:
@@ -83,7 +84,7 @@ def search(
             Section(f"Matches for {printable(name)}", own, name if image else None)
             for name, own in results
         ]
-        matches.write_sheet(html, opened, sections[0].heading, sections)
+        matches.write_sheet(html, reader, sections[0].heading, sections)
 
 
 def _read_vectors(path: Path) -> list[Any]:

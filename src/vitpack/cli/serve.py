@@ -9,10 +9,10 @@ import typer
 
 from vitpack.cli import options
 from vitpack.errors import VitpackError
-from vitpack.installation import distribution
 from vitpack.server import hosts
 from vitpack.server.settings import LogFormat, LogLevel, Settings
 from vitpack.spec import DEFAULT_MODEL, MAX_PIXELS
+from vitpack.system.installation import distribution
 
 
 def serve(
@@ -83,7 +83,7 @@ def serve(
             "or pass --no-auth to serve anyone"
         )
     origins = tuple(map(_origin, _split(cors_origin)))
-    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx", "cachetools"))):
+    if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx"))):
         raise VitpackError(f"the server needs more packages: install '{distribution()[0]}[serve]'")
     from vitpack.server.running import run
 

@@ -1,36 +1,43 @@
-"""The engine's interface: all that the bulk job, the server and the commands know of a model."""
+"""The engine's interface: all that jobs, the server and the commands know of a model."""
 
-from vitpack.backends.hardware import usable_cores, usable_memory
-from vitpack.engine.info import ModelInfo
-from vitpack.engine.interface import Done, Engine
-from vitpack.engine.loading import open_engine
-from vitpack.engine.results import Vectors, finish_vectors, require_finite
+from vitpack.engine.config import EngineConfig
+from vitpack.engine.features import ImageFeatures
+from vitpack.engine.info import ModelIdentity, ModelInfo
+from vitpack.engine.interface import BatchResult, Engine
+from vitpack.engine.loading import Recipe, open_engine
+from vitpack.engine.results import Vectors
 from vitpack.engine.scoring import label_texts
-from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, Item, Task
+from vitpack.engine.tasks import Embed, Prepared, Task
 from vitpack.inputs.batching import batches, map_ahead
-from vitpack.inputs.comparing import Picture, likeliest, read_picture, same_picture
-from vitpack.inputs.decoding import ImageLike, TooManyPixels, open_image
-from vitpack.inputs.formats import FORMATS, cure_for, image_suffixes, looks_like_image
-from vitpack.inputs.texts import TokenIds
+from vitpack.inputs.images.comparing import Picture, likeliest, read_picture, same_picture
+from vitpack.inputs.images.decoding import ImageLike, TooManyPixels, open_image
+from vitpack.inputs.images.formats import FORMATS, cure_for, image_suffixes, looks_like_image
+from vitpack.inputs.parts import FileContent, Input, Modality, Part
+from vitpack.inputs.texts.preparing import TokenIds
 
 __all__ = [
     "FORMATS",
-    "Done",
-    "EmbedImages",
-    "EmbedTexts",
+    "BatchResult",
+    "Embed",
     "Engine",
+    "EngineConfig",
+    "FileContent",
     "ImageFeatures",
     "ImageLike",
-    "Item",
+    "Input",
+    "Modality",
+    "ModelIdentity",
     "ModelInfo",
+    "Part",
     "Picture",
+    "Prepared",
+    "Recipe",
     "Task",
     "TokenIds",
     "TooManyPixels",
     "Vectors",
     "batches",
     "cure_for",
-    "finish_vectors",
     "image_suffixes",
     "label_texts",
     "likeliest",
@@ -39,8 +46,5 @@ __all__ = [
     "open_engine",
     "open_image",
     "read_picture",
-    "require_finite",
     "same_picture",
-    "usable_cores",
-    "usable_memory",
 ]

@@ -2,20 +2,18 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import get_args
 
 from vitpack.checkpoint import Checkpoint
-from vitpack.engine.tasks import ImageFeatures, resolve_layers
+from vitpack.engine.config import EngineConfig
 from vitpack.errors import InputError, VitpackError
 from vitpack.families import preprocessing as settings
-from vitpack.inputs import sizing, tiling
-from vitpack.inputs.images import ImagePreparer
+from vitpack.inputs.images import sizing, tiling
+from vitpack.inputs.images.preparing import ImagePreparer
 from vitpack.nn.stitching import stitched_rows
 from vitpack.spec import (
     AreaBounds,
-    DecodeSettings,
     Extent,
     Grid,
     Layout,
@@ -24,53 +22,28 @@ from vitpack.spec import (
     PatchBudget,
     Preprocessing,
     ProjectorSpec,
-    Selection,
     Size,
 )
 
-_SELECTIONS = get_args(Selection)
 _PATCHES_IF_UNBOUNDED = 1024
 
 
-@dataclass(frozen=True)
-class SizeOptions:
-    """The keywords of `load` that change the size at which a tower sees an image."""
-
-    image_size: Size | None = None
-    max_patches: int | None = None
-    min_pixels: int | None = None
-    max_pixels: int | None = None
-    tiling: bool = True
-
-    def applied_to(self, preprocessing: Preprocessing) -> Preprocessing:
-        if self.image_size is not None:
-            preprocessing = settings.at_size(preprocessing, self.image_size)
-        if self.max_patches is not None:
-            preprocessing = settings.with_patch_budget(preprocessing, self.max_patches)
-        if self.min_pixels or isinstance(preprocessing.resize, AreaBounds):
-            bounds = self.min_pixels, self.max_pixels
-            preprocessing = settings.with_area_bounds(preprocessing, *bounds)
-        return preprocessing if self.tiling else settings.untiled(preprocessing)
-
-
 class ImageSide:
-    def __init__(
-        self, checkpoint: Checkpoint, sizes: SizeOptions, decoding: DecodeSettings
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: EngineConfig) -> None:
         model = checkpoint.architecture.spec
         assert model.image is not None and model.preprocessing is not None
-        self.spec, self.decoding = model.image, decoding
+        self.spec = model.image
         own = settings.read_preprocessing(model.preprocessing, checkpoint.processor_config())
         if isinstance(usual := model.preprocessing.resize, AreaBounds) and (
-            sizes.min_pixels or sizes.max_pixels
+            config.min_pixels or config.max_pixels
         ):
             own = replace(own, resize=own.resize or usual)  # the checkpoint may not resize at all
-        self.preprocessing = sizes.applied_to(own)
+        self.preprocessing = _as_configured(own, config)
         self.projector = model.projector and _with_budget(model.projector, self.preprocessing)
         table, grid = self.spec.positions, None
         if table and not table.any_grid:
             grid = Grid(table.side, table.side)
-        if size := sizes.image_size:
+        if size := config.image_size:
             asked = sizing.grid_of(size, self.spec.patch_size)
             if not asked.area or self.features_of(Extent(asked)).area < 1:
                 raise VitpackError(f"image_size {size} is too small for a single token")
@@ -78,10 +51,10 @@ class ImageSide:
         steps = self.projector.steps if self.projector else ()
         merge = math.prod(step.side for step in steps if isinstance(step, MergePatches))
         self.prepare = ImagePreparer(
-            self.preprocessing, self.spec.patch_size, grid, merge, decoding
+            self.preprocessing, self.spec.patch_size, grid, merge, config.decoding
         )
 
-    @property
+    @cached_property
     def fixed_size(self) -> Size | None:
         return None if self.preprocessing.tiling else sizing.fixed_size(self.preprocessing)
 
@@ -120,26 +93,8 @@ class ImageSide:
         steps = self.projector.steps if self.projector else ()
         return sum(step.patches for step in steps if isinstance(step, PadToBudget))
 
-    def features(
-        self, layers: object = None, select: str = "all", final_norm: bool | None = None
-    ) -> ImageFeatures:
-        """Checks the options of `image_features`, and fills in their defaults."""
-        projector = self.projector if layers is None else None
-        if projector is not None:
-            layers, normed = projector.layers, projector.final_norm
-        elif layers is None:
-            layers, normed = [-1], self.spec.final_norm == "tokens"
-        else:
-            normed = False
-        if final_norm and self.spec.final_norm is None:
-            raise InputError("this tower has no final norm; leave final_norm out")
-        if select not in _SELECTIONS:
-            raise InputError(f"select must be one of {', '.join(_SELECTIONS)}, not {select!r}")
-        wanted = resolve_layers(layers, self.spec.transformer.depth)
-        if select == "class" and not self._output(Grid(1, 1), projector).prefix:
-            raise InputError('these features have no class token; use select="mean"')
-        normed = normed if final_norm is None else final_norm
-        return ImageFeatures(wanted, normed, projector is not None, select)
+    def has_class_token(self, projector: ProjectorSpec | None) -> bool:
+        return bool(self._output(Grid(1, 1), projector).prefix)
 
     def features_of(self, image: Extent) -> Extent:
         """The default features' rows, in the image's shape where they still have it."""
@@ -158,6 +113,18 @@ class ImageSide:
         if projector is None:
             return layout
         return projector.output(replace(layout, padding=int(self.padded_patches > 0)))
+
+
+def _as_configured(preprocessing: Preprocessing, config: EngineConfig) -> Preprocessing:
+    if config.image_size is not None:
+        preprocessing = settings.at_size(preprocessing, config.image_size)
+    if config.max_patches is not None:
+        preprocessing = settings.with_patch_budget(preprocessing, config.max_patches)
+    if config.min_pixels or config.max_pixels:
+        preprocessing = settings.with_area_bounds(
+            preprocessing, config.min_pixels, config.max_pixels
+        )
+    return preprocessing if config.tiling else settings.untiled(preprocessing)
 
 
 def _with_budget(projector: ProjectorSpec, preprocessing: Preprocessing) -> ProjectorSpec:

@@ -1,18 +1,31 @@
 """What model an engine runs. Attributes cost nothing; methods may read the checkpoint, once."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from vitpack.backends.base import FEATURE_DTYPES, Backend
 from vitpack.checkpoint import Checkpoint, resolving
+from vitpack.engine.config import EngineConfig
 from vitpack.engine.images import ImageSide
 from vitpack.engine.once import Once
 from vitpack.engine.scoring import Scorer
-from vitpack.engine.tasks import EmbedImages, EmbedTexts
 from vitpack.errors import VitpackError
-from vitpack.inputs.texts import TextPreparer
-from vitpack.inputs.vocabulary import Vocabulary
+from vitpack.inputs.parts import Modality
+from vitpack.inputs.texts.preparing import TextPreparer
+from vitpack.inputs.texts.prompt_vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class ModelIdentity:
+    """Equal for two models with the same weights, wherever those lie."""
+
+    name: str = field(compare=False)  # on the hub, or a folder; empty from `from_weights`
+    subfolder: str | None
+    revision: str
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, [self.name, self.subfolder])) or "from_weights"
 
 
 class ModelInfo:
@@ -22,19 +35,21 @@ class ModelInfo:
         backend: Backend[Any],
         images: ImageSide | None,
         texts: TextPreparer | None,
-        options: Mapping[str, Any],
+        config: EngineConfig,
     ) -> None:
         self._images, self._texts = images, texts
         self.spec = checkpoint.architecture.spec
         self.name = checkpoint.files.name if checkpoint.files else ""  # none from `from_weights`
         self.subfolder = checkpoint.folder.rstrip("/") or None
         self.commit = checkpoint.files.revision if checkpoint.files else None  # on the hub
-        self.options = options  # the keywords of `load`
+        self.config = config
         self.device, self.precision = backend.device_name, backend.precision
         self.feature_dtype = FEATURE_DTYPES[backend.precision]
         self.has_images, self.has_texts = images is not None, texts is not None
 
-        self.revision = Once(checkpoint.revision)
+        self.identity = Once(
+            lambda: ModelIdentity(self.name, self.subfolder, checkpoint.revision())
+        )
         self.ignores_projection = Once(checkpoint.has_stray_projection)
         self.image_tower = Once(partial(resolving.resolve_image_tower, checkpoint))
         self.text_tower = Once(partial(resolving.resolve_text_tower, checkpoint))
@@ -58,11 +73,11 @@ class ModelInfo:
         """The length of an embedding; None if the model has no pooled output."""
         if self.has_images and not (self.images.spec.pooling and self.image_tower().pooling):
             return None
-        return self.dim_of(EmbedImages() if self.has_images else EmbedTexts())
+        return self.dim_of("image" if self.has_images else "text")
 
-    def dim_of(self, task: EmbedImages | EmbedTexts) -> int:
-        """Raises if the model cannot do the task."""
-        if isinstance(task, EmbedTexts):
+    def dim_of(self, modality: Modality) -> int:
+        """Raises if the model cannot embed such inputs."""
+        if modality == "text":
             width, projection = self.texts.spec.transformer.width, self.text_tower().projection
         else:
             width, projection = self.images.spec.transformer.width, self.image_tower().projection
@@ -85,15 +100,12 @@ class ModelInfo:
             raise _no_tower("text" if self.spec.image else "image", False)
         return self._scorer()
 
-    def recipe(self) -> dict[str, Any]:
-        """The keywords with which `load` gives the same model in another process."""
+    def require_name(self) -> None:
         if not self.name:
             raise VitpackError(
                 "other processes cannot load a model that came from from_weights; pass them the "
                 "config and the weights, or save those and use load"
             )
-        place = {"model": self.name, "revision": self.commit, "subfolder": self.subfolder}
-        return {**place, **self.options}
 
 
 def _no_tower(tower: str, in_checkpoint: bool) -> VitpackError:

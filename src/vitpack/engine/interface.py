@@ -7,28 +7,34 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from vitpack.backends.hardware import usable_cores
+from vitpack.engine.features import ImageFeatures
 from vitpack.engine.info import ModelInfo
-from vitpack.engine.results import finish_vectors, require_finite
-from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageFeatures, ImageTask, Item, Task
+from vitpack.engine.tasks import Embed, Prepared, Task
 from vitpack.errors import InputError
 from vitpack.inputs.batching import batches, map_ahead
-from vitpack.inputs.decoding import snapshot
+from vitpack.inputs.images.decoding import Fits
+from vitpack.inputs.parts import Input
 from vitpack.nn.patches import Patches
+from vitpack.system.hardware import usable_cores
 
 _MOST_WAITING_BYTES = 1 << 30
 
-Entry = tuple[int, Item | InputError]  # with its input's index
+Entry = tuple[int, Prepared | InputError]  # with its input's index
 
 
-class Done(NamedTuple):
-    """One batch: the good inputs' indices and results, and the others' errors."""
+class BatchResult(NamedTuple):
+    """The good inputs' indices and results, and the others' errors."""
 
     indices: list[int]
     results: Any
     errors: list[InputError]
+
+    def in_order(self) -> list[Any]:
+        """For each input, its result or its error."""
+        found = dict(zip(self.indices, self.results, strict=True))
+        found |= {error.index or 0: error for error in self.errors}
+        return [found[index] for index in sorted(found)]
 
 
 class Engine(ABC):
@@ -41,25 +47,42 @@ class Engine(ABC):
         """The cost of a batch that suits this engine."""
 
     @abstractmethod
-    def prepare(self, task: Task, source: object) -> Item:
-        """Decodes or tokenizes one input, on any thread. A bad one raises InputError."""
-
-    @abstractmethod
-    def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
+    def run(self, task: Task, items: list[Prepared]) -> Iterable[Any]:
         """Starts a batch. Reading the results, one for each item, waits for it."""
 
-    def stream(self, task: Task, sources: Iterable[object], skip: bool = False) -> Iterator[Done]:
+    def prepare(self, task: Task, given: Input, fits: Fits | None = None) -> Prepared:
+        """Decodes or tokenizes, on any thread. Raises TooManyPixels if `fits` refuses an image."""
+        return task.prepare(self.info, given, fits)
+
+    def stream(
+        self, task: Task, inputs: Iterable[Input], skip: bool = False
+    ) -> Iterator[BatchResult]:
         """Results in input order. With `skip`, a bad input is reported instead of raised."""
         started: deque[tuple[list[Entry], Iterable[Any]]] = deque()
-        for batch in batches(self._prepared(task, sources, skip), _cost, self.token_budget):
+        for batch in batches(self._prepared(task, inputs, skip), _cost, self.token_budget):
             started.append((batch, self._start(task, batch)))
             if len(started) > self.runs_ahead:
                 yield self._finish(task, *started.popleft(), skip)
         for batch, results in started:
             yield self._finish(task, batch, results, skip)
 
-    def _prepared(self, task: Task, sources: Iterable[object], skip: bool) -> Iterator[Entry]:
-        def prepare(entry: tuple[int, object]) -> Entry:
+    def result_of(self, task: Task, given: Input) -> Any:
+        (batch,) = self.stream(task, [given])
+        return batch.results[0]
+
+    def warm_up(self) -> None:
+        """Runs every tower once."""
+        info, blank = self.info, Input.image(np.zeros((32, 32, 3), np.uint8))
+        trials: list[tuple[Task, Input]] = [(Embed(), Input.text("warm"))] * info.has_texts
+        if info.has_images and info.dim():
+            trials.append((Embed(), blank))
+        if info.has_images and (info.spec.projector or not info.dim()):
+            trials.append((ImageFeatures.of(info), blank))
+        for task, given in trials:
+            list(self.stream(task, [given], skip=True))  # a checkpoint may take only one size
+
+    def _prepared(self, task: Task, inputs: Iterable[Input], skip: bool) -> Iterator[Entry]:
+        def prepare(entry: tuple[int, Input]) -> Entry:
             try:
                 return entry[0], self.prepare(task, entry[1])
             except InputError as error:
@@ -67,47 +90,42 @@ class Engine(ABC):
                     raise InputError(error.reason, entry[0]) from None
                 return entry[0], InputError(error.reason, entry[0])
 
-        if not isinstance(task, ImageTask):
-            return map(prepare, enumerate(sources))
-        rest = enumerate(sources if isinstance(sources, list | tuple) else map(snapshot, sources))
+        rest = enumerate(inputs)
         first = list(islice(rest, 2))
-        if len(first) < 2 or isinstance(first[0][1], Patches):
+        if len(first) < 2 or not self.info.has_images:
             return map(prepare, chain(first, rest))
         workers = usable_cores()
-        window = 2 * max(workers, self.token_budget // self.info.images.most_patches)
 
-        def share(entry: tuple[int, object]) -> float:
-            return max(1 / window, _held_bytes(entry[1]) / _MOST_WAITING_BYTES)
+        def share(entry: tuple[int, Input]) -> float:
+            window = 2 * max(workers, self.token_budget // self.info.images.most_patches)
+            return max(1 / window, entry[1].held_bytes / _MOST_WAITING_BYTES)
 
-        return map_ahead(prepare, chain(first, rest), workers, share)
+        return map_ahead(prepare, chain(first, rest), workers, share, _needs_decoding)
 
     def _start(self, task: Task, batch: list[Entry]) -> Iterable[Any]:
-        items = [item for _, item in batch if isinstance(item, Item)]
+        items = [item for _, item in batch if isinstance(item, Prepared)]
         return self.run(task, items) if items else []
 
-    def _finish(self, task: Task, batch: list[Entry], results: Iterable[Any], skip: bool) -> Done:
+    def _finish(
+        self, task: Task, batch: list[Entry], results: Iterable[Any], skip: bool
+    ) -> BatchResult:
         computed, indices, good, errors = iter(results), [], [], []
         for index, item in batch:
-            if isinstance(result := next(computed) if isinstance(item, Item) else item, InputError):
+            result = next(computed) if isinstance(item, Prepared) else item
+            if isinstance(result, InputError):
                 errors.append(InputError(result.reason, index))
             else:
                 indices.append(index)
                 good.append(result)
         if errors and not skip:
             raise errors[0]
-        if isinstance(task, EmbedImages | EmbedTexts):
-            vectors = np.array(good, np.float32).reshape(len(good), self.info.dim_of(task))
-            return Done(indices, finish_vectors(vectors, indices, task.normalize), errors)
-        if isinstance(task, ImageFeatures):
-            require_finite(good, indices)
-        return Done(indices, good, errors)
+        return BatchResult(indices, task.finish(self.info, good, indices), errors)
 
 
 def _cost(entry: Entry) -> int:
-    return entry[1].cost if isinstance(entry[1], Item) else 1
+    return entry[1].cost if isinstance(entry[1], Prepared) else 1
 
 
-def _held_bytes(source: object) -> int:
-    if isinstance(source, Image.Image):
-        return 4 * source.width * source.height
-    return len(source) if isinstance(source, bytes) else getattr(source, "nbytes", 0)
+def _needs_decoding(entry: tuple[int, Input]) -> bool:
+    parts = entry[1].parts
+    return any(kind == "image" and not isinstance(source, Patches) for kind, source in parts)

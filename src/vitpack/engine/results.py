@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from vitpack.arrays.interop import Array, are_finite
 from vitpack.errors import VitpackError
-from vitpack.interop import Array, are_finite
 
 Vectors = NDArray[np.float32]
 

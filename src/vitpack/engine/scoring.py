@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vitpack.arguments import as_list
+from vitpack.arrays.dtypes import as_float32
 from vitpack.checkpoint import Checkpoint
-from vitpack.dtypes import as_float32
 from vitpack.engine.results import Vectors
 from vitpack.errors import InputError, VitpackError
 

@@ -1,68 +1,101 @@
-"""What an engine can be asked for. Items can share a batch if their tasks are equal."""
+"""What an engine can be asked for. A task says how an input is prepared, computed and finished."""
 
-from collections.abc import Set
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from vitpack.arguments import as_list, is_integer
-from vitpack.errors import InputError
+import numpy as np
 
-
-@dataclass(frozen=True)
-class EmbedImages:
-    normalize: bool = True
-    ignore_profiles: bool = False  # whatever the model was loaded with, as a store may require
-
-
-@dataclass(frozen=True)
-class EmbedTexts:
-    normalize: bool = True
+from vitpack.engine.info import ModelInfo
+from vitpack.engine.results import Vectors, finish_vectors
+from vitpack.engine.towers import Towers
+from vitpack.inputs.images.decoding import Fits
+from vitpack.inputs.parts import Input, Modality
+from vitpack.nn.patches import Patches
 
 
 @dataclass(frozen=True)
-class ImageFeatures:
-    layers: tuple[int, ...]
-    final_norm: bool
-    project: bool
-    select: str
+class Prepared:
+    """An input that has been decoded or tokenized."""
 
-
-@dataclass(frozen=True)
-class TextStates:
-    """Each result is a text's hidden states, and its pooled vector or None."""
-
-    layers: tuple[int, ...]
-    final_norm: bool
-
-
-@dataclass(frozen=True)
-class TokenRows:
-    """Each source is a list of ids, and its result their rows of the token table."""
-
-
-ImageTask = EmbedImages | ImageFeatures
-Task = EmbedImages | ImageFeatures | EmbedTexts | TextStates | TokenRows
-
-
-@dataclass(frozen=True)
-class Item:
-    """A prepared input."""
-
+    modality: Modality
     value: Any
     cost: int  # its rows in a batch
-    tokens: int  # those of them that are not padding
+    tokens: int  # the rows that are not padding
+    held_bytes: int = 0
+    grid_thw: tuple[int, int, int] | None = None  # of an image, if the model's images vary in size
 
 
-def resolve_layers(layers: object, depth: int) -> tuple[int, ...]:
-    """Turns a user's `layers` into indices of hidden states, of which there are depth + 1."""
-    if isinstance(layers, str) and layers == "all":
-        return tuple(range(depth + 1))
-    listed = as_list(layers)
-    if isinstance(layers, Set) or not listed or not all(map(is_integer, listed)):
-        raise InputError(f"layers must be 'all' or a list of whole numbers, not {layers!r}")
-    for layer in listed:
-        if not -depth - 1 <= layer <= depth:
-            raise InputError(
-                f"layer {layer} is out of range: this tower's layers are {-depth - 1} to {depth}"
-            )
-    return tuple(int(layer) % (depth + 1) for layer in listed)
+@dataclass(frozen=True)
+class Task(ABC):
+    stays_on_device: ClassVar[bool] = True  # whether results are the back end's own arrays
+
+    @property
+    def for_batching(self) -> "Task":
+        """Prepared inputs can share a batch if their tasks are equal in this."""
+        return self
+
+    def require(self, info: ModelInfo, modality: Modality) -> None:  # noqa: B027
+        """Raises if the model cannot do this for such inputs."""
+
+    @abstractmethod
+    def prepare(self, info: ModelInfo, given: Input, fits: Fits | None = None) -> Prepared:
+        """Decodes or tokenizes, on any thread. A bad input raises InputError."""
+
+    @abstractmethod
+    def compute(self, towers: Towers, batch: list[Prepared]) -> Iterable[Any]:
+        """Starts a batch. Reading the results, one for each input, waits for it."""
+
+    def finish(self, info: ModelInfo, results: list[Any], indices: Sequence[int]) -> Any:
+        """The last checks and steps. `indices` are for messages."""
+        return results
+
+
+@dataclass(frozen=True)
+class Embed(Task):
+    """A vector for each image or text."""
+
+    # It changes only the last step, so tasks that differ in it share cached results.
+    normalize: bool = field(default=True, compare=False)
+    ignore_profiles: bool = False  # whatever the model was loaded with, as a store may require
+    max_tokens: int | None = None  # longer texts and token ids are cut to this
+    stays_on_device = False
+
+    @property
+    def for_batching(self) -> Task:
+        return Embed()
+
+    def require(self, info: ModelInfo, modality: Modality) -> None:
+        info.dim_of(modality)
+
+    def prepare(self, info: ModelInfo, given: Input, fits: Fits | None = None) -> Prepared:
+        modality, source = given.only_part()
+        if modality == "image":
+            return prepare_image(info, source, fits, self.ignore_profiles)
+        text, own = info.texts(source, pooled_only=True, max_tokens=self.max_tokens)
+        return Prepared("text", text, len(text.ids), own)
+
+    def compute(self, towers: Towers, batch: list[Prepared]) -> Iterable[Any]:
+        started = {}
+        for modality in dict.fromkeys(item.modality for item in batch):
+            self.require(towers.info, modality)
+            tower = towers.image() if modality == "image" else towers.text()
+            values = [item.value for item in batch if item.modality == modality]
+            started[modality] = iter(towers.ops.download(tower.pooled(values)))
+        return (next(started[item.modality]) for item in batch)
+
+    def finish(self, info: ModelInfo, results: list[Any], indices: Sequence[int]) -> Vectors:
+        if not results:
+            return np.empty((0, info.dim() or 0), np.float32)
+        return finish_vectors(np.array(results, np.float32), indices, self.normalize)
+
+
+def prepare_image(
+    info: ModelInfo, source: object, fits: Fits | None, ignore_profiles: bool = False
+) -> Prepared:
+    side = info.images
+    prepare = side.prepare.without_profiles() if ignore_profiles else side.prepare
+    patches = source if isinstance(source, Patches) else prepare(source, fits)
+    rows, grid = side.tower_rows(patches.extent), None if side.fixed_size else patches.extent.thw
+    return Prepared("image", patches, rows, rows, patches.values.nbytes, grid)

@@ -46,7 +46,7 @@ def _tower(
     side, patch = count(config, "image_size"), count(config, "patch_size")
     tower = ImageTowerSpec(
         configs.read_transformer(
-            config, unbiased=configs.qkv_unbiased(config.get("qkv_bias", True))
+            config, without_bias=configs.qkv_without_bias(config.get("qkv_bias", True))
         ),
         patch,
         LearnedPositions(side // patch),

@@ -6,12 +6,12 @@ from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import (
     ClassTokenPooling,
-    Cover,
     ImageTowerSpec,
     LearnedPositions,
     ModelSpec,
     Preprocessing,
     Projection,
+    ResizeShortestEdge,
     TextTowerSpec,
 )
 
@@ -62,7 +62,7 @@ def image_tower(config: Config, whole: bool = False) -> Architecture:
         projection=_projection(config, whole),
     )
     size = square(side)
-    preprocessing = Preprocessing(Cover(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
+    preprocessing = Preprocessing(ResizeShortestEdge(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
     names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, _UNUSED)
     return Architecture(
         ModelSpec("CLIP", image=tower, preprocessing=preprocessing), {"image": names}

@@ -58,7 +58,7 @@ def read_transformer(config: Config, **switches: Any) -> TransformerSpec:
     return TransformerSpec(width, depth, heads, mlp_width, act, epsilon, **switches)
 
 
-def qkv_unbiased(biased: object) -> tuple[str, ...]:
+def qkv_without_bias(biased: object) -> tuple[str, ...]:
     return () if biased else ("q", "k", "v")
 
 
@@ -74,9 +74,9 @@ def rotary(config: Config, shape: TransformerSpec, theta: float, **form: Any) ->
     rope = config.get("rope_parameters") or {}
     if rope.get("rope_type", "default") not in ("default", "axial"):
         raise CheckpointError(f"rotary positions of type {rope['rope_type']!r} are not implemented")
-    if shape.head_width % 4:
+    if shape.head_dim % 4:
         raise CheckpointError(
-            f"with rotary positions, a head's width must be a multiple of 4: {shape.head_width}"
+            f"with rotary positions, a head's width must be a multiple of 4: {shape.head_dim}"
         )
     return RotaryPositions(
         float(rope.get("rope_theta") or config.get("rope_theta") or theta), **form

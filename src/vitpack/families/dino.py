@@ -14,11 +14,11 @@ from vitpack.families.preprocessing import (
 )
 from vitpack.spec import (
     ClassTokenPooling,
-    Cover,
     ImageTowerSpec,
     LearnedPositions,
     ModelSpec,
     Preprocessing,
+    ResizeShortestEdge,
     Stretch,
     TransformerSpec,
 )
@@ -27,7 +27,7 @@ _SIZES = {"image_size": 224, "patch_size": 16}
 _VIT_DEFAULTS = {**configs.shape_defaults(768, 12, 12, 3072, "gelu", 1e-12), **_SIZES}
 _V2_DEFAULTS = {**_VIT_DEFAULTS, "layer_norm_eps": 1e-6, "mlp_ratio": 4}
 _V3_DEFAULTS = {**configs.shape_defaults(384, 12, 6, 1536, "gelu", 1e-5), **_SIZES}
-_DINO_BLOCKS = {"layer_scale": True, "sensitive": True}
+_DINO_BLOCKS = {"layer_scale": True, "keep_outputs_16bit": True}
 _V3_BIASES = {"q": "query", "k": "key", "v": "value", "output": "proj", "mlp": "mlp"}
 
 # The second spellings are those of transformers' modules, which it renames when it saves.
@@ -121,8 +121,8 @@ def _names(config: Config, table: Table, registers: int = 0) -> dict[str, Names]
 
 def vit(config: Config) -> Architecture:
     config = {**_VIT_DEFAULTS, **config}
-    unbiased = configs.qkv_unbiased(config.get("qkv_bias", True))
-    tower = _tower(config, configs.read_transformer(config, unbiased=unbiased))
+    without_bias = configs.qkv_without_bias(config.get("qkv_bias", True))
+    tower = _tower(config, configs.read_transformer(config, without_bias=without_bias))
     size = square(configs.side(config, "image_size"))
     preprocessing = Preprocessing(Stretch(size), BILINEAR, HALVES, HALVES)
     spec = ModelSpec("ViT", image=tower, preprocessing=preprocessing)
@@ -136,14 +136,14 @@ def dinov2(config: Config) -> Architecture:
     config["intermediate_size"] = mlp_width = int(width * config["mlp_ratio"])
     if gated:
         config |= {"intermediate_size": -(-int(mlp_width * 2 / 3) // 8) * 8, "hidden_act": "silu"}
-    unbiased = configs.qkv_unbiased(config.get("qkv_bias", True))
-    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, **_DINO_BLOCKS)
+    without_bias = configs.qkv_without_bias(config.get("qkv_bias", True))
+    shape = configs.read_transformer(config, gated=gated, without_bias=without_bias, **_DINO_BLOCKS)
     tower = _tower(config, shape, _registers(config, 4) if with_registers else 0)
     assert tower.positions is not None
     table = replace(tower.positions, any_grid=True)
     table = replace(table, resize="antialiased bicubic") if with_registers else table
     preprocessing = Preprocessing(
-        Cover(square(256)), BICUBIC, IMAGENET_MEAN, IMAGENET_STD, crop=square(224)
+        ResizeShortestEdge(square(256)), BICUBIC, IMAGENET_MEAN, IMAGENET_STD, crop=square(224)
     )
     spec = ModelSpec("DINOv2", image=replace(tower, positions=table), preprocessing=preprocessing)
     names = _names(config, _V2_GATED_NAMES if gated else _V2_NAMES, tower.registers)
@@ -152,9 +152,9 @@ def dinov2(config: Config) -> Architecture:
 
 def dinov3(config: Config) -> Architecture:
     config = {**_V3_DEFAULTS, "key_bias": False, **config}
-    unbiased = tuple(p for p, key in _V3_BIASES.items() if not config.get(f"{key}_bias", True))
+    without_bias = tuple(p for p, key in _V3_BIASES.items() if not config.get(f"{key}_bias", True))
     gated = bool(config.get("use_gated_mlp"))
-    shape = configs.read_transformer(config, gated=gated, unbiased=unbiased, **_DINO_BLOCKS)
+    shape = configs.read_transformer(config, gated=gated, without_bias=without_bias, **_DINO_BLOCKS)
     rotary = configs.rotary(config, shape, 100, centred=True)
     tower = replace(_tower(config, shape, _registers(config, 0)), positions=None, rotary=rotary)
     preprocessing = Preprocessing(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.families.base import Stored, Table
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, layouts, timm
 from vitpack.families import open_clip_keys as keys
@@ -15,7 +15,6 @@ from vitpack.families.preprocessing import BICUBIC, BILINEAR, CLIP_MEAN, CLIP_ST
 from vitpack.spec import (
     ClassTokenPooling,
     Cleaning,
-    Cover,
     ImageTowerSpec,
     LearnedPositions,
     MeanPooling,
@@ -23,6 +22,7 @@ from vitpack.spec import (
     OpenClipTokenizer,
     Preprocessing,
     Projection,
+    ResizeShortestEdge,
     Stretch,
     TextTowerSpec,
     TransformerSpec,
@@ -169,4 +169,4 @@ def _preprocessing(given: Config, side: int) -> Preprocessing:
     )
     if keys.choice(settings, "resize_mode", ("shortest", "squash")) == "squash":
         return squashed
-    return replace(squashed, resize=Cover(size), crop=size, crop_to_even=True)
+    return replace(squashed, resize=ResizeShortestEdge(size), crop=size, crop_to_even=True)

@@ -29,8 +29,8 @@ _NAMES: dict[str, str | Stored] = {
 def image_tower(config: Config, merge: int = 1) -> Architecture:
     config = {**_DEFAULTS, **config, "layer_norm_eps": 1e-5}  # the reference fixes it
     patch = count(config, "patch_size")
-    unbiased = ("q", "k", "v", "output", "mlp")
-    shape = configs.read_transformer(config, rms_norm=True, gated=True, unbiased=unbiased)
+    without_bias = ("q", "k", "v", "output", "mlp")
+    shape = configs.read_transformer(config, rms_norm=True, gated=True, without_bias=without_bias)
     tower = ImageTowerSpec(
         shape,
         patch,

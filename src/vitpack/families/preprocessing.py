@@ -10,12 +10,12 @@ from vitpack.spec import (
     AreaBounds,
     AspectTiling,
     CanvasTiling,
-    Cover,
     LongSideCap,
     LongSideTiling,
     PatchBudget,
     Preprocessing,
     Resize,
+    ResizeShortestEdge,
     Size,
     Stretch,
     Tiling,
@@ -134,14 +134,18 @@ def _resize(default: Resize | None, config: Config, kind: str) -> Resize | None:
     if isinstance(default, LongSideCap):
         return replace(default, cap=size if isinstance(size, int) else count(size, "longest_edge"))
     if isinstance(size, int):
-        short_side = kind.startswith(_SHORT_SIDE_PROCESSORS) if kind else isinstance(default, Cover)
+        short_side = (
+            kind.startswith(_SHORT_SIDE_PROCESSORS)
+            if kind
+            else isinstance(default, ResizeShortestEdge)
+        )
         size = {"shortest_edge": size} if short_side else {"height": size, "width": size}
     if isinstance(size, dict) and size.get("shortest_edge"):
         if size.get("longest_edge"):
             raise CheckpointError(
                 "a size with both a shortest and a longest edge is not implemented"
             )
-        rule = Stretch if config.get("use_square_size") else Cover
+        rule = Stretch if config.get("use_square_size") else ResizeShortestEdge
         return rule(square(count(size, "shortest_edge")))
     return Stretch(_size(size))
 
@@ -162,10 +166,12 @@ def channels(value: Any, default: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def at_size(preprocessing: Preprocessing, size: Size) -> Preprocessing:
-    if preprocessing.tiling or not isinstance(preprocessing.resize, Cover | Stretch | None):
+    if preprocessing.tiling or not isinstance(
+        preprocessing.resize, ResizeShortestEdge | Stretch | None
+    ):
         raise VitpackError("image_size applies to fixed-size towers only; leave it out")
-    if isinstance(preprocessing.resize, Cover):
-        return replace(preprocessing, resize=Cover(size), crop=size)
+    if isinstance(preprocessing.resize, ResizeShortestEdge):
+        return replace(preprocessing, resize=ResizeShortestEdge(size), crop=size)
     return replace(preprocessing, resize=Stretch(size), crop=None)
 
 
@@ -179,7 +185,10 @@ def with_area_bounds(
     preprocessing: Preprocessing, least: int | None, most: int | None
 ) -> Preprocessing:
     if not isinstance(own := preprocessing.resize, AreaBounds):
-        raise VitpackError("min_pixels applies to Qwen towers only; leave it out for this model")
+        raise VitpackError(
+            "min_pixels and max_pixels apply to Qwen towers only; to refuse large images, use "
+            "max_decoded_pixels (--max-megapixels)"
+        )
     if least and most and least > most:
         raise VitpackError(f"min_pixels is {least}, more than the {most} of max_pixels")
     # A bound that the user gives pushes the checkpoint's other one aside.

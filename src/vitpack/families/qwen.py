@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from vitpack.dtypes import HostArray, as_float32
+from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, layouts
 from vitpack.families.base import Architecture, Config, Names, Stored, Table

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, dino, layouts, siglip, vlm
 from vitpack.families.base import Architecture, Config, Names, Stored
@@ -159,7 +159,7 @@ def _internvl_tower(config: Config) -> Architecture:
     shape = configs.read_transformer(
         config,
         rms_norm=config["norm_type"] == "rms_norm",
-        unbiased=configs.qkv_unbiased(config.get("attention_bias")),
+        without_bias=configs.qkv_without_bias(config.get("attention_bias")),
         layer_scale=True,
         qk_norm=bool(config.get("use_qk_norm")),
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, layouts
 from vitpack.families import open_clip_keys as keys

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from vitpack.dtypes import as_float32
+from vitpack.arrays.dtypes import as_float32
 from vitpack.errors import CheckpointError
 from vitpack.families import clip, configs, pixtral, siglip
 from vitpack.families.base import Architecture, Config, Names, Stored, Table

@@ -5,22 +5,29 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-Item = TypeVar("Item")
+Value = TypeVar("Value")
 Result = TypeVar("Result")
 
 
 def map_ahead(
-    function: Callable[[Item], Result],
-    items: Iterable[Item],
+    function: Callable[[Value], Result],
+    items: Iterable[Value],
     workers: int,
-    share: Callable[[Item], float],
+    share: Callable[[Value], float],
+    is_slow: Callable[[Value], bool] = lambda item: True,
 ) -> Iterator[Result]:
-    """`map` in order, on threads that run ahead while the waiting items' shares are under 1."""
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="vitpack-decode")
+    """`map` in order, on threads that run ahead while the waiting items' shares are under 1.
+
+    An item that is not slow needs no thread, unless it must wait its turn.
+    """
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="vitpack-ahead")
     pending: deque[tuple[Future[Result], float]] = deque()
     waiting = 0.0
     try:
         for item in items:
+            if not (pending or is_slow(item)):
+                yield function(item)
+                continue
             pending.append((pool.submit(function, item), share(item)))
             waiting += pending[-1][1]
             while waiting >= 1:
@@ -34,10 +41,10 @@ def map_ahead(
 
 
 def batches(
-    items: Iterable[Item], cost: Callable[[Item], int], budget: int
-) -> Iterator[list[Item]]:
+    items: Iterable[Value], cost: Callable[[Value], int], budget: int
+) -> Iterator[list[Value]]:
     """Runs of items within the budget. One that exceeds it has a batch to itself."""
-    batch: list[Item] = []
+    batch: list[Value] = []
     total = 0
     for item in items:
         if batch and total + cost(item) > budget:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from vitpack.dtypes import as_float32, is_narrow, name_of
+from vitpack.arrays.dtypes import as_float32, is_narrow, name_of
+from vitpack.arrays.interop import Array, is_floating, is_tensor, to_numpy
 from vitpack.errors import InputError
-from vitpack.inputs.images import ImagePreparer
-from vitpack.interop import Array, is_floating, is_tensor, to_numpy
+from vitpack.inputs.images.preparing import ImagePreparer
 from vitpack.nn.patches import Patches
 from vitpack.nn.transformer import split_rows
 from vitpack.spec import CanvasTiling, Grid, Size

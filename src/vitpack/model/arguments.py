@@ -1,4 +1,4 @@
-"""From a call's arguments to the sources that an engine prepares."""
+"""From a call's arguments to the inputs that an engine takes."""
 
 import io
 import os
@@ -9,11 +9,13 @@ import numpy as np
 from PIL import Image
 
 from vitpack.arguments import is_integer
+from vitpack.arrays.interop import is_tensor
 from vitpack.engine.images import ImageSide
 from vitpack.errors import InputError
+from vitpack.inputs.images.decoding import snapshot
+from vitpack.inputs.parts import Input
 from vitpack.inputs.tensors import split_pixel_values
-from vitpack.inputs.texts import TextPreparer
-from vitpack.interop import is_tensor
+from vitpack.inputs.texts.preparing import TextPreparer
 from vitpack.model.columns import column_names, names_an_image, ordered_values_of, unwrap_image
 from vitpack.spec import Extent, Size
 
@@ -50,7 +52,7 @@ def list_of_images(images: Any) -> Iterable[object]:
             "normalised tensors go in pixel_values="
         )
     unwrapped = map(unwrap_image, ordered_values_of(images, "images"))
-    return list(unwrapped) if isinstance(images, list | tuple) else unwrapped  # a stream is copied
+    return list(unwrapped) if isinstance(images, list | tuple) else unwrapped
 
 
 def extents_of(side: ImageSide, images: Any) -> list[Extent]:
@@ -68,24 +70,28 @@ def extents_of(side: ImageSide, images: Any) -> list[Extent]:
     return extents
 
 
-def image_sources(side: ImageSide, images: Any, tensors: Mapping[str, Any]) -> Iterable[object]:
+def image_inputs(side: ImageSide, images: Any, tensors: Mapping[str, Any]) -> Iterable[Input]:
     _check_keywords(images, "images", tensors, (*_PIXEL_KEYWORDS, "interpolate"))
-    return split_pixel_values(side.prepare, **tensors) if images is None else list_of_images(images)
+    if images is None:
+        return map(Input.image, split_pixel_values(side.prepare, **tensors))
+    sources = list_of_images(images)
+    # A stream may reuse its buffer while earlier images still wait to be decoded.
+    return map(Input.image, sources if isinstance(sources, list) else map(snapshot, sources))
 
 
-def text_sources(
+def text_inputs(
     preparer: TextPreparer, texts: Any, tensors: Mapping[str, Any], pooled_only: bool
-) -> Iterable[object]:
+) -> Iterable[Input]:
     _check_keywords(texts, "texts", tensors, _TOKEN_KEYWORDS)
     if texts is None:
         ids, mask, positions, embeddings = (tensors.get(name) for name in _TOKEN_KEYWORDS)
-        return preparer.from_tensors(ids, mask, positions, embeddings, pooled_only)
+        return map(Input.text, preparer.from_tensors(ids, mask, positions, embeddings, pooled_only))
     if names_an_image(texts):  # the texts of a list are data, and never checked against the disk
         raise InputError(
             f"{texts!r} is an image file; use embed_images for the picture, "
             f"or pass [{texts!r}] for the words"
         )
-    return ordered_values_of(texts, "texts")
+    return map(Input.text, ordered_values_of(texts, "texts"))
 
 
 def flag(value: object, name: str) -> bool:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from vitpack.arguments import as_list
+from vitpack.arrays.interop import is_tensor
 from vitpack.errors import InputError
-from vitpack.inputs.formats import image_suffixes
-from vitpack.interop import is_tensor
-from vitpack.paths import local_path
+from vitpack.inputs.images.formats import image_suffixes
+from vitpack.system.paths import local_path
 
 
 def values_of(container: Any, name: str) -> Iterable[Any]:
-    """The inputs in an argument, as Python values. What holds none is itself the only one."""
+    """The inputs in an argument, as Python values. A bare value counts as one input."""
     if (isinstance(container, np.ndarray) or is_tensor(container)) and not container.ndim:
         return [container.item()]
     if isinstance(container, io.IOBase) and container.closed:
@@ -46,7 +46,7 @@ def ordered_values_of(container: Any, name: str) -> Iterable[Any]:
 
 
 def column_names(table: Any) -> list[Any] | None:
-    """Those of a table of Arrow, Hugging Face's datasets, pandas or Polars."""
+    """None unless it is a table of Arrow, Hugging Face's datasets, pandas or Polars."""
     if hasattr(type(table), "column_names"):
         return list(table.column_names or ())
     return list(table.columns) if hasattr(type(table), "columns") else None

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
+from vitpack.arrays.interop import Array, require_torch
 from vitpack.checkpoint import Checkpoint
-from vitpack.engine.loading import Options, assemble, backend_for, check_options
+from vitpack.engine.config import Options, config_from_user
+from vitpack.engine.loading import assemble
 from vitpack.errors import VitpackError
-from vitpack.interop import Array, require_torch
 from vitpack.model.model import Model
 from vitpack.spec import DEFAULT_MODEL
 
@@ -27,14 +28,12 @@ def load(
     num_layers: read only the first blocks of each tower.
     image_size: run a fixed-size tower at another size.
     max_patches: NaFlex's budget for one image.
-    min_pixels, max_pixels: a Qwen tower resizes images to lie between these. For any other
-        tower, max_pixels means max_decoded_pixels.
+    min_pixels, max_pixels: a Qwen tower resizes images to lie between these.
     tiling: False gives a VLM that cuts images into tiles just one for each.
     parallel, group: "tensor" or "data", over a torch.distributed process group.
     fast_decode: decode large JPEGs at a reduced scale, which changes vectors slightly.
     color_profiles: False ignores colour profiles and HDR, as transformers does.
     max_decoded_pixels, max_file_bytes: refuse larger images.
-    stray_projection: True applies a CLIP projection that the checkpoint's class has no place for.
     """
     return _start(lambda: Checkpoint.open(model, revision, subfolder), options, eager=False)
 
@@ -61,8 +60,8 @@ def _start(find: Callable[[], Checkpoint], options: Options, eager: bool) -> Mod
         return RankModel(open_on_ranks(find, options))
     if (parallel, options.get("group")) != (None, None):
         raise VitpackError(f"parallel must be 'tensor' or 'data', not {parallel!r}")
-    check_options(options)
-    engine = assemble(find(), backend_for(options), options)
+    config = config_from_user(options)
+    engine = assemble(find(), config)
     if eager:
-        engine.read_weights()
+        engine.towers.read_weights()
     return Model(engine)

@@ -8,24 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitpack.arguments import is_integer
+from vitpack.arrays.interop import require_torch, stack, to_torch, torch_device, torch_dtype
 from vitpack.engine import (
-    Done,
-    EmbedImages,
-    EmbedTexts,
+    BatchResult,
+    Embed,
     Engine,
+    ImageFeatures,
     ImageLike,
+    Input,
+    Modality,
     Task,
     Vectors,
     label_texts,
     open_engine,
-    require_finite,
 )
-from vitpack.engine.tasks import TextStates, TokenRows, resolve_layers
+from vitpack.engine.features import TextStates, TokenRows, resolve_layers
+from vitpack.engine.results import require_finite
 from vitpack.errors import InputError
-from vitpack.inputs.placeholders import ExpandedPrompt, PromptExpander
 from vitpack.inputs.tensors import as_array, integer_rows
-from vitpack.interop import require_torch, stack, to_torch, torch_device, torch_dtype
-from vitpack.model.arguments import extents_of, flag, image_sources, is_one_image, text_sources
+from vitpack.inputs.texts.placeholders import ExpandedPrompt, PromptExpander
+from vitpack.model.arguments import extents_of, flag, image_inputs, is_one_image, text_inputs
 from vitpack.model.columns import ordered_values_of
 from vitpack.model.results import EmbeddingBatch, TextFeatures
 from vitpack.model.skipping import skips_errors, warn_of_skipped
@@ -53,7 +55,10 @@ class Model:
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         """A pickle names the checkpoint, since packed weights suit only one kind of processor."""
-        return _load_again, (self._info.recipe(),)
+        info = self._info
+        info.require_name()
+        place = {"model": info.name, "revision": info.commit, "subfolder": info.subfolder}
+        return _load_again, (place | vars(info.config),)
 
     @property
     def device(self) -> "torch.device":
@@ -62,7 +67,7 @@ class Model:
 
     @property
     def dtype(self) -> "torch.dtype":
-        """That of features."""
+        """The dtype of the tensors that the feature methods return."""
         require_torch("model.dtype")
         return torch_dtype(self._info.feature_dtype)
 
@@ -119,33 +124,32 @@ class Model:
 
         Under "skip", a bad image among several has no row, and a warning gives its index.
         """
-        task = EmbedImages(flag(normalize, "normalize"))
-        sources = image_sources(self._info.images, images, tensors)
-        bare = is_one_image(images)
-        vectors, errors = self._vectors(task, sources, skips_errors(on_error) and not bare)
+        inputs, bare = image_inputs(self._info.images, images, tensors), is_one_image(images)
+        skip = skips_errors(on_error) and not bare
+        vectors, errors = self._vectors("image", inputs, normalize, skip)
         warn_of_skipped(errors)
         return vectors[0] if bare else vectors
 
     def iter_image_embeddings(
         self,
         images: Images | None = None,
-        on_error: Literal["raise", "skip"] = "raise",
         *,
+        on_error: Literal["raise", "skip"] = "raise",
         normalize: bool = True,
         **tensors: Any,
     ) -> Iterator[EmbeddingBatch]:
         """Batches in input order. Under "skip", a bad image is listed in its batch's `errors`."""
-        skip, task = skips_errors(on_error), EmbedImages(flag(normalize, "normalize"))
-        self._info.dim_of(task)  # a model that cannot embed says so now
-        stream = self._engine.stream(task, image_sources(self._info.images, images, tensors), skip)
+        skip, task = skips_errors(on_error), Embed(flag(normalize, "normalize"))
+        task.require(self._info, "image")  # a model that cannot embed says so now
+        stream = self._engine.stream(task, image_inputs(self._info.images, images, tensors), skip)
         return _batches(stream)
 
     def embed_texts(
         self, texts: Texts | None = None, *, normalize: bool = True, **tensors: Any
     ) -> Vectors:
         """Float32 `[n, dim]` in input order, or `[dim]` for one bare text."""
-        sources = text_sources(self._info.texts, texts, tensors, pooled_only=True)
-        vectors, _ = self._vectors(EmbedTexts(flag(normalize, "normalize")), sources)
+        inputs = text_inputs(self._info.texts, texts, tensors, pooled_only=True)
+        vectors, _ = self._vectors("text", inputs, normalize)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
@@ -167,8 +171,8 @@ class Model:
         if not isinstance(select, str | None):
             raise InputError(f"select is a name such as 'all', not {type(select).__name__}")
         final_norm = None if final_norm is None else flag(final_norm, "final_norm")
-        task = self._info.images.features(layers, select, final_norm)
-        features = self._results(task, image_sources(self._info.images, images, tensors))
+        task = ImageFeatures.of(self._info, layers, select, final_norm)
+        features = self._results(task, image_inputs(self._info.images, images, tensors))
         return list(map(to_torch, features))
 
     def text_features(
@@ -186,7 +190,7 @@ class Model:
         task = TextStates(
             wanted, layers is None if final_norm is None else flag(final_norm, "final_norm")
         )
-        pairs = self._results(task, text_sources(preparer, texts, tensors, pooled_only=False))
+        pairs = self._results(task, text_inputs(preparer, texts, tensors, pooled_only=False))
         hidden = [rows for rows, _ in pairs]
         pooled = [] if any(row is None for _, row in pairs) else [row for _, row in pairs]
         if len(set(map(len, hidden))) != 1:
@@ -199,7 +203,7 @@ class Model:
         require_torch("token_embeddings, which returns a tensor,")
         ids = as_array(input_ids, "input_ids")
         flat = integer_rows(ids.reshape(-1), "input_ids", self._info.texts.spec.vocabulary)
-        (rows,) = self._results(TokenRows(), flat or [[]])
+        (rows,) = self._results(TokenRows(), map(Input.text, flat or [[]]))
         return to_torch(rows).view(*ids.shape, rows.shape[1])
 
     def count_image_tokens(self, image: ImageLike | Size) -> int:
@@ -238,18 +242,18 @@ class Model:
         return PromptExpander(spec, int(image_token), self._info.vocabulary)(prompts[0], extents)
 
     def _vectors(
-        self, task: EmbedImages | EmbedTexts, sources: Iterable[object], skip: bool = False
+        self, modality: Modality, inputs: Iterable[Input], normalize: object, skip: bool = False
     ) -> tuple[Vectors, list[InputError]]:
-        none = np.empty((0, self._info.dim_of(task)), np.float32)
-        batches = list(self._engine.stream(task, sources, skip))
+        none = np.empty((0, self._info.dim_of(modality)), np.float32)
+        batches = list(self._engine.stream(Embed(flag(normalize, "normalize")), inputs, skip))
         errors = [error for done in batches for error in done.errors]
         return np.concatenate([none, *(done.results for done in batches)]), errors
 
-    def _results(self, task: Task, sources: Iterable[object]) -> list[Any]:
-        return [result for done in self._engine.stream(task, sources) for result in done.results]
+    def _results(self, task: Task, inputs: Iterable[Input]) -> list[Any]:
+        return [result for done in self._engine.stream(task, inputs) for result in done.results]
 
 
-def _batches(stream: Iterable[Done]) -> Iterator[EmbeddingBatch]:
+def _batches(stream: Iterable[BatchResult]) -> Iterator[EmbeddingBatch]:
     for done in stream:
         warn_of_skipped(done.errors)
         yield EmbeddingBatch(*done)
@@ -259,8 +263,9 @@ def engine_of(model: object) -> Engine:
     """For the rest of this package: the engine behind a model that a user hands in."""
     if not isinstance(model, Model):
         raise InputError(f"model must be what vitpack.load returns, not {model!r:.100}")
-    return model._engine
+    return model._engine  # noqa: SLF001 (this module's own class)
 
 
-def _load_again(recipe: dict[str, Any]) -> Model:
-    return Model(open_engine(**recipe))
+def _load_again(keywords: dict[str, Any]) -> Model:
+    """Pickles name this function."""
+    return Model(open_engine(**keywords))

@@ -1,6 +1,6 @@
 """`on_error="skip"`, which leaves fewer rows than inputs."""
 
-import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
@@ -22,6 +22,5 @@ def warn_of_skipped(errors: Sequence[InputError]) -> None:
     more = f" and {len(errors) - _MOST_NAMED} more" if len(errors) > _MOST_NAMED else ""
     message = f"the inputs at {indices}{more} were skipped and have no rows ({errors[0]})"
     # `warnings.warn` would keep quiet when a later call loses the same indices.
-    caller = sys._getframe(1).f_back or sys._getframe(1)
-    place = caller.f_code.co_filename, caller.f_lineno, caller.f_globals.get("__name__", "")
-    warnings.warn_explicit(message, UserWarning, *place)
+    caller = traceback.extract_stack(limit=3)[0]
+    warnings.warn_explicit(message, UserWarning, caller.filename, caller.lineno or 0)

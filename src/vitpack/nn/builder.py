@@ -6,9 +6,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray, as_float32
+from vitpack.arrays.interop import Array, to_numpy
 from vitpack.backends.base import Backend, Dense, Norm
-from vitpack.dtypes import HostArray, as_float32
-from vitpack.interop import Array, to_numpy
 from vitpack.spec import Activation, Projection
 
 RowReader = Callable[[HostArray], HostArray]  # from indices to a table's rows
@@ -68,7 +68,7 @@ class Builder:
         return Dense(as_float32(dense.weight) * scales[:, None], bias)
 
     def own_outputs(self, outputs: int, unit: int) -> slice:
-        """Those that this process computes, of a layer that is split by its outputs."""
+        """The outputs that this process computes, if the layer is split among ranks."""
         return slice(outputs)
 
     def quantizes(self, block: int, depth: int) -> bool:
@@ -83,7 +83,7 @@ class Builder:
         quantize: bool = False,
         split: Split | None = None,
     ) -> Any:
-        """One product that gives the outputs of all `parts`, side by side."""
+        """One matmul that gives the outputs of all `parts`, side by side."""
         weights = [part.weight for part in parts]
         if len({weight.dtype for weight in weights}) > 1:
             weights = list(map(as_float32, weights))

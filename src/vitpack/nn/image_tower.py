@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.patches import PatchEmbedding, Patches
 from vitpack.nn.pooling import build_pool

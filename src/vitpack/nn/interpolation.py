@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.spec import Interpolation
 
 

@@ -1,13 +1,15 @@
 """From patches of pixels to the first block's input."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.positions import PositionTable, rotary_angles
 from vitpack.nn.transformer import split_rows
@@ -29,7 +31,7 @@ class Patches:
         return Extent(self.grid, self.tiles)
 
     def split(self) -> list["Patches"]:
-        """One for each tile."""
+        """Splits a tiled image into one item for each tile."""
         if self.tiles.count == 1:
             return [self]
         each = self.values.reshape(self.tiles.count, self.grid.area, -1)
@@ -38,18 +40,8 @@ class Patches:
 
 def _cached(compute: Callable[[Any], Array]) -> Callable[[Any], Array]:
     """Bounded in bytes, since one grid of a Qwen tower can take hundreds of megabytes."""
-    held: dict[Any, Array] = {}
-
-    def find(key: Any) -> Array:
-        if (array := held.get(key)) is None:
-            array = compute(key)
-            if array.nbytes + sum(each.nbytes for each in list(held.values())) > _CACHED_BYTES:
-                held.clear()
-            if array.nbytes <= _CACHED_BYTES:
-                held[key] = array
-        return array
-
-    return find
+    held: LRUCache[Any, Array] = LRUCache(_CACHED_BYTES, lambda array: array.nbytes)
+    return cached(held, lock=threading.Lock())(compute)
 
 
 class PatchEmbedding:
@@ -96,7 +88,7 @@ class PatchEmbedding:
         return x, Rotary(*self.ops.concatenate(tables, axis=1)) if tables else None
 
     def _with_blank_rows(self, pixels: Array, layouts: Sequence[Layout]) -> Array:
-        """They stand in for prefix and padding tokens, so one product serves the whole batch."""
+        """Blank rows stand for prefix and padding tokens, so one matmul serves the whole batch."""
         parts, images = [], split_rows(pixels, [layout.grid.area for layout in layouts])
         for own, layout in zip(images, layouts, strict=True):
             parts += [*[self._blank] * layout.prefix, own, *[self._blank] * layout.padding]
@@ -110,6 +102,6 @@ class PatchEmbedding:
 
     def _compute_rotary(self, grid: Grid) -> Array:
         assert self.spec.rotary is not None
-        angles = rotary_angles(self.spec.rotary, self.spec.transformer.head_width, grid)
+        angles = rotary_angles(self.spec.rotary, self.spec.transformer.head_dim, grid)
         angles = np.pad(angles, ((self.spec.prefix, 0), (0, 0)))
         return self.ops.upload([np.stack([np.cos(angles), np.sin(angles)])])

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray, as_float32
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import Dense, Norm, Rotary
-from vitpack.dtypes import HostArray, as_float32
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.transformer import Mlp, Transformer, split_rows
 from vitpack.spec import (
@@ -56,7 +56,7 @@ class AttentionPool:
 
     The query is constant, so the key layer folds into it; the key's bias shifts every score alike,
     and drops out. The value layer is linear, so it can follow the weighted mean instead of
-    preceding it. No product then runs over all tokens.
+    preceding it. No matmul then runs over all tokens.
     """
 
     def __init__(self, build: Builder, spec: TransformerSpec, final_norm: Norm) -> None:
@@ -76,12 +76,12 @@ class AttentionPool:
     ) -> Array:
         (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
         tokens, heads = self.ops.norm(x, self.final_norm), self.spec.heads
-        means = self.ops.pool(self.queries, tokens, packing, self.spec.head_width**-0.5)
+        means = self.ops.pool(self.queries, tokens, packing, self.spec.head_dim**-0.5)
         values = self.ops.output_linear(means, self.values)
         # Each head keeps its own slice of the values of its own mean.
         own = values.reshape(len(packing.lengths), heads * heads, -1)[:, :: heads + 1]
         x = self.ops.output_linear(own.reshape(-1, self.spec.width), self.output)
-        return self.ops.settle(self.mlp(x))
+        return self.ops.flush_residual(self.mlp(x))
 
 
 def _fold(probe: HostArray, q: Dense, k: Dense, heads: int) -> HostArray:

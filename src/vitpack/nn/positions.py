@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.nn.builder import Builder
 from vitpack.nn.interpolation import taps
 from vitpack.spec import Grid, LearnedPositions, RotaryPositions
@@ -28,9 +28,9 @@ class PositionTable:
         return result
 
 
-def rotary_angles(spec: RotaryPositions, head_width: int, grid: Grid) -> HostArray:
-    """`[patches, head_width / 2]`, for rotating queries and keys."""
-    exponents = np.arange(0, head_width, 2) / head_width
+def rotary_angles(spec: RotaryPositions, head_dim: int, grid: Grid) -> HostArray:
+    """`[patches, head_dim / 2]`, for rotating queries and keys."""
+    exponents = np.arange(0, head_dim, 2) / head_dim
     frequencies = (1 / spec.theta**exponents).astype(np.float32)
     rows, columns = np.divmod(np.arange(grid.area, dtype=np.float32)[:, None], grid.columns)
     if spec.centred:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import Backend
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.stitching import Stitcher
 from vitpack.nn.transformer import split_rows

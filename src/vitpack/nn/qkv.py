@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import FEATURE_DTYPES, Dense, Stream
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
 from vitpack.spec import TransformerSpec
 
@@ -12,14 +12,14 @@ _QK_EPSILON = 1e-6
 
 def _layers(build: Builder, name: str, spec: TransformerSpec) -> list[Dense]:
     width = spec.width
-    return [build.dense(f"{name}.{p}", width, width, p not in spec.unbiased) for p in "qkv"]
+    return [build.dense(f"{name}.{p}", width, width, p not in spec.without_bias) for p in "qkv"]
 
 
 class FusedQkv:
     def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
         self.ops = build.ops
         self.norm = build.norm(f"{name}.attention_norm", spec.width, spec.epsilon, spec.rms_norm)
-        split = Split("outputs", spec.head_width)
+        split = Split("outputs", spec.head_dim)
         self.layer = build.linear(_layers(build, name, spec), quantize=quantize, split=split)
 
     def __call__(self, x: Stream) -> Sequence[Array]:
@@ -41,12 +41,12 @@ class NormedQkv:
             )
             for part, dense in zip("qk", normed, strict=True)
         ]
-        split = Split("outputs", spec.head_width)
+        split = Split("outputs", spec.head_dim)
         self.values = build.linear([values], quantize=quantize, split=split)
-        self.own = build.own_outputs(spec.width, spec.head_width)
+        self.own = build.own_outputs(spec.width, spec.head_dim)
 
     def __call__(self, x: Stream) -> Sequence[Array]:
         ops, dtype = self.ops, FEATURE_DTYPES[self.ops.precision]
-        x = ops.norm(ops.settle(x), self.norm)
+        x = ops.norm(ops.flush_residual(x), self.norm)
         whole = [ops.norm(ops.output_linear(x, layer), norm) for layer, norm in self.normed]
         return *(ops.cast(rows[:, self.own], dtype) for rows in whole), ops.linear(x, self.values)

@@ -2,7 +2,7 @@
 
 import math
 
-from vitpack.interop import Array
+from vitpack.arrays.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.interpolation import taps
 from vitpack.spec import Extent, Grid, Stitching

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vitpack.interop import Array
+from vitpack.arrays.interop import Array
 from vitpack.nn.builder import Builder
 from vitpack.nn.transformer import Transformer, rows_at
 from vitpack.spec import Packing, TextTowerSpec
@@ -14,7 +14,7 @@ class Tokens:
     """One text."""
 
     ids: Sequence[int]
-    visible: int  # how many tokens, from the first, the others may attend to
+    kv_length: int  # how many tokens, from the first, the others may attend to
     pooled_at: int
     positions: Sequence[int]
     embeddings: Array | None = None  # in place of the rows that `ids` name
@@ -26,7 +26,7 @@ class Tokens:
         return replace(
             self,
             ids=self.ids[:end],
-            visible=min(self.visible, end),
+            kv_length=min(self.kv_length, end),
             positions=self.positions[:end],
             embeddings=None if self.embeddings is None else self.embeddings[:end],
         )
@@ -65,7 +65,9 @@ class TextTower:
 
     def _embed(self, texts: Sequence[Tokens]) -> tuple[Array, Packing]:
         lengths = tuple(len(text.ids) for text in texts)
-        packing = Packing(lengths, tuple(text.visible for text in texts), lengths, self.spec.causal)
+        packing = Packing(
+            lengths, tuple(text.kv_length for text in texts), lengths, self.spec.causal
+        )
         if edited := [text.embeddings for text in texts if text.embeddings is not None]:
             rows = self.ops.cast(self.ops.upload(edited), "float32")
         else:

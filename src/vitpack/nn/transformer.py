@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import Replays, Rotary, Stream
 from vitpack.errors import VitpackError
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
 from vitpack.nn.qkv import FusedQkv, NormedQkv
 from vitpack.spec import Packing, TransformerSpec
@@ -17,7 +17,7 @@ class Mlp:
     def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
         self.ops = build.ops
         self.norm = build.norm(f"{name}.mlp_norm", spec.width, spec.epsilon, spec.rms_norm)
-        parts, bias = ["gate", "up"] if spec.gated else ["up"], "mlp" not in spec.unbiased
+        parts, bias = ["gate", "up"] if spec.gated else ["up"], "mlp" not in spec.without_bias
         ups = [build.dense(f"{name}.{p}", spec.mlp_width, spec.width, bias) for p in parts]
         self.up = build.linear(ups, spec.activation, spec.gated, quantize, Split("outputs"))
         down = build.dense(f"{name}.down", spec.width, spec.mlp_width, bias)
@@ -32,14 +32,16 @@ class Block:
     def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
         name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
         self.ops = build.ops
-        self.head_width = spec.head_width
+        self.head_dim = spec.head_dim
         self.qkv = (NormedQkv if spec.qk_norm else FusedQkv)(build, name, spec, quantize)
-        bias = "output" not in spec.unbiased
+        bias = "output" not in spec.without_bias
         output = build.dense(f"{name}.output", spec.width, spec.width, bias)
         output = build.scaled(output, f"{name}.attention_scale") if spec.layer_scale else output
-        split = Split("inputs", spec.head_width)
-        self.output = build.linear([output], quantize=quantize and not spec.sensitive, split=split)
-        spared = spec.sensitive and index == spec.depth - 1
+        split = Split("inputs", spec.head_dim)
+        self.output = build.linear(
+            [output], quantize=quantize and not spec.keep_outputs_16bit, split=split
+        )
+        spared = spec.keep_outputs_16bit and index == spec.depth - 1
         self.mlp = Mlp(build, name, spec, quantize=quantize and not spared)
 
     def __call__(
@@ -48,16 +50,16 @@ class Block:
         """Updates `x` in place. With `only`, computes just those rows."""
         q, k, v = self.qkv(x)
         if only is not None:
-            x, q = self.ops.settle(x)[only], q[only]
-        scale = self.head_width**-0.5
-        attended = self.ops.attention(q, k, v, packing, self.head_width, scale, rotary)
+            x, q = self.ops.flush_residual(x)[only], q[only]
+        scale = self.head_dim**-0.5
+        attended = self.ops.attention(q, k, v, packing, self.head_dim, scale, rotary)
         return self.mlp(self.ops.add_linear(attended, self.output, x))
 
 
 class Transformer:
     def __init__(self, build: Builder, spec: TransformerSpec, blocks: int) -> None:
         self.ops = build.ops
-        self.depth, self.head_width = spec.depth, spec.head_width
+        self.depth, self.head_dim = spec.depth, spec.head_dim
         self.full_attention = spec.full_attention
         self.replay = build.ops.replay if isinstance(build.ops, Replays) else None
         self.blocks = [Block(build, index, spec) for index in range(blocks)]
@@ -75,7 +77,7 @@ class Transformer:
         key, blocks = (id(self), tuple(layers)), partial(self._run, layers, windows)
         if self.replay is None or windows is not None:  # a recording has room for one packing
             return blocks(x, packing, rotary)
-        return self.replay(key, blocks, x, packing, rotary, self.head_width)
+        return self.replay(key, blocks, x, packing, rotary, self.head_dim)
 
     def _run(
         self,
@@ -88,9 +90,9 @@ class Transformer:
         last, kept = max(layers), {}
         for index, block in enumerate(self.blocks[:last]):
             if index in layers:
-                kept[index] = self.ops.concatenate([self.ops.settle(x)])
+                kept[index] = self.ops.concatenate([self.ops.flush_residual(x)])
             x = block(x, packing if index in self.full_attention else windows or packing, rotary)
-        kept[last] = self.ops.settle(x)
+        kept[last] = self.ops.flush_residual(x)
         return [kept[layer] for layer in layers]
 
     def final_rows(
@@ -102,11 +104,13 @@ class Transformer:
         if rotary is not None:  # attention rotates queries and keys by the same rows of its tables
             return self.hidden_states(x, packing, [self.depth], rotary)[0][rows]
         (x,) = self.hidden_states(x, packing, [self.depth - 1])
-        visible = packing.visible
+        kv_lengths = packing.kv_lengths
         if packing.causal:
-            visible = tuple(min(v, at + 1) for v, at in zip(visible, positions, strict=True))
-        single = replace(packing, visible=visible, queries=(1,) * len(visible), causal=False)
-        return self.ops.settle(self.blocks[-1](x, single, None, only=rows))
+            kv_lengths = tuple(min(v, at + 1) for v, at in zip(kv_lengths, positions, strict=True))
+        single = replace(
+            packing, kv_lengths=kv_lengths, queries=(1,) * len(kv_lengths), causal=False
+        )
+        return self.ops.flush_residual(self.blocks[-1](x, single, None, only=rows))
 
     def require(self, blocks: int) -> None:
         if blocks > len(self.blocks):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 from vitpack.spec import Grid, Packing
 
 

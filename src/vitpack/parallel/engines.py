@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,23 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from vitpack.arrays.interop import Array, to_numpy
 from vitpack.checkpoint import Checkpoint
-from vitpack.engine import Done, Engine, Item, Task, batches, usable_cores
+from vitpack.engine import BatchResult, Engine, Input, Prepared, Task, batches
+from vitpack.engine.config import Options, config_from_user
 from vitpack.engine.interface import Entry
-from vitpack.engine.loading import Options, assemble, backend_for, check_options
+from vitpack.engine.loading import assemble, backend_for
 from vitpack.engine.local import LocalEngine
-from vitpack.engine.tasks import EmbedImages, EmbedTexts, ImageTask
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.batching import map_ahead
-from vitpack.inputs.decoding import open_image
-from vitpack.interop import Array, to_numpy
+from vitpack.inputs.images.decoding import Fits, open_image
 from vitpack.nn.patches import Patches
 from vitpack.nn.text_tower import Tokens
 from vitpack.parallel.ranks import Ranks
 from vitpack.parallel.sharding import ShardedBackend, ShardedBuilder
-from vitpack.paths import local_path
 from vitpack.spec import DecodeSettings
+from vitpack.system.hardware import usable_cores
+from vitpack.system.paths import local_path
 
 _ROUND_BATCHES = 4  # for each rank: enough items to even out mixed sizes
 
@@ -34,19 +35,18 @@ _ROUND_BATCHES = 4  # for each rank: enough items to even out mixed sizes
 def open_on_ranks(find: Callable[[], Checkpoint], options: Options) -> "RankEngine":
     ranks = Ranks(options.get("group"), options.get("device", "auto"))
     with ranks.together():
-        check_options(options)
-        checkpoint, ops = find(), backend_for({**options, "device": ranks.device})
+        config = replace(config_from_user(options), device=ranks.device)
+        checkpoint, ops = find(), backend_for(config)
         ops.token_budget = min(ranks.gather(ops.token_budget))
         engine: RankEngine
-        if options["parallel"] == "data":
-            local = assemble(checkpoint, ops, options)
+        if config.parallel == "data":
+            local = assemble(checkpoint, config, ops)
             engine = DataParallel(local, ranks)
         else:
-            local = assemble(checkpoint, ShardedBackend(ops, ranks), options, ShardedBuilder)
+            local = assemble(checkpoint, config, ShardedBackend(ops, ranks), ShardedBuilder)
             engine = TensorParallel(local, ranks, ops.out_of_memory)
-        local.read_weights()  # now, so that one rank's failure cannot strand the others
-        same = {k: value for k, value in local.info.options.items() if k not in ("device", "group")}
-        ranks.agree((local.info.spec, ops.precision, same))
+        local.towers.read_weights()  # now, so that one rank's failure cannot strand the others
+        ranks.agree((local.info.spec, ops.precision, replace(config, device=None, group=None)))
     return engine
 
 
@@ -61,17 +61,16 @@ class RankEngine(Engine):
     def token_budget(self) -> int:
         return self._budget
 
-    def prepare(self, task: Task, source: object) -> Item:
-        return self.local.prepare(task, source)
-
-    def stream(self, task: Task, sources: Iterable[object], skip: bool = False) -> Iterator[Done]:
+    def stream(
+        self, task: Task, inputs: Iterable[Input], skip: bool = False
+    ) -> Iterator[BatchResult]:
         with self.ranks.together():
-            yield from super().stream(task, sources, skip)
-            self.ranks.agree((task, skip, "no more"))
+            yield from super().stream(task, inputs, skip)
+            self.ranks.agree((repr(task), skip, "no more"))
 
     def _start(self, task: Task, batch: list[Entry]) -> Iterable[Any]:
-        digests = [_digest(item.value) if isinstance(item, Item) else None for _, item in batch]
-        self.ranks.agree((task, digests))
+        digests = [_digest(item.value) if isinstance(item, Prepared) else None for _, item in batch]
+        self.ranks.agree((repr(task), digests))
         return super()._start(task, batch)
 
 
@@ -84,7 +83,7 @@ class TensorParallel(RankEngine):
         super().__init__(local, ranks)
         self._out_of_memory = out_of_memory
 
-    def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
+    def run(self, task: Task, items: list[Prepared]) -> Iterable[Any]:
         with self.ranks.alone():  # the others are in the middle of a sum
             try:
                 return list(self.local.run(task, items))
@@ -98,7 +97,7 @@ class TensorParallel(RankEngine):
 class _Undecoded:
     """An image that has been measured, and that perhaps another rank will decode."""
 
-    source: object
+    given: Input
     digest: int
 
 
@@ -112,23 +111,26 @@ class DataParallel(RankEngine):
     def token_budget(self) -> int:
         return self._budget * self.ranks.size * _ROUND_BATCHES
 
-    def prepare(self, task: Task, source: Any) -> Item:
-        if not isinstance(task, ImageTask) or isinstance(source, Patches):
-            return super().prepare(task, source)
+    def prepare(self, task: Task, given: Input, fits: Fits | None = None) -> Prepared:
+        modality, source = given.only_part()
+        if modality != "image" or isinstance(source, Patches):
+            return super().prepare(task, given, fits)
         source = source.read() if hasattr(source, "read") else source
         rows = self.info.images.tower_rows(self.info.images.prepare.measure(source))
-        return Item(_Undecoded(source, _content_digest(source)), rows, rows)
+        return Prepared(
+            "image", _Undecoded(Input.image(source), _content_digest(source)), rows, rows
+        )
 
-    def run(self, task: Task, items: list[Item]) -> Iterable[Any]:
+    def run(self, task: Task, items: list[Prepared]) -> Iterable[Any]:
         owners = share_out([item.cost for item in items], self.ranks.size)
         own = [place for place, owner in enumerate(owners) if owner == self.ranks.rank]
         results: dict[int, Any] = {}
 
-        def decode(place: int) -> tuple[int, Item] | None:
+        def decode(place: int) -> tuple[int, Prepared] | None:
             value = items[place].value
             try:
                 late = isinstance(value, _Undecoded)
-                return place, self.local.prepare(task, value.source) if late else items[place]
+                return place, self.local.prepare(task, value.given) if late else items[place]
             except InputError as error:
                 results[place] = error
                 return None
@@ -142,7 +144,7 @@ class DataParallel(RankEngine):
             results |= {at: _each(to_numpy, one) for (at, _), one in zip(part, found, strict=True)}
         merged = {at: one for part in self.ranks.gather(results) for at, one in part.items()}
         ordered = [merged[place] for place in range(len(items))]
-        if isinstance(task, EmbedImages | EmbedTexts):
+        if not task.stays_on_device:
             return ordered
         return [_each(lambda array: self.local.ops.upload([array]), one) for one in ordered]
 
@@ -169,13 +171,13 @@ def _digest(value: object) -> object:
             return value.digest
         case Patches(values, grid, tiles):
             return grid, tiles, _digest(values)
-        case Tokens(ids, visible, _, positions, embeddings):
-            return hash((*ids, visible, *positions)), _digest(embeddings)
+        case Tokens(ids, kv_length, _, positions, embeddings):
+            return hash((*ids, kv_length, *positions)), _digest(embeddings)
     return None if value is None else xxhash.xxh3_64_intdigest(to_numpy(value).tobytes())
 
 
 def _content_digest(source: Any) -> int:
-    """Of an image that the decoder has accepted."""
+    """`source` is an image that the decoder has accepted."""
     if isinstance(source, str | os.PathLike):
         source = Path(local_path(source)).read_bytes()
     elif isinstance(source, Image.Image):

@@ -1,4 +1,4 @@
-"""The workers of one machine, and what happens when one dies, for bulk jobs and the server alike.
+"""The workers of one machine, and the one policy for a worker that dies or hangs.
 
 A thread keeps each worker: it notices the death, starts the worker again, and warms it up. Since
 a new worker has run its model before it takes work, a death at work can be held against the work.
@@ -6,7 +6,7 @@ a new worker has run its model before it takes work, a death at work can be held
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -17,10 +17,10 @@ from vitpack.errors import VitpackError, first_line
 _POLL_SECONDS = 0.2
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0  # before a restart; each failed start doubles it
 _HOPELESS_STARTS = 5  # after so many have failed in a row, no call waits for the next
-_OUTAGE_SECONDS = 120.0  # that calls wait with no worker, on top of what the first start took
-_SPARING_SECONDS = 20.0  # that work which may be fatal keeps off the last worker
+_OUTAGE_SECONDS = 120.0  # how long calls wait with no worker, plus the first start's time
+_SPARING_SECONDS = 20.0  # how long work that may be fatal keeps off the last worker
 
-Batch = TypeVar("Batch")
+Work = TypeVar("Work")
 WarmUp = Callable[[Sequence[Engine]], Any]
 
 
@@ -59,6 +59,13 @@ class ThisProcess:
         return function(self._engines, *arguments)
 
 
+def warm_up_engines(engines: Sequence[Engine]) -> int:
+    """Returns the token budget that suits them all."""
+    for engine in engines:
+        engine.warm_up()
+    return min(engine.token_budget for engine in engines)
+
+
 @dataclass(eq=False)
 class _Member:
     worker: Worker
@@ -89,10 +96,10 @@ class Pool:
 
     @property
     def alive(self) -> int:
-        """Workers that are warm."""
+        """The number of workers that are running and warmed up."""
         return sum(not member.down.is_set() for member in self._members)
 
-    def start(self, warm_up: WarmUp) -> list[Any]:
+    def start(self, warm_up: WarmUp = warm_up_engines) -> list[Any]:
         """Before any call. Returns what `warm_up` gave on each worker that survived it."""
         began, results = time.monotonic(), []
 
@@ -109,7 +116,7 @@ class Pool:
         warm(self._members[0])  # on this thread, where Ctrl-C can interrupt it
         list(others)
         if not results:
-            raise WorkerDied(f"every replica died as it started ({self._members[0].cause})")
+            raise WorkerDied(f"every worker died as it started ({self._members[0].cause})")
         self._start_seconds = time.monotonic() - began
         for member in self._members:
             threading.Thread(target=self._keep, args=(member, warm_up), daemon=True).start()
@@ -134,15 +141,15 @@ class Pool:
         raise FatalWork(cause)
 
     def call_batch(
-        self, function: Callable[..., Any], batch: Batch, split: Callable[[Batch], Iterable[Batch]]
-    ) -> Iterator[tuple[Batch, Any]]:
-        """Yields the batch, or else each part of it, with its result or its exception.
+        self, function: Callable[..., Any], batch: list[Work]
+    ) -> Iterator[tuple[list[Work], Any]]:
+        """Yields the batch, or else each item of it alone, with its result or its exception.
 
-        A batch on which two workers die is split. A part is FatalWork only when three more have
+        A batch on which two workers die is split. An item is FatalWork only when three more have
         died on it alone, since a worker can also be killed for reasons of its own.
         """
 
-        def outcome(work: Batch, tries: int, suspect: bool = True) -> Any:
+        def outcome(work: list[Work], tries: int, suspect: bool = True) -> Any:
             try:
                 return self.call(function, work, tries=tries, suspect=suspect)
             except Exception as error:
@@ -152,7 +159,7 @@ class Pool:
             yield batch, result
             return
         suspects = []  # left for last, so that the others do not wait for their verdict
-        for part in split(batch):
+        for part in ([item] for item in batch):
             if isinstance(result := outcome(part, 1), FatalWork):
                 suspects.append(part)
             else:
@@ -176,7 +183,7 @@ class Pool:
                 self._changed.notify_all()
 
     def _next_claim(self) -> _Claim | None:
-        """The oldest. A suspect leaves the last worker to others, if a second one is on its way."""
+        """The oldest claim. Suspect work skips the last worker while another one restarts."""
         spare = self.alive == 1 and any(
             member.down.is_set() and not member.failed_starts for member in self._members
         )
@@ -186,12 +193,12 @@ class Pool:
     def _require_hope(self) -> None:
         members = self._members
         if all(member.worker.stopped for member in members):
-            raise WorkerDied("the replicas were stopped")
+            raise WorkerDied("the workers were stopped")
         if not self.alive and (
             all(member.failed_starts >= _HOPELESS_STARTS for member in members)
             or time.monotonic() - self._last_death > _OUTAGE_SECONDS + self._start_seconds
         ):
-            raise WorkerDied(f"every replica died, and none has started again ({members[0].cause})")
+            raise WorkerDied(f"every worker died, and none has started again ({members[0].cause})")
 
     def _release(self, member: _Member) -> None:
         with self._changed:

@@ -1,7 +1,7 @@
-"""The ranks of a process group, and their meetings.
+"""The ranks of a process group, and the collectives that keep them in step.
 
-Before each batch the ranks compare notes. A bad input or option is told at such a meeting, so that
-all ranks raise and none is left waiting.
+Before each batch the ranks exchange a digest of it. A rank with a bad input or option sends its
+error instead, so that all ranks raise and none is left waiting.
 """
 
 import os
@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import distributed
 
+from vitpack.arrays.interop import Array, to_torch
 from vitpack.errors import InputError, VitpackError
-from vitpack.interop import Array, to_torch
 
 
 class Ranks:
@@ -56,13 +56,13 @@ class Ranks:
             raise self._told
 
     def sum(self, term: Array) -> Array:
-        """In place."""
+        """All-reduces `term` in place."""
         distributed.all_reduce(to_torch(term), group=self.group)
         return term
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """An error in this block is not told, since the others would not be listening."""
+        """An error in this block is not sent to the other ranks, which would not be listening."""
         try:
             yield
         except Exception as error:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray
+from vitpack.arrays.interop import Array
 from vitpack.backends.base import Backend, Dense, Norm
-from vitpack.dtypes import HostArray
-from vitpack.interop import Array
 from vitpack.nn.builder import Builder, Split
 from vitpack.parallel.ranks import Ranks
 from vitpack.spec import Activation

@@ -14,11 +14,11 @@ from pydantic import BaseModel
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from vitpack.dtypes import HostArray, name_of
+from vitpack.arrays.dtypes import HostArray, name_of
+from vitpack.arrays.tensor_files import safetensors_header, torch_saved
 from vitpack.server import wire
 from vitpack.server.cache import Result
-from vitpack.server.memory import Share
-from vitpack.tensor_files import safetensors_header, torch_saved
+from vitpack.server.memory import MemoryReservation
 
 _PIECE_BYTES = 3 << 14  # a multiple of three, so that pieces of base64 can be joined
 _BINARY = "application/octet-stream"
@@ -82,9 +82,9 @@ def classifications(
     return _listing(name, results, entry)
 
 
-def features(name: str, results: Sequence[Result], share: Share) -> Response:
+def features(name: str, results: Sequence[Result], reservation: MemoryReservation) -> Response:
     # Saving one makes two copies. Taken now, while a refusal can still be sent.
-    share.take(2 * max(result.size for result in results))
+    reservation.take(2 * max(result.size for result in results))
 
     async def entry(index: int, result: Result) -> AsyncIterator[Piece]:
         rows = result.value

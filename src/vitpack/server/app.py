@@ -2,6 +2,7 @@
 
 import html
 import json
+import sys
 import time
 from functools import partial
 from typing import Any
@@ -14,14 +15,15 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
+from vitpack.engine import Embed, ImageFeatures
 from vitpack.errors import InputError, VitpackError
-from vitpack.installation import distribution
 from vitpack.server import answers, wire
 from vitpack.server.failure import error_response
 from vitpack.server.gate import Gate
 from vitpack.server.parsing import CountedRoute, Limits
 from vitpack.server.recording import Recorder
 from vitpack.server.service import Service
+from vitpack.system.installation import distribution
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's form."}}
 
@@ -71,10 +73,9 @@ def _model_routes(service: Service) -> APIRouter:
             raise InputError(
                 "truncate_prompt_tokens must be 1 or more, or -1 for the model's limit"
             )
-        inputs, normalize = request.inputs(), request.normalize is not False
-        results = await service.results(
-            name, inputs, http.state.share, normalize, None, most_tokens
-        )
+        most_tokens = sys.maxsize if most_tokens == -1 else most_tokens
+        task = Embed(request.normalize is not False, max_tokens=most_tokens)
+        results = await service.results(name, task, request.inputs(), http.state.reservation)
         return answers.embeddings(name, results, request.encoding_format)
 
     @router.post("/v1/embeddings_image", include_in_schema=False)
@@ -84,24 +85,23 @@ def _model_routes(service: Service) -> APIRouter:
 
     @router.post("/v1/classify", response_model=wire.Listing)
     async def classify(request: wire.ClassifyRequest, http: Request) -> Response:
-        name, share = service.resolve(request.model), http.state.share
-        texts = await service.results(name, request.prompts(), share)
-        images = await service.results(name, request.inputs(), share)
-        share.take(3 * sum(result.size for result in texts))  # stacked, and as float64
+        name, reservation = service.resolve(request.model), http.state.reservation
+        texts = await service.results(name, Embed(), request.prompts(), reservation)
+        images = await service.results(name, Embed(), request.inputs(), reservation)
+        reservation.take(3 * sum(result.size for result in texts))  # stacked, and as float64
         labels = np.stack([result.value for result in texts])
         score = partial(service.models[name].info.scorer(), labels)
         return answers.classifications(name, images, request.labels, score)
 
     @router.post("/v1/features", response_model=wire.Listing)
     async def features(request: wire.FeaturesRequest, http: Request) -> Response:
-        name, share = service.resolve(request.model), http.state.share
-        wanted = service.models[name].info.images.features(
-            request.layers, request.select, request.final_norm
-        )
-        results = await service.results(name, request.inputs(), share, features=wanted)
+        name, reservation = service.resolve(request.model), http.state.reservation
+        info = service.models[name].info
+        task = ImageFeatures.of(info, request.layers, request.select, request.final_norm)
+        results = await service.results(name, task, request.inputs(), reservation)
         if request.encoding_format == "safetensors":
             return answers.safetensors(name, results)
-        return answers.features(name, results, share)
+        return answers.features(name, results, reservation)
 
     return router
 

@@ -1,4 +1,8 @@
-"""Drops the connections that uvicorn would keep for ever, which an application cannot reach."""
+"""Drops the connections that uvicorn would keep for ever, which an application cannot reach.
+
+uvicorn has no public hook for this, so the class below extends its private protocol.
+tests/server/test_sharing.py shows whether a new uvicorn still works with it.
+"""
 
 import asyncio
 from typing import Any

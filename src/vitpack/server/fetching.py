@@ -1,15 +1,15 @@
 """Turns an image reference into bytes, fetching only from hosts that the operator allows."""
 
 import asyncio
-import binascii
 import io
 import socket
 from ipaddress import IPv6Address, ip_address, ip_network
 
 import httpx
+import pybase64
 
 from vitpack.errors import InputError
-from vitpack.server.memory import Share
+from vitpack.server.memory import MemoryReservation
 from vitpack.server.settings import Settings
 
 _MOST_REDIRECTS = 5
@@ -17,8 +17,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Not public, whatever this Python's own tables say.
 _SPECIAL = [ip_network(text) for text in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23")]
-_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_SLICE = 1 << 18  # characters; decoding holds the GIL
+_LONGEST_HEADER = 4096  # of a data URI, in characters
 
 
 def is_public(text: str) -> bool:
@@ -38,19 +37,12 @@ def is_url(reference: str) -> bool:
 
 
 def decode_inline(reference: str) -> bytes:
-    header, comma, _ = reference[:_SLICE].partition(",")
+    header, comma, _ = reference[:_LONGEST_HEADER].partition(",")
     is_uri = comma and header[:5].lower() == "data:" and header[-7:].lower() == ";base64"
-    content, rest = io.BytesIO(), b""
-    try:
-        for start in range(len(header) + 1 if is_uri else 0, len(reference), _SLICE):
-            whole = max(0, len(rest) - 4) // 4 * 4  # the last group may be the padded one
-            if b"=" in rest[:whole]:
-                raise ValueError("data after the padding")
-            content.write(binascii.a2b_base64(rest[:whole], strict_mode=True))
-            piece = reference[start : start + _SLICE].encode("ascii")
-            rest = rest[whole:] + piece.translate(_URL_SAFE, b" \t\r\n")
-        content.write(binascii.a2b_base64(rest + b"=" * (-len(rest) % 4), strict_mode=True))
-        return content.getvalue()
+    text = reference[len(header) + 1 if is_uri else 0 :].rstrip("= \t\r\n")
+    url_safe = b"-_" if "-" in text or "_" in text else None
+    try:  # unlike the standard library's decoder, it releases the GIL
+        return pybase64.b64decode(text, url_safe, padded=False, ignorechars=b" \t\r\n")
     except ValueError:
         raise InputError(
             "an image is a base64 data URI, bare base64 or an http(s) URL; files cannot be named"
@@ -65,15 +57,15 @@ class Fetcher:
         self._transport = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
         self._slots = asyncio.Semaphore(64)
 
-    async def fetch(self, address: str, share: Share) -> bytes:
-        """What arrives is taken from `share`, and the caller gives it back."""
+    async def fetch(self, address: str, reservation: MemoryReservation) -> bytes:
+        """What arrives is taken from `reservation`, and the caller gives it back."""
         if not self._hosts:
             raise InputError(
                 "image URLs are off; send a data URI, or start the server with --allow-host"
             )
         try:
             async with self._slots, asyncio.timeout(self._settings.fetch_seconds):
-                return await self._follow(httpx.URL(address), share)
+                return await self._follow(httpx.URL(address), reservation)
         except TimeoutError:
             raise InputError(
                 f"the URL took over {self._settings.fetch_seconds:g} seconds"
@@ -81,12 +73,12 @@ class Fetcher:
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, OverflowError) as error:
             raise InputError(f"the URL could not be fetched ({type(error).__name__})") from error
 
-    async def _follow(self, url: httpx.URL, share: Share) -> bytes:
+    async def _follow(self, url: httpx.URL, reservation: MemoryReservation) -> bytes:
         for _ in range(_MOST_REDIRECTS + 1):
             response = await self._request(url)
             try:
                 if not response.has_redirect_location:
-                    return await self._read(response, share)
+                    return await self._read(response, reservation)
                 url = url.join(response.headers["location"])
             finally:
                 await response.aclose()
@@ -120,12 +112,12 @@ class Fetcher:
                 failure = error
         raise failure
 
-    async def _read(self, response: httpx.Response, share: Share) -> bytes:
+    async def _read(self, response: httpx.Response, reservation: MemoryReservation) -> bytes:
         if response.status_code != 200:
             raise InputError(f"the URL answered with status {response.status_code}")
         content = io.BytesIO()
         async for chunk in response.aiter_raw():
-            share.take(content.write(chunk))
+            reservation.take(content.write(chunk))
             if content.tell() > self._settings.max_fetch_mb * 1e6:
                 raise InputError(f"the URL holds over {self._settings.max_fetch_mb:g} MB")
         return content.getvalue()

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vitpack.server import hosts
 from vitpack.server.failure import Failure, busy
-from vitpack.server.memory import Ledger, Share
+from vitpack.server.memory import Ledger, MemoryReservation
 from vitpack.server.metrics import Metrics
 from vitpack.server.settings import Settings
 
@@ -26,7 +26,7 @@ _WORTH_COLLECTING = 8_000_000  # bytes
 class Gate:
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app, self._settings = app, settings
-        self._queue: set[Share] = set()
+        self._queue: set[MemoryReservation] = set()
         self._ledger = Ledger(settings.memory_mb * 1e6)
         metrics.in_progress.set_function(lambda: len(self._queue))
         held = Gauge("vitpack_bytes_in_progress", "Held by requests.", registry=metrics.registry)
@@ -35,19 +35,19 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        share, status = Share(self._ledger), None
+        reservation, status = MemoryReservation(self._ledger), None
 
         async def watched(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
-            self._queue.discard(share)  # a slow reader holds only memory
+            self._queue.discard(reservation)  # a slow reader holds only memory
             await send(message)
 
         try:
             self._check_host(scope)
             self._check_key(scope)
             if scope["method"] == "POST":
-                await self._admit(scope, share, receive, watched)
+                await self._admit(scope, reservation, receive, watched)
             else:
                 await self._app(scope, receive, watched)
         except Exception as error:  # Starlette would answer in plain text, and uvicorn then hang up
@@ -58,9 +58,9 @@ class Gate:
                 error = Failure(500, "the server failed; see its log")
             await error.response()(scope, receive, watched)
         finally:
-            self._queue.discard(share)
-            share.close()
-            if status != 200 and share.peak > _WORTH_COLLECTING:
+            self._queue.discard(reservation)
+            reservation.close()
+            if status != 200 and reservation.peak > _WORTH_COLLECTING:
                 # An exception and its frames form a cycle, which would keep the request's items.
                 asyncio.get_running_loop().call_soon(gc.collect)
 
@@ -84,15 +84,19 @@ class Gate:
             message = "send the server's key as 'Authorization: Bearer KEY'"
             raise Failure(401, message, "invalid_api_key", {"WWW-Authenticate": "Bearer"})
 
-    async def _admit(self, scope: Scope, share: Share, receive: Receive, send: Send) -> None:
+    async def _admit(
+        self, scope: Scope, reservation: MemoryReservation, receive: Receive, send: Send
+    ) -> None:
         """A request joins the queue once it has arrived, so slow senders cannot fill that."""
         self._check_queue()  # first too, so that most refused requests take no memory
         state = scope.setdefault("state", {})
-        state.update(share=share, body=await self._read_body(scope, share, receive))
+        state.update(
+            reservation=reservation, body=await self._read_body(scope, reservation, receive)
+        )
         try:
             if state["body"] is not None:
                 self._check_queue()
-                self._queue.add(share)
+                self._queue.add(reservation)
                 await self._run_while_connected(scope, receive, send)
         finally:
             del state["body"]  # an idle connection keeps its last scope
@@ -101,7 +105,9 @@ class Gate:
         if len(self._queue) >= self._settings.max_queue:
             raise busy("the queue is full", "queue_full")
 
-    async def _read_body(self, scope: Scope, share: Share, receive: Receive) -> bytes | None:
+    async def _read_body(
+        self, scope: Scope, reservation: MemoryReservation, receive: Receive
+    ) -> bytes | None:
         limit, stall = self._settings.max_body_mb, self._settings.stall_seconds
         declared, body = int(Headers(scope=scope).get("content-length", 0)), io.BytesIO()
         try:
@@ -111,7 +117,7 @@ class Gate:
                         message = await receive()
                     if message["type"] == "http.disconnect":
                         return None
-                    share.take(body.write(message.get("body", b"")))
+                    reservation.take(body.write(message.get("body", b"")))
                     if not message.get("more_body") and body.tell() <= limit * 1e6:
                         return body.getvalue()
         except TimeoutError:

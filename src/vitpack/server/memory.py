@@ -18,8 +18,8 @@ class Ledger:
     held: int = 0
 
 
-class Share:
-    """What one request holds."""
+class MemoryReservation:
+    """The bytes that one request holds."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._held, self._closed = ledger, 0, False

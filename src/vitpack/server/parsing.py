@@ -5,17 +5,17 @@ memory follow the number of values far more than that of bytes.
 """
 
 import asyncio
-import json
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+import webencodings
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import from_json
 
 from vitpack.server.failure import Failure
-from vitpack.server.memory import Share
+from vitpack.server.memory import MemoryReservation
 from vitpack.server.settings import Settings
 
 _SLICE_BYTES = 1 << 16
@@ -71,18 +71,18 @@ class Census:
         self._inside = self._quotes % 2 == 1
 
 
-async def parse(body: bytes, limits: Limits, share: Share) -> Any:
-    if (encoding := json.detect_encoding(body)) != "utf-8":
-        body = body.decode(encoding).encode()
-    census = Census()
-    for start in range(0, len(body), _SLICE_BYTES):
-        if start:
+async def parse(body: bytes, limits: Limits, reservation: MemoryReservation) -> Any:
+    slices = (body[start : start + _SLICE_BYTES] for start in range(0, len(body), _SLICE_BYTES))
+    census, utf8 = Census(), bytearray()
+    for text in webencodings.iter_decode(slices, "utf-8", "strict")[0]:
+        if utf8:
             await asyncio.sleep(0)
-        census.feed(body[start : start + _SLICE_BYTES])
+        census.feed(piece := text.encode())
         limits.check(census)
+        utf8 += piece
     # One wide character makes Python keep a whole text at four bytes for each.
-    share.take(len(body) * (1 if census.is_ascii else 4) + census.values * _BYTES_PER_VALUE)
-    document = from_json(body, cache_strings=False)
+    reservation.take(len(body) * (1 if census.is_ascii else 4) + census.values * _BYTES_PER_VALUE)
+    document = from_json(utf8, cache_strings=False)
     if isinstance(document, dict):
         _check_lengths(document, limits.items)
     return document
@@ -111,7 +111,7 @@ class _CountedRequest(Request):
         state = self.state
         body, state.body = state.body, b""
         try:
-            return await parse(body, self.app.state.limits, state.share)
+            return await parse(body, self.app.state.limits, state.reservation)
         except ValueError as error:
             raise HTTPException(
                 400, f"the body must be a JSON object, in valid Unicode: {error}"
@@ -119,7 +119,7 @@ class _CountedRequest(Request):
         except Failure as failure:  # FastAPI would put its own words in place of any other kind
             raise HTTPException(failure.status) from failure
         finally:
-            state.share.give_back(len(body))
+            state.reservation.give_back(len(body))
 
 
 class CountedRoute(APIRoute):

@@ -9,10 +9,10 @@ from contextlib import ExitStack, suppress
 import uvicorn
 from PIL import Image
 
-from vitpack.engine import Engine
+from vitpack.engine import Engine, Recipe
 from vitpack.errors import VitpackError
 from vitpack.parallel.pool import ThisProcess, Worker
-from vitpack.parallel.replicas import replicas_of
+from vitpack.parallel.worker import worker_processes
 from vitpack.server.app import make_app
 from vitpack.server.connections import KEEP_ALIVE_SECONDS, impatient_protocol
 from vitpack.server.logs import announcement, logging_as
@@ -35,7 +35,8 @@ def run(
         stack.enter_context(logging_as(settings.log_format, settings.log_level))
         workers: Sequence[Worker] = [ThisProcess(list(models.values()))]
         if len(devices) > 1:
-            workers = stack.enter_context(replicas_of(list(models.values()), devices))
+            recipes = [Recipe.of(engine.info) for engine in models.values()]
+            workers = stack.enter_context(worker_processes(recipes, devices))
         app = make_app(Service(models, workers, settings))
         config = uvicorn.Config(
             app,

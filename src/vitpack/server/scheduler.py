@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from vitpack.engine import Task
+from vitpack.engine import Modality, Task
 from vitpack.server.failure import Failure
 
 
@@ -17,6 +17,7 @@ class Lane:
 
     model: int
     task: Task
+    modality: Modality
 
 
 @dataclass

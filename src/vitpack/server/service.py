@@ -6,32 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vitpack.engine import (
-    EmbedImages,
-    EmbedTexts,
-    Engine,
-    ImageFeatures,
-    Item,
-    ModelInfo,
-    TokenIds,
-    finish_vectors,
-    require_finite,
-)
+from vitpack.engine import Engine, Input, Modality, ModelInfo, Part, Task, TokenIds
 from vitpack.errors import InputError, VitpackError
 from vitpack.parallel.pool import Worker
 from vitpack.server import wire
 from vitpack.server.cache import Cache, Result
 from vitpack.server.failure import Failure
 from vitpack.server.fetching import Fetcher, decode_inline, is_url
-from vitpack.server.memory import Share
+from vitpack.server.memory import MemoryReservation
 from vitpack.server.metrics import Metrics
 from vitpack.server.preparing import Threads, Turns
 from vitpack.server.scheduler import Job, Lane
 from vitpack.server.settings import Settings
 from vitpack.server.workers import Workers
 
-# Requests that differ in `normalize` share batches and cached results.
-_IMAGES, _TEXTS = EmbedImages(normalize=False), EmbedTexts(normalize=False)
 _TOKEN_IDS_REFUSED = (
     "token ids are refused, since some clients send another tokenizer's; send text (in LangChain, "
     "set check_embedding_ctx_length=False), or start the server with --accept-token-ids"
@@ -44,8 +32,9 @@ class _Call:
     """What the items of one request have in common."""
 
     engine: Engine
+    model: int
+    task: Task
     turns: Turns
-    most_tokens: int | None
     is_small: bool
 
 
@@ -61,7 +50,7 @@ class Service:
 
     @property
     def most_token_ids(self) -> int:
-        """Of one item."""
+        """The most token ids that one item can have."""
         infos = [engine.info for engine in self.models.values() if self.settings.accept_token_ids]
         return max((info.texts.spec.positions for info in infos if info.has_texts), default=0)
 
@@ -78,43 +67,35 @@ class Service:
         return next(iter(self.models))
 
     async def results(
-        self,
-        name: str,
-        inputs: Sequence[wire.Input],
-        share: Share,
-        normalize: bool = True,
-        features: ImageFeatures | None = None,
-        most_tokens: int | None = None,
+        self, name: str, task: Task, inputs: Sequence[Input], reservation: MemoryReservation
     ) -> list[Result]:
         engine, number = self.models[name], list(self.models).index(name)
-        self._check(engine.info, inputs, features)
-        is_small = sum(map(_length, inputs)) <= _QUICK_BYTES
-        call = _Call(engine, Turns(self._threads, share), most_tokens, is_small)
+        self._check(engine.info, task, inputs)
+        is_small = sum(_length(part) for given in inputs for part in given.parts) <= _QUICK_BYTES
+        call = _Call(engine, number, task, Turns(self._threads, reservation), is_small)
         found: dict[int, Result] = {}
         remaining, room = enumerate(inputs), self.settings.max_answer_mb * 1e6
 
         async def work_through() -> None:
             nonlocal room
-            for index, value in remaining:
-                task = (features or _IMAGES) if isinstance(value, wire.ImageReference) else _TEXTS
+            for index, given in remaining:
                 try:
-                    result = await self._result(call, Lane(number, task), value)
+                    result = await self._result(call, given.only_part())
                 except InputError as error:
                     raise InputError(error.reason, index) from None
                 if (room := room - result.size) < 0:
                     limit = self.settings.max_answer_mb
                     raise InputError(f"the results are over {limit:g} MB; send fewer items at once")
-                share.take(result.size)
-                finishing = result, index, normalize, features is not None
+                reservation.take(result.size)
                 if result.size > _QUICK_BYTES:
-                    found[index] = await call.turns.for_image(_finish, *finishing)
+                    found[index] = await call.turns.run("image", _finish, call, result, index)
                 else:
-                    found[index] = _finish(*finishing)
+                    found[index] = _finish(call, result, index)
                     await asyncio.sleep(0)  # a result from the cache has not waited at all
 
         # Only so many of a request's items are decoded and waiting at once, which bounds memory.
-        images = any(isinstance(value, wire.ImageReference) for value in inputs)
-        tokens = engine.info.images.most_patches if images else 16
+        has_images = any(given.has("image") for given in inputs)
+        tokens = engine.info.images.most_patches if has_images else 16
         window = 2 * self.workers.total * max(2, self.workers.token_budget // tokens)
         try:
             async with asyncio.TaskGroup() as group:
@@ -124,91 +105,75 @@ class Service:
             raise errors.exceptions[0] from None
         return [found[index] for index in range(len(inputs))]
 
-    def _check(
-        self, info: ModelInfo, inputs: Sequence[wire.Input], features: ImageFeatures | None
-    ) -> None:
+    def _check(self, info: ModelInfo, task: Task, inputs: Sequence[Input]) -> None:
         if not 0 < len(inputs) <= self.settings.max_items:
             raise InputError(
                 f"a request takes 1 to {self.settings.max_items} items, not {len(inputs)}"
             )
-        kinds = set(map(type, inputs))
-        if list in kinds and not self.settings.accept_token_ids:
+        parts = [part for given in inputs for part in given.parts]
+        has_ids = any(isinstance(part.source, TokenIds) for part in parts)
+        if has_ids and not self.settings.accept_token_ids:
             raise InputError(_TOKEN_IDS_REFUSED)
-        if wire.ImageReference in kinds and features is None:
-            info.dim_of(_IMAGES)
-        if kinds - {wire.ImageReference}:
-            info.dim_of(_TEXTS)
+        for modality in sorted({part.modality for part in parts}):
+            task.require(info, modality)
 
-    async def _result(self, call: _Call, lane: Lane, value: wire.Input) -> Result:
-        turns, share = call.turns, call.turns.share
-        if isinstance(value, wire.ImageReference) and is_url(value.text):
+    async def _result(self, call: _Call, part: Part) -> Result:
+        turns, reservation, (modality, source) = call.turns, call.turns.reservation, part
+        if isinstance(source, wire.ImageReference) and is_url(source.text):
             async with turns.fetches:
-                fetched = await self._fetcher.fetch(value.text, share)
-                result = await self._look_up(call, lane, *await turns.for_image(_identify, fetched))
-                share.give_back(len(fetched))
+                fetched = await self._fetcher.fetch(source.text, reservation)
+                known = await turns.run(modality, _identify, fetched)
+                result = await self._look_up(call, modality, *known)
+                reservation.give_back(len(fetched))
                 return result
-        on_thread = turns.for_text if lane.task == _TEXTS else turns.for_image
-        with share.holding(_length(value)):
-            known = _identify(value) if call.is_small else await on_thread(_identify, value)
-            return await self._look_up(call, lane, *known)
+        with reservation.holding(_length(part)):
+            known = (
+                _identify(source) if call.is_small else await turns.run(modality, _identify, source)
+            )
+            return await self._look_up(call, modality, *known)
 
-    async def _look_up(self, call: _Call, lane: Lane, content: Any, digest: bytes) -> Result:
-        engine, turns, is_text = call.engine, call.turns, lane.task == _TEXTS
-
+    async def _look_up(
+        self, call: _Call, modality: Modality, content: Any, digest: bytes
+    ) -> Result:
         async def compute() -> Result:
-            grid, size = None, 0
-            if is_text:
-                item = await turns.for_text(_prepare_text, engine, content, call.most_tokens)
-            else:
-                item = await turns.prepare_image(engine, lane.task, content)
-                size = item.value.values.nbytes
-                grid = None if engine.info.images.fixed_size else item.value.extent.thw
-            with turns.share.holding(size):
+            given = Input((Part(modality, content),))
+            item = await call.turns.prepare(call.engine, call.task, given)
+            with call.turns.reservation.holding(item.held_bytes):
                 job = Job(item, item.cost, call)
-                self.workers.scheduler.put(lane, job)
-                return Result(await asyncio.wrap_future(job.future), item.tokens, grid)
+                self.workers.scheduler.put(Lane(call.model, call.task.for_batching, modality), job)
+                return Result(await asyncio.wrap_future(job.future), item.tokens, item.grid_thw)
 
-        return await self._cache.get((lane, digest, is_text and call.most_tokens), compute)
+        return await self._cache.get((call.model, call.task, modality, digest), compute)
 
 
-def _length(value: wire.Input) -> int:
+def _length(part: Part) -> int:
     """About the bytes of what `_identify` makes of it."""
-    if isinstance(value, wire.ImageReference):
-        return len(value.text)
-    if isinstance(value, wire.Prompt):
-        return min(len(value.template) * max(1, len(value.label)), wire.LONGEST_TEXT)
-    return min(len(value), wire.LONGEST_TEXT)
+    match part.source:
+        case wire.ImageReference(text):
+            return len(text)
+        case wire.Prompt(label, template):
+            return min(len(template) * max(1, len(label)), wire.LONGEST_TEXT)
+        case TokenIds(ids):
+            return len(ids)
+    return min(len(part.source), wire.LONGEST_TEXT)
 
 
-def _identify(content: wire.Input | bytes) -> tuple[Any, bytes]:
+def _identify(content: Any) -> tuple[Any, bytes]:
+    """What the engine takes for a part, and a digest of that."""
     if isinstance(content, wire.ImageReference):
         content = decode_inline(content.text)
     if isinstance(content, wire.Prompt):
         content = content.text()
     if isinstance(content, str):
         content = content[: wire.LONGEST_TEXT]
-        return content, hashlib.sha256(b'"' + content.encode()).digest()  # unlike a list of ids
-    return content, hashlib.sha256(
-        content if isinstance(content, bytes) else ascii(content).encode()
-    ).digest()
+        return content, hashlib.sha256(b'"' + content.encode()).digest()  # unlike token ids
+    encoded = content if isinstance(content, bytes) else ascii(content).encode()
+    return content, hashlib.sha256(encoded).digest()
 
 
-def _prepare_text(engine: Engine, text: str | list[int], most_tokens: int | None) -> Item:
-    """As in vLLM, the start and end tokens count, and -1 stands for the model's own limit."""
-    if most_tokens is not None:
-        texts = engine.info.texts
-        most = texts.spec.positions if most_tokens == -1 else min(most_tokens, texts.spec.positions)
-        ids = texts.tokenize(text) if isinstance(text, str) else text
-        if len(ids) > most:
-            text = [*ids[: most - 1], ids[-1]]
-    return engine.prepare(_TEXTS, text if isinstance(text, str) else TokenIds(text))
-
-
-def _finish(result: Result, index: int, normalize: bool, features: bool) -> Result:
+def _finish(call: _Call, result: Result, index: int) -> Result:
     try:
-        if features:
-            require_finite([result.value], [index])
-            return result
-        return replace(result, value=finish_vectors(result.value[None], [index], normalize)[0])
+        (value,) = call.task.finish(call.engine.info, [result.value], [index])
     except VitpackError as error:
         raise Failure(500, str(error)) from error
+    return replace(result, value=value)

@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import PydanticCustomError
 
-from vitpack.engine import label_texts
+from vitpack.engine import Input, TokenIds, label_texts, looks_like_image
 from vitpack.errors import InputError
-from vitpack.inputs.formats import looks_like_image
 from vitpack.spec import Selection
 
 UNNAMED = (None, "", "default", "default/not-specified")  # the last two: SGLang's and Infinity's
@@ -36,9 +35,6 @@ class Prompt:
 
     def text(self) -> str:
         return self.template.replace("{}", self.label, LONGEST_TEXT // (len(self.label) or 1) + 1)
-
-
-Input = str | Prompt | list[int] | ImageReference
 
 
 def _refuse_media(value: object) -> None:
@@ -133,7 +129,7 @@ class EmbeddingRequest(Body):
 
     def _item(self, value: str | MixedItem | list[Any], index: int) -> Input:
         if isinstance(value, MixedItem):
-            return _one_of([value.text], value.images, index)
+            return _from_parts([value.text], value.images, index)
         if isinstance(value, list) and value and isinstance(value[0], Message):
             return _from_messages(value, index)
         if isinstance(value, str) and _medium_of(value) in ("audio", "video"):
@@ -141,10 +137,10 @@ class EmbeddingRequest(Body):
         if self.modality == "image":
             if not isinstance(value, str):
                 raise InputError("with modality 'image', an input is a data URI or a URL", index)
-            return ImageReference(value)
+            return Input.image(ImageReference(value))
         if isinstance(value, str):
             _require_words(value, index)
-        return value
+        return Input.text(value if isinstance(value, str) else TokenIds(value))
 
 
 class ImageEmbeddingRequest(EmbeddingRequest):
@@ -160,23 +156,21 @@ def _from_messages(messages: list[Message], index: int) -> Input:
         else:
             texts += [part.text for part in message.content]
             urls += [part.image_url for part in message.content]
-    return _one_of(texts, [url.url if isinstance(url, ImageUrl) else url for url in urls], index)
+    return _from_parts(
+        texts, [url.url if isinstance(url, ImageUrl) else url for url in urls], index
+    )
 
 
-def _one_of(texts: list[str | None], images: list[str | None], index: int) -> Input:
+def _from_parts(texts: list[str | None], images: list[str | None], index: int) -> Input:
     given, pictures = [text for text in texts if text is not None], [url for url in images if url]
     for text in given:
         _require_words(text, index)
     text = "\n".join(text[:LONGEST_TEXT] for text in given if text)
-    if len(pictures) > 1 or (pictures and text.strip()):
-        raise InputError(
-            "one vector stands for one image or one text, as this model does not combine them; "
-            "send each as an item of its own",
-            index,
-        )
     if not pictures and not given:
         raise InputError("the item holds neither a text nor an image", index)
-    return ImageReference(pictures[0]) if pictures else text
+    inputs = [Input.image(ImageReference(url)) for url in pictures]
+    inputs += [Input.text(text)] if text.strip() or not pictures else []
+    return Input(tuple(part for each in inputs for part in each.parts))
 
 
 def _require_words(text: str, index: int) -> None:
@@ -204,19 +198,18 @@ class ImagesRequest(Body):
     images: str | Entries[str]
 
     def inputs(self) -> list[Input]:
-        return list(
-            map(ImageReference, [self.images] if isinstance(self.images, str) else self.images)
-        )
+        images = [self.images] if isinstance(self.images, str) else self.images
+        return [Input.image(ImageReference(image)) for image in images]
 
 
 class ClassifyRequest(ImagesRequest):
     labels: Entries[Annotated[str, Field(max_length=LONGEST_TEXT)]]  # they come back uncut
     template: str | None = None
 
-    def prompts(self) -> list[Prompt]:
+    def prompts(self) -> list[Input]:
         template = "{}" if self.template is None else self.template[: 2 * LONGEST_TEXT + 2]
         label_texts([""] if self.labels else [], template)  # for its checks
-        return [Prompt(label, template) for label in self.labels]
+        return [Input.text(Prompt(label, template)) for label in self.labels]
 
 
 class FeaturesRequest(ImagesRequest):

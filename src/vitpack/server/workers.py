@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import xxhash
 from cachetools import TTLCache
 
-from vitpack.engine import EmbedImages, EmbedTexts, Engine, Item, Task
+from vitpack.arrays.interop import to_numpy
+from vitpack.engine import Engine, Prepared
 from vitpack.errors import InputError, VitpackError
-from vitpack.interop import to_numpy
-from vitpack.parallel.pool import FatalWork, Pool, Worker, WorkerDied
+from vitpack.parallel.pool import FatalWork, Pool, Worker, WorkerDied, warm_up_engines
 from vitpack.server.failure import Failure
 from vitpack.server.metrics import Metrics
 from vitpack.server.scheduler import Job, Lane, Scheduler
@@ -25,8 +24,8 @@ log = logging.getLogger("uvicorn.error")
 _FATAL_SECONDS = 600  # not for ever: the cause may have been a passing lack of memory
 
 
-def compute(lane: Lane, engines: Sequence[Engine], batch: dict[int, Item]) -> list[Any]:
-    items = list(batch.values())
+def compute(lane: Lane, engines: Sequence[Engine], batch: list[tuple[int, Prepared]]) -> list[Any]:
+    items = [item for _, item in batch]
     try:
         # Copied, or a result in the cache would hold on to its whole batch.
         return [to_numpy(result).copy() for result in engines[lane.model].run(lane.task, items)]
@@ -34,33 +33,17 @@ def compute(lane: Lane, engines: Sequence[Engine], batch: dict[int, Item]) -> li
         log.exception("a batch failed")
         reason = str(error) if isinstance(error, VitpackError) else "the model failed; see the log"
     try:
-        warm_up(engines)
+        warm_up_engines(engines)
     except Exception as error:
         raise WorkerDied(f"a worker no longer runs its model ({error!r})") from error
     raise VitpackError(reason)
-
-
-def warm_up(engines: Sequence[Engine]) -> int:
-    """Runs every tower once, and returns the token budget."""
-    blank = np.zeros((32, 32, 3), np.uint8)
-    for engine in engines:
-        info, trials = engine.info, dict[Task, object]()
-        if info.has_images and info.dim():
-            trials[EmbedImages()] = blank
-        if info.has_images and (info.spec.projector or not info.dim()):
-            trials[info.images.features()] = blank
-        if info.has_texts:
-            trials[EmbedTexts()] = "warm"
-        for task, source in trials.items():
-            list(engine.stream(task, [source]))
-    return min(engine.token_budget for engine in engines)
 
 
 class Workers:
     def __init__(self, workers: Sequence[Worker], metrics: Metrics) -> None:
         self.scheduler, self._metrics = Scheduler(), metrics
         self._pool = Pool(workers, on_death=log.error, on_restart=metrics.restarts.inc)
-        self.token_budget: int = min(self._pool.start(warm_up))
+        self.token_budget: int = min(self._pool.start())
         self.total = self._pool.size
         # Why each of these items was given up. Sent again, it costs no more workers.
         self._fatal: TTLCache[tuple[Lane, bytes], str] = TTLCache(4096, _FATAL_SECONDS)
@@ -81,15 +64,15 @@ class Workers:
 
     def _run(self, lane: Lane, jobs: list[Job]) -> None:
         start = time.perf_counter()
-        batch = {place: job.item for place, job in enumerate(jobs)}
-        for part, outcome in self._pool.call_batch(partial(compute, lane), batch, _one_by_one):
+        batch = list(enumerate(job.item for job in jobs))
+        for part, outcome in self._pool.call_batch(partial(compute, lane), batch):
             if isinstance(outcome, Exception):
-                for place in part:
+                for place, _ in part:
                     self._fail(lane, jobs[place], outcome)
             else:
                 self._metrics.batch_seconds.observe(time.perf_counter() - start)
                 self._metrics.batch_items.observe(len(part))
-                for place, result in zip(part, outcome, strict=True):
+                for (place, _), result in zip(part, outcome, strict=True):
                     jobs[place].future.set_result(result)
             start = time.perf_counter()
 
@@ -115,9 +98,5 @@ class Workers:
         job.future.set_exception(InputError(reason))  # a 400, which clients do not send again
 
 
-def _one_by_one(batch: dict[int, Item]) -> list[dict[int, Item]]:
-    return [{place: item} for place, item in batch.items()]
-
-
-def _digest(item: Item) -> bytes:
+def _digest(item: Prepared) -> bytes:
     return xxhash.xxh3_128_digest(pickle.dumps(item))

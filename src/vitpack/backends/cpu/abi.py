@@ -4,7 +4,7 @@ from ctypes import POINTER, Structure, c_double, c_int64, c_void_p
 
 import numpy as np
 
-from vitpack.dtypes import BFLOAT16, HostArray, as_float32
+from vitpack.arrays.dtypes import BFLOAT16, HostArray, as_float32
 from vitpack.spec import Activation, Precision
 
 PRECISIONS: dict[Precision, int] = {"float32": 0, "bfloat16": 1, "int8": 2, "int16": 3}

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from vitpack.arrays.dtypes import HostArray, as_bfloat16, as_float32, named
+from vitpack.arrays.interop import Array, to_numpy
 from vitpack.backends.base import FEATURE_DTYPES, Backend, Dense, Norm, Rotary
 from vitpack.backends.cpu import abi, memory
 from vitpack.backends.cpu.library import Core
-from vitpack.backends.hardware import compute_threads
-from vitpack.dtypes import HostArray, as_bfloat16, as_float32, named
-from vitpack.interop import Array, to_numpy
 from vitpack.spec import Packing, Precision
+from vitpack.system.hardware import compute_threads
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class CpuBackend(Backend[PackedLayer]):
         keys: HostArray,
         values: HostArray,
         packing: Packing,
-        head_width: int,
+        head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
     ) -> HostArray:
@@ -109,7 +109,7 @@ class CpuBackend(Backend[PackedLayer]):
         matrices = [abi.Matrix.of(x) for x in (queries, keys, values, result)]
         spans = _spans(packing)
         tables = (None, None) if rotary is None else (rotary.cosines, rotary.sines)
-        heads = queries.shape[1] // head_width
+        heads = queries.shape[1] // head_dim
         settings = (len(spans), heads, packing.causal, scale, self._unquantized)
         call = abi.Attention(*matrices, spans.ctypes.data, *map(_address, tables), *settings)
         self._core.call("attention", call)
@@ -148,5 +148,5 @@ def _describe(norm: Norm | None) -> abi.Norm:
 @lru_cache(maxsize=16)
 def _spans(packing: Packing) -> HostArray:
     first_queries = list(accumulate(packing.queries, initial=0))[:-1]
-    columns = [first_queries, packing.queries, packing.starts, packing.visible]
+    columns = [first_queries, packing.queries, packing.starts, packing.kv_lengths]
     return np.ascontiguousarray(np.array(columns, np.int64).T)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from vitpack.backends.cpu import abi, memory
 from vitpack.backends.cpu.builds import ARM_FEATURES, X86_FEATURES, builds_for, library_file
-from vitpack.backends.hardware import compute_threads
+from vitpack.system.hardware import compute_threads
 
 
 def library_path(name: str) -> Path:
@@ -42,7 +42,7 @@ def processor_features() -> frozenset[str]:
 
 @cache
 def usable_builds() -> tuple[tuple[str, ...], str]:
-    """Those that are both built and supported, best last; and the reason if there is none."""
+    """The builds that exist and run here, best last; and the reason if there is none."""
     if not library_path("probe").exists():
         return (), "the C++ core was not built: it needs x86-64 or arm64, and a working compiler"
     try:

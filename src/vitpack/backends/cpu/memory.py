@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vitpack.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray
 
 _HUGE_PAGE = 2 << 20
 _ARENA_BYTES = 64 << 20

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vitpack.arrays.interop import Array, to_torch
 from vitpack.backends.base import Blocks, Dense, Norm, Rotary
 from vitpack.backends.cuda.checked import CheckedPath
 from vitpack.backends.cuda.device_calls import DeviceCalls
@@ -19,7 +20,6 @@ from vitpack.backends.cuda.layers import CudaLayer
 from vitpack.backends.cuda.paths import Operations, choose_path
 from vitpack.backends.pytorch.base import TorchBackend
 from vitpack.backends.pytorch.portable import PortableBackend
-from vitpack.interop import Array, to_torch
 from vitpack.spec import Packing, Precision
 
 _WIDEST_FLASH_HEAD = 256
@@ -61,7 +61,7 @@ class CudaBackend(TorchBackend[CudaLayer]):
         self._graphs = Graphs(calls) if graphs else None
         self._portable = PortableBackend(device, precision)
         self._bounds = lru_cache(16)(self._upload_bounds)
-        self._visible_rows = lru_cache(4)(self._upload_visible_rows)
+        self._kv_rows = lru_cache(4)(self._upload_kv_rows)
 
     @contextmanager
     def computing(self) -> Iterator[None]:
@@ -83,9 +83,9 @@ class CudaBackend(TorchBackend[CudaLayer]):
         x: Tensor,
         packing: Packing,
         rotary: Rotary | None,
-        head_width: int,
+        head_dim: int,
     ) -> list[Tensor]:
-        if self._graphs is None or not _flash_takes(head_width):
+        if self._graphs is None or not _flash_takes(head_dim):
             return blocks(x, packing, rotary)
         return self._graphs.run(key, blocks, x, packing, rotary)
 
@@ -105,12 +105,12 @@ class CudaBackend(TorchBackend[CudaLayer]):
     def add_linear(
         self, x: Tensor, layer: CudaLayer, residual: Tensor | _Pending
     ) -> Tensor | _Pending:
-        rows = self.settle(residual)
+        rows = self.flush_residual(residual)
         if self._path.adds_in_norm(layer):
             return _Pending(_by_rows(rows), self.linear(x, layer).contiguous())
         return self.output_linear(x, layer, rows)
 
-    def settle(self, x: Tensor | _Pending) -> Tensor:
+    def flush_residual(self, x: Tensor | _Pending) -> Tensor:
         rows, branch = _take(x)
         return rows if branch is None else rows.add_(branch)
 
@@ -120,21 +120,21 @@ class CudaBackend(TorchBackend[CudaLayer]):
         keys: Tensor,
         values: Tensor,
         packing: Packing,
-        head_width: int,
+        head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
     ) -> Tensor:
         queries, keys, values = (x.to(self.dtype) for x in (queries, keys, values))
         if rotary is not None:
             self._run.rope(queries, keys, rotary)
-        masked = packing.visible != packing.lengths
+        masked = packing.kv_lengths != packing.lengths
         # With fewer keys than queries, FlashAttention would align a causal mask at their ends.
-        if (masked and packing.causal) or not _flash_takes(head_width):
-            return self._portable.attention(queries, keys, values, packing, head_width, scale)
+        if (masked and packing.causal) or not _flash_takes(head_dim):
+            return self._portable.attention(queries, keys, values, packing, head_dim, scale)
         if masked:
-            keys, values = (x[self._visible_rows(packing)] for x in (keys, values))
-        q, k, v = (x.unflatten(1, (-1, head_width)) for x in (queries, keys, values))
-        longest = max(packing.queries), max(packing.visible)
+            keys, values = (x[self._kv_rows(packing)] for x in (keys, values))
+        q, k, v = (x.unflatten(1, (-1, head_dim)) for x in (queries, keys, values))
+        longest = max(packing.queries), max(packing.kv_lengths)
         if isinstance(packing, RefilledPacking):
             bounds = packing.bounds, packing.bounds
         elif self._is_full(packing):
@@ -144,7 +144,7 @@ class CudaBackend(TorchBackend[CudaLayer]):
             )
             return dense.transpose(1, 2).reshape(len(queries), -1)
         else:
-            bounds = self._bounds(packing.queries), self._bounds(packing.visible)
+            bounds = self._bounds(packing.queries), self._bounds(packing.kv_lengths)
         return self._calls.packed_attention(
             (q, k, v), bounds, longest, packing.causal, scale
         ).flatten(1)
@@ -156,21 +156,23 @@ class CudaBackend(TorchBackend[CudaLayer]):
         """
         length, count = packing.lengths[0], len(packing.lengths)
         full = 1 < count == self.token_budget // length
-        return full and {*packing.lengths, *packing.visible, *packing.queries} == {length}
+        return full and {*packing.lengths, *packing.kv_lengths, *packing.queries} == {length}
 
     def pool(self, queries: Tensor, tokens: Tensor, packing: Packing, scale: float) -> Tensor:
         """A few queries over one head as wide as the model, which suits no attention kernel."""
         count, longest = len(packing.lengths), max(packing.lengths)
         asking = queries.float() * scale
-        if set(packing.visible) == {longest}:
+        if set(packing.kv_lengths) == {longest}:
             tokens = tokens.float().unflatten(0, (count, longest))
             return (asking @ tokens.mT).softmax(2).bmm(tokens).flatten(0, 1)
-        places, visible = (
+        places, kv_lengths = (
             torch.arange(longest, device=self.device),
-            self.indices(packing.visible)[:, None],
+            self.indices(packing.kv_lengths)[:, None],
         )
-        tokens = tokens.float()[self.indices(packing.starts)[:, None] + places.minimum(visible - 1)]
-        scores = (asking @ tokens.mT).masked_fill_((places >= visible)[:, None], -torch.inf)
+        tokens = tokens.float()[
+            self.indices(packing.starts)[:, None] + places.minimum(kv_lengths - 1)
+        ]
+        scores = (asking @ tokens.mT).masked_fill_((places >= kv_lengths)[:, None], -torch.inf)
         return scores.softmax(2).bmm(tokens).flatten(0, 1)
 
     def _upload_bounds(self, lengths: tuple[int, ...]) -> Tensor:
@@ -178,8 +180,8 @@ class CudaBackend(TorchBackend[CudaLayer]):
             [torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device="cpu")]
         )
 
-    def _upload_visible_rows(self, packing: Packing) -> Tensor:
-        spans = zip(packing.starts, packing.visible, strict=True)
+    def _upload_kv_rows(self, packing: Packing) -> Tensor:
+        spans = zip(packing.starts, packing.kv_lengths, strict=True)
         return self.upload([torch.arange(at, at + count, device="cpu") for at, count in spans])
 
 
@@ -187,5 +189,5 @@ def _by_rows(x: Tensor) -> Tensor:
     return x if x.stride(1) == 1 else x.contiguous()
 
 
-def _flash_takes(head_width: int) -> bool:
-    return head_width % 8 == 0 and head_width <= _WIDEST_FLASH_HEAD
+def _flash_takes(head_dim: int) -> bool:
+    return head_dim % 8 == 0 and head_dim <= _WIDEST_FLASH_HEAD

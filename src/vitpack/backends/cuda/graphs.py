@@ -30,7 +30,7 @@ class RefilledPacking(Packing):
 
 
 def budget_for(packing: Packing) -> int | None:
-    if packing.visible != packing.lengths or len(packing.lengths) > MOST_ITEMS:
+    if packing.kv_lengths != packing.lengths or len(packing.lengths) > MOST_ITEMS:
         return None
     return next((budget for budget in BUDGETS if budget >= sum(packing.lengths)), None)
 

@@ -19,7 +19,7 @@ def _activate(x: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit(do_not_specialize=["rows"])
-def product(
+def matmul(
     inputs: tl.tensor_descriptor,
     weights: tl.tensor_descriptor,
     results: tl.tensor_descriptor,
@@ -78,19 +78,19 @@ def _finish_tile(
     GATED: tl.constexpr,
     ACCUMULATE: tl.constexpr,
 ) -> None:
-    """Stores a tile of a product, after int8's scales, bias, activation, gate and residual."""
+    """Stores a tile of a matmul, after int8's scales, bias, activation, gate and residual."""
     TILE_ROWS: tl.constexpr = sums.shape[0]
     TILE_COLUMNS: tl.constexpr = sums.shape[1]
     row = first_row + tl.arange(0, TILE_ROWS)
     column = first_column + tl.arange(0, TILE_COLUMNS)
     inside = column < COLUMNS
     if row_terms is not None:
-        step = tl.load(row_terms + 2 * row, row < rows, 0)[:, None]
+        row_scale = tl.load(row_terms + 2 * row, row < rows, 0)[:, None]
         low = tl.load(row_terms + 2 * row + 1, row < rows, 0)[:, None]
         scale = tl.load(column_terms + column, inside, 0)[None, :]
         total = tl.load(column_terms + COLUMNS + column, inside, 0)[None, :]
-        # Tensor cores take signed levels, so each input's was stored less 128.
-        x = ((sums + 128 * total.to(tl.int32)).to(tl.float32) * step + total * low) * scale
+        # Tensor cores take signed values, so each input's was stored less 128.
+        x = ((sums + 128 * total.to(tl.int32)).to(tl.float32) * row_scale + total * low) * scale
     else:
         x = sums.to(tl.float32)
     if bias is not None:
@@ -111,7 +111,7 @@ def _finish_tile(
 
 
 @triton.jit(do_not_specialize=["rows"])
-def int8_product(
+def int8_matmul(
     inputs: tl.tensor,
     weights: tl.tensor,
     results: tl.tensor,
@@ -176,7 +176,7 @@ def epilogue(
     TILE_ROWS: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
 ) -> None:
-    """Finishes one tile of a product from cuBLAS."""
+    """Finishes one tile of a matmul from cuBLAS."""
     across = tl.cdiv(COLUMNS, TILE_COLUMNS)
     first_row = tl.program_id(0) // across * TILE_ROWS
     first_column = tl.program_id(0) % across * TILE_COLUMNS
@@ -216,15 +216,15 @@ def _hadamard(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _int8_levels(x: tl.tensor, terms: tl.tensor) -> tl.tensor:
-    """As `Int8Weight.multiply` rounds a row, less 128. Its step and offset go to `terms`."""
+    """As `Int8Weight.multiply` rounds a row, less 128. Its scale and offset go to `terms`."""
     x = _hadamard(x)
     low = tl.minimum(tl.min(x), 0.0)
-    # A maximum passes over NaN. An infinite step leaves no result of the row finite.
+    # A maximum passes over NaN. An infinite scale leaves no result of the row finite.
     high = tl.maximum(tl.max(tl.where(x == x, x, float("inf"))), 0.0)
-    step = tl.div_rn(high - low, 255.0)
-    tl.store(terms, step)
+    scale = tl.div_rn(high - low, 255.0)
+    tl.store(terms, scale)
     tl.store(terms + 1, low)
-    inverse = tl.where(step > 1e-30, tl.div_rn(1.0, tl.maximum(step, 1e-30)), 0.0)
+    inverse = tl.where(scale > 1e-30, tl.div_rn(1.0, tl.maximum(scale, 1e-30)), 0.0)
     # Adding 2^23 leaves the nearest integer, or at a tie the even one, in the lowest bits. Fused
     # with the product, it would break ties otherwise, so the launch turns fusion off.
     return ((x - low) * inverse + 8388608.0).to(tl.int32, bitcast=True) - 128
@@ -244,7 +244,7 @@ def prepare_rows(
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
-    """One row, on its way into a product.
+    """One row, on its way into a matmul.
 
     A `branch` is first added to it in place. It is normalised if there is a `weight`, and
     quantized to int8 or fp8 if there are `scales`.

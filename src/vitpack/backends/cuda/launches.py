@@ -28,7 +28,7 @@ class Tile(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """What becomes of a product."""
+    """What follows a matmul."""
 
     result: Tensor
     bias: Tensor | None = None
@@ -44,7 +44,7 @@ class Epilogue(NamedTuple):
         return self.result, self.bias, *self.scales, *shape, *kind
 
 
-# The small one and the large one. A small product needs small tiles to fill a GPU.
+# The small one and the large one. A small matmul needs small tiles to fill a GPU.
 FLOAT_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 4, 3)
 ERF_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)  # in four warps, the exact GELU would spill
 INT8_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
@@ -69,7 +69,7 @@ def aligned_copy(x: Tensor, dtype: torch.dtype) -> Tensor:
 def prepare_rows(
     x: Tensor, norm: Norm | None, dtype: torch.dtype, branch: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
-    """`x` as an operand in `dtype`, with each row's scale in fp8, or step and offset in int8.
+    """`x` as an operand in `dtype`, with each row's scale in fp8, or scale and offset in int8.
 
     A contiguous `branch` is first added to `x` in place.
     """
@@ -97,10 +97,10 @@ def _warps(width: int) -> int:
     return min(8, max(1, width // 512))
 
 
-def product(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
+def matmul(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
     (rows, depth), columns = x.shape, len(weight)
     tall, wide, deep = tile.rows, tile.columns, 128 // x.itemsize
-    kernels.product[tile.grid(rows, columns)](
+    kernels.matmul[tile.grid(rows, columns)](
         TensorDescriptor.from_tensor(x, [tall, deep]),
         TensorDescriptor.from_tensor(weight, [wide, deep]),
         TensorDescriptor.from_tensor(then.result, [tall, wide // 2 if then.gated else wide]),
@@ -112,10 +112,10 @@ def product(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
     )
 
 
-def int8_product(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
+def int8_matmul(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
     (rows, columns), depth = then.result.shape, x.shape[1]
     sizes = depth, tile.rows, tile.columns, ROTATION_BLOCK if depth % 128 else 128
-    kernels.int8_product[tile.grid(rows, columns * (1 + then.gated))](
+    kernels.int8_matmul[tile.grid(rows, columns * (1 + then.gated))](
         x, weight, *then.arguments(), *sizes, num_warps=tile.warps, num_stages=tile.stages
     )
 

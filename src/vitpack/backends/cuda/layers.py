@@ -6,23 +6,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vitpack.arrays.interop import to_torch
 from vitpack.backends.base import Dense
 from vitpack.backends.cuda.launches import INT8_ROWS, aligned_copy
 from vitpack.backends.pytorch.fp8 import FP8, Fp8Rows
 from vitpack.backends.pytorch.int8 import Int8Weight
 from vitpack.backends.pytorch.portable import PortableLayer
-from vitpack.interop import to_torch
 from vitpack.spec import Activation, Precision
 
 
 @dataclass(frozen=True)
 class CudaLayer:
     weight: Tensor  # each gate's row lies before that of its value
-    scales: Tensor | None  # in 8 bits; int8 has the sums of its levels in a second row
+    scales: Tensor | None  # in 8 bits; int8 has the sums of its quantized values in a second row
     bias: Tensor | None
     activation: Activation | None
     gated: bool
-    columns: int  # of the product; an int8 weight has rows of zeros beyond them
+    columns: int  # of the matmul; an int8 weight has rows of zeros beyond them
 
     @classmethod
     def of(
@@ -37,11 +37,11 @@ class CudaLayer:
         columns = len(weight)
         if in_int8:
             int8 = Int8Weight.of(weight)
-            weight = functional.pad(int8.levels, (0, 0, 0, -columns % INT8_ROWS)).contiguous()
+            weight = functional.pad(int8.quantized, (0, 0, 0, -columns % INT8_ROWS)).contiguous()
             scales = torch.stack([int8.scales, int8.sums])
         elif dense.quantize and precision == "fp8":
             fp8 = Fp8Rows.of(weight)
-            weight, scales = aligned_copy(fp8.levels, FP8), fp8.scales
+            weight, scales = aligned_copy(fp8.quantized, FP8), fp8.scales
         else:
             weight = aligned_copy(weight, dtype)
         return cls(weight, scales, bias, dense.activation, dense.gated, columns)

@@ -87,7 +87,7 @@ class Path(ABC):
 
 
 class HopperPath(Path):
-    """Triton products with everything fused, whose loads need Hopper's tensor descriptors."""
+    """Triton matmuls with everything fused, whose loads need Hopper's tensor descriptors."""
 
     name = "CUDA with Triton"
 
@@ -99,11 +99,11 @@ class HopperPath(Path):
 
     def _multiply(self, x: Tensor, weight: Tensor, then: Epilogue) -> None:
         tiles = launches.ERF_TILES if then.activation == "gelu" else launches.FLOAT_TILES
-        launches.product(x, weight, then, self._tile(tiles, then))
+        launches.matmul(x, weight, then, self._tile(tiles, then))
 
 
 class CublasPath(Path):
-    """cuBLAS products between small kernels, from Turing on.
+    """cuBLAS matmuls between small kernels, from Turing on.
 
     In int8, cuBLAS writes 32-bit sums that are then read again, which can take as long as the
     product. So a Triton kernel multiplies where Triton drives the tensor cores: from Ampere on.
@@ -123,7 +123,7 @@ class CublasPath(Path):
         elif self.capability < (8, 0):
             launches.epilogue(torch._int_mm(x, weight.T), then)
         else:
-            launches.int8_product(x, weight, then, self._tile(launches.INT8_TILES, then))
+            launches.int8_matmul(x, weight, then, self._tile(launches.INT8_TILES, then))
 
 
 def choose_path(capability: tuple[int, int], precision: Precision) -> Path:

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vitpack.arrays.dtypes import HostArray
+from vitpack.arrays.interop import Array, to_torch, torch_dtype
 from vitpack.backends.base import FEATURE_DTYPES, Backend, Layer
-from vitpack.backends.hardware import is_default_over_quota, usable_cores
-from vitpack.dtypes import HostArray
-from vitpack.interop import Array, to_torch, torch_dtype
 from vitpack.spec import Precision
+from vitpack.system.hardware import is_default_over_quota, usable_cores
 
 # PyTorch encodes all of a process's work for MPS into one command buffer, which has no lock.
 _MPS_TURN = threading.RLock()

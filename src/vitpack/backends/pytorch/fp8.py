@@ -1,4 +1,4 @@
-"""The definition of fp8: both sides of a product in e4m3, with one scale for each row."""
+"""The definition of fp8: both sides of a matmul in e4m3, with one scale for each row."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ FP8 = torch.float8_e4m3fn
 
 @dataclass(frozen=True)
 class Fp8Rows:
-    levels: Tensor
+    quantized: Tensor
     scales: Tensor
 
     @classmethod
@@ -21,4 +21,6 @@ class Fp8Rows:
     def multiply(self, x: Tensor) -> Tensor:
         """`x @ self.T` in float32."""
         other = Fp8Rows.of(x)
-        return other.levels.float() @ self.levels.float().T * other.scales[:, None] * self.scales
+        return (
+            other.quantized.float() @ self.quantized.float().T * other.scales[:, None] * self.scales
+        )

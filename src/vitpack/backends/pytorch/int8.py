@@ -1,4 +1,4 @@
-"""The definition of int8: rotate both sides of a product, then round each row to 8 bits.
+"""The definition of int8: rotate both sides of a matmul, then round each row to 8 bits.
 
 The rotation spreads a few huge channels over their block, so one scale serves a whole row and no
 calibration is needed.
@@ -24,35 +24,35 @@ def _hadamard(device: torch.device) -> Tensor:
 
 
 def rotate(rows: Tensor) -> Tensor:
-    """Pads rows to whole blocks and mixes each. A product of two results is 64 times too large."""
+    """Pads rows to whole blocks and mixes each. A matmul of two results is 64 times too large."""
     padded = functional.pad(rows.float(), (0, -rows.shape[1] % ROTATION_BLOCK))
     blocks = padded.unflatten(1, (-1, ROTATION_BLOCK))
     return (blocks @ _hadamard(rows.device)).flatten(1)
 
 
-def _levels(rows: Tensor, step: Tensor) -> Tensor:
-    return (rows * torch.where(step > 1e-30, 1 / step, 0)).round_()
+def _quantize(rows: Tensor, scale: Tensor) -> Tensor:
+    return (rows * torch.where(scale > 1e-30, 1 / scale, 0)).round_()
 
 
 @dataclass(frozen=True)
 class Int8Weight:
     """Symmetric, with one scale for each output."""
 
-    levels: Tensor
+    quantized: Tensor
     scales: Tensor
     sums: Tensor
 
     @classmethod
     def of(cls, weight: Tensor) -> "Int8Weight":
         rotated = rotate(weight)
-        step = rotated.abs().amax(1, keepdim=True) / 127
-        levels = _levels(rotated, step)
-        return cls(levels.to(torch.int8), step[:, 0] / ROTATION_BLOCK, levels.sum(1))
+        scale = rotated.abs().amax(1, keepdim=True) / 127
+        quantized = _quantize(rotated, scale)
+        return cls(quantized.to(torch.int8), scale[:, 0] / ROTATION_BLOCK, quantized.sum(1))
 
     def multiply(self, x: Tensor) -> Tensor:
-        """`x @ weight.T` in float32, with one step and one offset for each row of `x`."""
+        """`x @ weight.T` in float32, with one scale and one offset for each row of `x`."""
         rotated = rotate(x)
         low = rotated.amin(1, keepdim=True).clamp_max(0)
-        step = (rotated.amax(1, keepdim=True).clamp_min(0) - low) / 255
-        products = _levels(rotated - low, step) @ self.levels.float().T
-        return (products * step + self.sums * low) * self.scales
+        scale = (rotated.amax(1, keepdim=True).clamp_min(0) - low) / 255
+        products = _quantize(rotated - low, scale) @ self.quantized.float().T
+        return (products * scale + self.sums * low) * self.scales

@@ -1,4 +1,4 @@
-"""The portable back end with its products prepacked for oneDNN, which also drives AMX."""
+"""The portable back end with its matmuls prepacked for oneDNN, which also drives AMX."""
 
 from dataclasses import replace
 

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vitpack.arrays.interop import to_torch
 from vitpack.backends.base import Dense, Norm, Rotary
-from vitpack.backends.hardware import compute_threads
 from vitpack.backends.pytorch.base import TorchBackend, has_fast_bfloat16
 from vitpack.backends.pytorch.fp8 import Fp8Rows
 from vitpack.backends.pytorch.int8 import Int8Weight
 from vitpack.backends.pytorch.int16 import Int16Rows
-from vitpack.interop import to_torch
 from vitpack.spec import Activation, Packing, Precision
+from vitpack.system.hardware import compute_threads
 
 ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -42,9 +42,9 @@ class PortableBackend(TorchBackend[PortableLayer]):
         super().__init__(device, precision)
         on_cpu = device.type == "cpu"
         self.token_budget = max(1024, 256 * compute_threads()) if on_cpu else 32768
-        # Without bfloat16 instructions, PyTorch's products are many times faster in float32.
+        # Without bfloat16 instructions, PyTorch's matmuls are many times faster in float32.
         widens = on_cpu and not has_fast_bfloat16()
-        self._product_dtype = torch.float32 if widens or precision == "int8" else self.dtype
+        self._matmul_dtype = torch.float32 if widens or precision == "int8" else self.dtype
 
     def pack(self, dense: Dense) -> PortableLayer:
         weight: Tensor | Int16Rows | Int8Weight | Fp8Rows
@@ -82,7 +82,7 @@ class PortableBackend(TorchBackend[PortableLayer]):
 
     def _multiply(self, x: Tensor, layer: PortableLayer) -> Tensor:
         if isinstance(layer.weight, Tensor):
-            dtype = self._product_dtype
+            dtype = self._matmul_dtype
             bias = None if layer.bias is None else layer.bias.to(dtype)
             return functional.linear(x.to(dtype), layer.weight.to(dtype), bias)
         product = layer.weight.multiply(x)
@@ -94,25 +94,25 @@ class PortableBackend(TorchBackend[PortableLayer]):
         keys: Tensor,
         values: Tensor,
         packing: Packing,
-        head_width: int,
+        head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
     ) -> Tensor:
-        q, k, v = (x.unflatten(1, (-1, head_width)) for x in (queries, keys, values))
+        q, k, v = (x.unflatten(1, (-1, head_dim)) for x in (queries, keys, values))
         if rotary is not None:
             q, k = rope(q, rotary), rope(k, rotary)
 
         def items(x: Tensor, first: int, count: int, length: int) -> Tensor:
-            rows = x[first : first + count * length].to(self._product_dtype)
+            rows = x[first : first + count * length].to(self._matmul_dtype)
             return rows.unflatten(0, (count, length)).transpose(1, 2)
 
         # Neighbours of one shape make one dense call, so a fixed-size batch makes just one.
         results, first_query, first_key = [], 0, 0
-        shapes = zip(packing.queries, packing.lengths, packing.visible, strict=True)
-        for (asking, length, visible), run in groupby(shapes):
+        shapes = zip(packing.queries, packing.lengths, packing.kv_lengths, strict=True)
+        for (asking, length, kv_length), run in groupby(shapes):
             count = len(list(run))
             own_q = items(q, first_query, count, asking)
-            own_k, own_v = (items(x, first_key, count, length)[:, :, :visible] for x in (k, v))
+            own_k, own_v = (items(x, first_key, count, length)[:, :, :kv_length] for x in (k, v))
             result = functional.scaled_dot_product_attention(
                 own_q, own_k, own_v, is_causal=packing.causal, scale=scale
             )
@@ -125,7 +125,7 @@ class PortableBackend(TorchBackend[PortableLayer]):
 
 
 def rope(x: Tensor, rotary: Rotary) -> Tensor:
-    """On `[rows, heads, head_width]`."""
+    """On `[rows, heads, head_dim]`."""
     first, second = x.chunk(2, dim=2)
     cosines, sines = rotary.cosines[:, None], rotary.sines[:, None]
     return torch.cat([first * cosines - second * sines, second * cosines + first * sines], dim=2)

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vitpack.arrays.interop import to_numpy
 from vitpack.backends.base import Dense, Norm, Replays, Rotary
 from vitpack.backends.pytorch.base import TorchBackend
 from vitpack.backends.pytorch.portable import PortableBackend
 from vitpack.errors import first_line
-from vitpack.interop import to_numpy
 from vitpack.spec import Packing
 
-_WIDTH, _HEAD_WIDTH, _MLP_WIDTH = 144, 72, 1080  # none fills a tile
+_WIDTH, _HEAD_DIM, _MLP_WIDTH = 144, 72, 1080  # none fills a tile
 _TOKEN_BUDGET = 200
 _BATCHES = (
     Packing((5, 70, 21), (5, 70, 21), (5, 70, 21)),
@@ -59,7 +59,7 @@ def mismatch(ours: Tensor, expected: Tensor, bound: float) -> str | None:
 
 
 def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
-    """Each kind of product and of attention, a replay, and the copies both ways."""
+    """Each kind of matmul and of attention, a replay, and the copies both ways."""
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> Tensor:
@@ -81,23 +81,23 @@ def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
 
     def blocks(x: Tensor, packing: Packing, rotary: Rotary | None) -> list[Tensor]:
         q, k, v = ops.linear(x, qkv, norm).chunk(3, dim=1)
-        attended = ops.attention(q, k, v, packing, _HEAD_WIDTH, _HEAD_WIDTH**-0.5, rotary)
+        attended = ops.attention(q, k, v, packing, _HEAD_DIM, _HEAD_DIM**-0.5, rotary)
         stream = ops.add_linear(attended, output, x)
         up = (plain, norm) if packing.causal else (gated, rms)
-        return [ops.settle(ops.add_linear(ops.linear(stream, *up), down, stream))]
+        return [ops.flush_residual(ops.add_linear(ops.linear(stream, *up), down, stream))]
 
     results = []
     for packing in _BATCHES:
         rows, count = sum(packing.lengths), len(packing.lengths)
-        x, angles = random(rows, _WIDTH), random(rows, _HEAD_WIDTH // 2)
+        x, angles = random(rows, _WIDTH), random(rows, _HEAD_DIM // 2)
         rotary = Rotary(angles.cos(), angles.sin())
         results += blocks(x / 8, packing, rotary)
         if isinstance(ops, Replays):
-            results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_WIDTH)
+            results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_DIM)
         else:
             results += blocks(x / 8, packing, rotary)
-        one_query = Packing(packing.lengths, packing.visible, (1,) * count)
+        one_query = Packing(packing.lengths, packing.kv_lengths, (1,) * count)
         queries = random(count, _WIDTH)
-        results.append(ops.attention(queries, x, x, one_query, _HEAD_WIDTH, 0.1))
+        results.append(ops.attention(queries, x, x, one_query, _HEAD_DIM, 0.1))
         results.append(ops.pool(queries, x, replace(packing, causal=False), 0.1))
     return [torch.from_numpy(np.array(list(ops.download(rows.float())))) for rows in results]

@@ -22,8 +22,8 @@ struct Norm {
 struct Weights {
   void* panels;
   float* bias;
-  float* scales;  // of the integer formats
-  float* sums;    // of each column's levels, where inputs have an offset
+  float* scales;  // only the integer formats use them
+  float* sums;    // the sum of each column's quantized values, where inputs have an offset
   int64_t columns;
   int64_t gated;  // each 64 columns are 32 gates, then the 32 values that they multiply
   Precision precision;
@@ -36,7 +36,7 @@ struct Span {
 struct Attention {
   Matrix queries, keys, values, output;
   const Span* spans;
-  const float* cosines;  // [rows, head width / 2], or null
+  const float* cosines;  // [rows, head_dim / 2], or null
   const float* sines;
   int64_t span_count, heads, causal;
   double scale;

@@ -17,13 +17,13 @@ struct LaneKernel : Kernel<Sums, 6, 4> {
   static constexpr int kRows = 6, kVectors = 4;
 
   template <int Words, int Count>
-  static VITPACK_INLINE void add_along(Sums (&sums)[kRows][Count], const Word* a, int64_t row_step, const Ints* b) {
+  static VITPACK_INLINE void add_along(Sums (&sums)[kRows][Count], const Word* a, int64_t row_stride, const Ints* b) {
     static_assert(Words % kLanes == 0);
 #pragma GCC unroll 4
     for (int word = 0; word < Words; word += kLanes, b += kLanes * kVectors) {
       Ints next = load_in_turn(b), rows[kRows];
 #pragma GCC unroll 6
-      for (int row = 0; row < kRows; ++row) rows[row] = load_in_turn(a + row * row_step + word);
+      for (int row = 0; row < kRows; ++row) rows[row] = load_in_turn(a + row * row_stride + word);
       unrolled<kLanes * Count>([&](auto step) VITPACK_INLINE_LAMBDA {
         constexpr int at = decltype(step)::value, ahead = at + 1;
         const Ints columns = next;
@@ -74,12 +74,12 @@ struct MatrixKernel : Kernel<Sums, 6, 4> {
   }
 
   template <int Words>
-  static VITPACK_INLINE void add_along(Sums (&sums)[kRows][kVectors], const Word* a, int64_t row_step, const Ints* b) {
+  static VITPACK_INLINE void add_along(Sums (&sums)[kRows][kVectors], const Word* a, int64_t row_stride, const Ints* b) {
 #pragma GCC unroll 8
     for (int word = 0; word < Words; word += 2, b += 2 * kVectors) {
       Ints next = load_in_turn(b), rows[kRows / 2];
 #pragma GCC unroll 3
-      for (int pair = 0; pair < kRows / 2; ++pair) rows[pair] = load_in_turn(a + 2 * (pair * row_step + word));
+      for (int pair = 0; pair < kRows / 2; ++pair) rows[pair] = load_in_turn(a + 2 * (pair * row_stride + word));
 #pragma GCC unroll 8
       for (int at = 0; at < 2 * kVectors; ++at) {
         const Ints columns = next;

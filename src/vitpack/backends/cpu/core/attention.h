@@ -23,7 +23,7 @@ class HeadAttention {
     int64_t first, count;
     Word* queries;    // [word of channels][query]
     Floats* results;  // [channel][query]
-    Floats steps[kTileVectors], peaks[kTileVectors], totals[kTileVectors];
+    Floats scales[kTileVectors], peaks[kTileVectors], totals[kTileVectors];
   };
 
   // What the results so far and those of a new block of keys are each multiplied by.
@@ -75,15 +75,15 @@ class HeadAttention {
       panel->first = first;
       panel->count = std::min<int64_t>(kTileColumns, end - first);
       head.pack_queries(span.first_query + first, column, panel->count, panel->queries,
-                        reinterpret_cast<float*>(panel->steps));
+                        reinterpret_cast<float*>(panel->scales));
       std::fill_n(panel->peaks, kTileVectors, splat(kMasked));
       std::fill_n(panel->totals, kTileVectors, Floats{});
       std::fill_n(panel->results, head.row_width * kTileVectors, Floats{});
     }
     for (int64_t key = 0; key < span.keys; key += kKeyBlock)
       for (Panel* panel = panels; panel < last; ++panel) {
-        const int64_t visible = call.causal ? std::min(span.keys, panel->first + panel->count) : span.keys;
-        if (key < visible) add_block(*panel, key, std::min<int64_t>(kKeyBlock, visible - key));
+        const int64_t kv_length = call.causal ? std::min(span.keys, panel->first + panel->count) : span.keys;
+        if (key < kv_length) add_block(*panel, key, std::min<int64_t>(kKeyBlock, kv_length - key));
       }
     for (Panel* panel = panels; panel < last; ++panel)
       head.write_results(span.first_query + panel->first, column, panel->count, panel->results, panel->totals);
@@ -102,9 +102,9 @@ class HeadAttention {
     add_values<Vectors>(panel, first_key, padded, blend);
   }
 
-  static VITPACK_INLINE Floats scaled(Sums sums, const float& step) {
+  static VITPACK_INLINE Floats scaled(Sums sums, const float& scale) {
     if constexpr (kScaled)
-      return to_floats(sums) * step;
+      return to_floats(sums) * scale;
     else
       return sums;
   }
@@ -112,7 +112,7 @@ class HeadAttention {
   template <int Vectors>
   __attribute__((noinline)) void score(const Panel& panel, int64_t first_key, int64_t count) const {
     constexpr int at_once = 4;  // the words past a head's width are zeros
-    const int64_t step = head.key_words, words = round_up(divide_up(head.width, kPerWord), at_once);
+    const int64_t stride = head.key_words, words = round_up(divide_up(head.width, kPerWord), at_once);
     for (int64_t key = 0; key < count; key += kTileRows) {
       // The values are read across their rows, which the processor does not foresee.
       const Word* values = head.values + (first_key + key) / kPerWord * head.row_width;
@@ -120,16 +120,16 @@ class HeadAttention {
         __builtin_prefetch(values + word, 0, 2);
       Tile<Format, Vectors> tile;
       tile.clear();
-      const Word* a = head.keys + (first_key + key) * step;
+      const Word* a = head.keys + (first_key + key) * stride;
       const Ints* b = reinterpret_cast<const Ints*>(panel.queries);
       const Word* const end = a + words;
       do {
-        Format::template add_along<at_once>(tile.sums, a, step, b);
+        Format::template add_along<at_once>(tile.sums, a, stride, b);
         b += at_once * kTileVectors;
       } while ((a += at_once) != end);
       Floats* to = scores + key * kTileVectors;
-      const float* steps = head.key_steps + first_key + key;
-      tile.for_each([=](Sums& sum, int row, int v) { to[row * kTileVectors + v] = scaled(sum, steps[row]); });
+      const float* scales = head.key_scales + first_key + key;
+      tile.for_each([=](Sums& sum, int row, int v) { to[row * kTileVectors + v] = scaled(sum, scales[row]); });
     }
   }
 
@@ -148,10 +148,10 @@ class HeadAttention {
   template <int Vectors>
   __attribute__((noinline)) void softmax(Panel& panel, int64_t count, Blend& blend) const {
     Floats* const block = scores;
-    Floats peak[Vectors], scale[Vectors], total[Vectors] = {};
+    Floats peak[Vectors], factor[Vectors], total[Vectors] = {};
     for (int v = 0; v < Vectors; ++v) {
       peak[v] = splat(std::numeric_limits<float>::lowest());  // finite, for a query that sees no key here
-      scale[v] = panel.steps[v] * (float(call.scale) * kLog2E);
+      factor[v] = panel.scales[v] * (float(call.scale) * kLog2E);
     }
     for (int64_t key = 0; key < count; key += 2)
       for (int v = 0; v < Vectors; ++v)
@@ -162,15 +162,15 @@ class HeadAttention {
         Floats weights[kPerWord];
         for (int k = 0; k < kPerWord; ++k) {
           const Floats below = block[(key + k) * kTileVectors + v] - peak[v];
-          weights[k] = kScaled ? rough_power_of_two(multiply_add(below, scale[v], splat(kLog2TopWeight)))
-                               : power_of_two(below * scale[v]);
+          weights[k] = kScaled ? rough_power_of_two(multiply_add(below, factor[v], splat(kLog2TopWeight)))
+                               : power_of_two(below * factor[v]);
           total[v] += weights[k];
         }
         block[key / kPerWord * kTileVectors + v] = Floats(Format::join(weights));
       }
     for (int v = 0; v < Vectors; ++v) {
       const Floats highest = larger(peak[v], panel.peaks[v]);
-      const auto share = [&](Floats own) { return own == highest ? splat(1.f) : power_of_two((own - highest) * scale[v]); };
+      const auto share = [&](Floats own) { return own == highest ? splat(1.f) : power_of_two((own - highest) * factor[v]); };
       blend.old[v] = share(panel.peaks[v]);
       blend.fresh[v] = share(peak[v]);
       panel.totals[v] = multiply_add(panel.totals[v], blend.old[v], total[v] * blend.fresh[v]);
@@ -182,28 +182,28 @@ class HeadAttention {
   __attribute__((noinline)) void add_values(const Panel& panel, int64_t first_key, int64_t count,
                                             const Blend& blend) const {
     constexpr int at_once = kTileRows / kPerWord;
-    const int64_t step = head.row_width;
+    const int64_t stride = head.row_width;
     for (int64_t channel = 0; channel < head.width; channel += kTileRows) {
       Tile<Format, Vectors> tile;
       tile.clear();
-      const Word* a = head.values + first_key / kPerWord * step + channel;
+      const Word* a = head.values + first_key / kPerWord * stride + channel;
       const Ints* b = reinterpret_cast<const Ints*>(scores);
       const Ints* const end = b + count / kPerWord * kTileVectors;
       do {
 #pragma GCC unroll 6
-        for (int word = 0; word < at_once; ++word, a += step) Format::add_across(tile.sums, a, b + word * kTileVectors);
+        for (int word = 0; word < at_once; ++word, a += stride) Format::add_across(tile.sums, a, b + word * kTileVectors);
       } while ((b += at_once * kTileVectors) != end);
       Floats* results = panel.results + channel * kTileVectors;
-      const float* steps = head.value_steps + first_key / kKeyBlock * step + channel;
+      const float* scales = head.value_scales + first_key / kKeyBlock * stride + channel;
       tile.for_each([&](Sums& sum, int row, int v) {
         Floats& result = results[row * kTileVectors + v];
-        result = multiply_add(result, blend.old[v], scaled(sum, steps[row]) * blend.fresh[v]);
+        result = multiply_add(result, blend.old[v], scaled(sum, scales[row]) * blend.fresh[v]);
       });
     }
   }
 
   const Attention& call;
-  Allotter scratch;
+  BumpAllocator scratch;
   const HeadOperands<Format> head;
   Floats* scores;  // [key][query], then [word of keys][query]
   Panel panels[kTaskPanels];

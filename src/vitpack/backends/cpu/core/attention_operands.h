@@ -10,7 +10,7 @@ constexpr int kKeyBlock = 102;  // whole tiles, and two hold the tokens of a 14 
 constexpr float kLog2TopWeight = 14;
 
 // Hands out scratch memory. With none, it only counts.
-struct Allotter {
+struct BumpAllocator {
   char* memory;
   int64_t used = 0;
 
@@ -33,7 +33,7 @@ class HeadOperands {
  public:
   static constexpr bool kScaled = std::is_same_v<Format, Int16>;
 
-  HeadOperands(const Attention& call, int64_t most_keys, Allotter& scratch)
+  HeadOperands(const Attention& call, int64_t most_keys, BumpAllocator& scratch)
       : call(call),
         width(call.queries.columns / call.heads),
         row_width(round_up(round_up(width, kTileRows), kLanes)),
@@ -42,29 +42,29 @@ class HeadOperands {
         lanes(scratch.take<Word>(kLanes * row_width)),
         keys(scratch.take<Word>(round_up(most_keys, kTileRows) * key_words)),
         values(scratch.take<Word>(round_up(most_keys, kTileRows) / kPerWord * row_width)),
-        key_steps(scratch.take<float>(round_up(most_keys, kTileRows))),
-        value_steps(scratch.take<float>(divide_up(most_keys, kKeyBlock) * row_width)) {}
+        key_scales(scratch.take<float>(round_up(most_keys, kTileRows))),
+        value_scales(scratch.take<float>(divide_up(most_keys, kKeyBlock) * row_width)) {}
 
   void pack_keys_and_values(const Span& span, int64_t column) const {
     for (int64_t key = 0; key < round_up(span.keys, kTileRows); ++key) {
       fetch(call.keys, span.first_key + key + kRowsAhead, column);
       fetch(call.values, span.first_key + key, column);
-      const int64_t source = span.first_key + std::min(key, span.keys - 1);  // a repeat is masked
-      key_steps[key] = encode(call.keys, source, column, keys + key * key_words);
+      const int64_t source = span.first_key + std::min(key, span.keys - 1);  // padding repeats the last key, and is masked
+      key_scales[key] = encode(call.keys, source, column, keys + key * key_words);
     }
     for (int64_t key = 0; key < span.keys; key += kKeyBlock)
       pack_values(span.first_key + key, std::min<int64_t>(kKeyBlock, span.keys - key), column,
-                  values + key / kPerWord * row_width, value_steps + key / kKeyBlock * row_width);
+                  values + key / kPerWord * row_width, value_scales + key / kKeyBlock * row_width);
   }
 
-  // As [word of channels][query], with each query's step.
-  void pack_queries(int64_t first_row, int64_t column, int64_t count, Word* to, float* steps) const {
+  // As [word of channels][query], with each query's scale.
+  void pack_queries(int64_t first_row, int64_t column, int64_t count, Word* to, float* scales) const {
     for (int64_t first = 0; first < count; first += kLanes) {
       for (int64_t lane = 0; lane < kLanes; ++lane) {
         fetch(call.queries, first_row + first + lane + kRowsAhead, column);
         fetch(call.output, first_row + first + lane, column);
         const int64_t source = first_row + std::min(first + lane, count - 1);
-        steps[first + lane] = encode(call.queries, source, column, lanes + lane * row_width);
+        scales[first + lane] = encode(call.queries, source, column, lanes + lane * row_width);
       }
       for (int64_t word = 0; word < key_words; word += kLanes)
         copy_transposed(lanes + word, row_width, to + word * kTileColumns + first, kTileColumns);
@@ -87,12 +87,12 @@ class HeadOperands {
 
   const Attention& call;
   const int64_t width, row_width, key_words;
-  float* const row;          // in passing
-  Word* const lanes;         // [lane][channel], in passing
+  float* const row;          // scratch space for one row
+  Word* const lanes;         // scratch space, as [lane][channel]
   Word* const keys;          // [key][word of channels]
   Word* const values;        // [word of keys][channel]
-  float* const key_steps;    // [key]
-  float* const value_steps;  // [block of keys][channel]
+  float* const key_scales;    // [key]
+  float* const value_scales;  // [block of keys][channel]
 
  private:
   VITPACK_INLINE void fetch(const Matrix& from, int64_t index, int64_t column) const {
@@ -102,7 +102,7 @@ class HeadOperands {
     fetch_bytes(start, width * element_bytes);
   }
 
-  // One head of a query or key. Returns its step.
+  // One head of a query or key. Returns its scale.
   VITPACK_INLINE float encode(const Matrix& from, int64_t index, int64_t column, Word* to) const {
     float* __restrict const x = row;
     const int64_t padded = key_words * kPerWord, half = width / 2;
@@ -115,7 +115,7 @@ class HeadOperands {
         x[i + half] = b * cosines[i] + a * sines[i];
       }
     }
-    float step = 1;
+    float scale = 1;
     if constexpr (kScaled) {
       Floats squares[2] = {};
       for (int64_t i = 0; i < padded; i += 2 * kLanes)
@@ -123,38 +123,38 @@ class HeadOperands {
           const Floats part = load<Floats>(x + i + v * kLanes);
           squares[v] = multiply_add(part, part, squares[v]);
         }
-      step = std::sqrt(sum_lanes(squares[0] + squares[1]) + kLeastSquare) * (1 / 32766.f);
+      scale = std::sqrt(sum_lanes(squares[0] + squares[1]) + kLeastSquare) * (1 / 32766.f);
     }
-    const float inverse = 1.f / step;
+    const float inverse = 1.f / scale;
     for (int64_t i = 0; i < padded; i += kLanes * kPerWord) {
       Floats parts[kPerWord];
       for (int v = 0; v < kPerWord; ++v) parts[v] = load<Floats>(x + i + v * kLanes) * inverse;
       store(to + i / kPerWord, Format::pack(parts));
     }
-    return step;
+    return scale;
   }
 
-  void pack_values(int64_t first_row, int64_t count, int64_t column, Word* to, float* steps) const {
+  void pack_values(int64_t first_row, int64_t count, int64_t column, Word* to, float* scales) const {
     const int64_t padded = round_up(count, kTileRows);
-    const auto read = [&](int64_t key, float* into) {  // a repeat gets no weight
+    const auto read = [&](int64_t key, float* into) {  // padding repeats the last value, and gets no weight
       read_row(call.values, first_row + std::min(key, count - 1), column, width, into, row_width);
     };
     float* const inverses = reinterpret_cast<float*>(lanes);
     if constexpr (kScaled) {
-      std::fill_n(steps, row_width, kLeastSquare);
+      std::fill_n(scales, row_width, kLeastSquare);
       for (int64_t key = 0; key < count; ++key) {
         read(key, row);
         for (int64_t i = 0; i < row_width; i += kLanes) {
           const Floats x = load<Floats>(row + i);
-          store(steps + i, multiply_add(x, x, load<Floats>(steps + i)));
+          store(scales + i, multiply_add(x, x, load<Floats>(scales + i)));
         }
       }
       const float weights_length = (std::exp2(kLog2TopWeight) + 2) * std::sqrt(float(kKeyBlock));
       const float length = length_before_rounding(0x1p31f / weights_length, kKeyBlock);
       for (int64_t i = 0; i < row_width; i += kLanes) {
-        const Floats step = square_root(load<Floats>(steps + i)) / length;
-        store(steps + i, step);
-        store(inverses + i, 1.f / step);
+        const Floats scale = square_root(load<Floats>(scales + i)) / length;
+        store(scales + i, scale);
+        store(inverses + i, 1.f / scale);
       }
     }
     for (int64_t key = 0; key < padded; key += kPerWord, to += row_width) {

@@ -1,4 +1,4 @@
-// The floating-point formats of a product.
+// The floating-point formats of a matmul.
 //
 // A format encodes a row of weights in place, as words; encodes a row of inputs into its tile;
 // multiplies a tile by a panel; and turns a sum into a float. For attention it also packs kPerWord

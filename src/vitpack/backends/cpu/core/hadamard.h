@@ -17,7 +17,7 @@ VITPACK_INLINE Floats butterflies_within(Floats x) {
 }
 
 // Multiplies each block by the Hadamard matrix of ones and minus ones, and shows it to `measure`.
-// Doing so to both sides of a product makes it kRotationBlock times larger.
+// Doing so to both sides of a matmul makes it kRotationBlock times larger.
 template <class Measure>
 VITPACK_INLINE void rotate_row(float* row, int64_t depth, Measure measure) {
   for (float* block = row; block < row + depth; block += kRotationBlock) {
@@ -48,12 +48,12 @@ VITPACK_INLINE Floats fold(const Floats* x, Term term, Combine combine) {
     return combine(fold<Count / 2>(x, term, combine), fold<Count / 2>(x + Count / 2, term, combine));
 }
 
-// Four vectors of levels from -128 to 127, as bytes.
+// Four vectors of quantized values from -128 to 127, as bytes.
 VITPACK_INLINE Ints round_to_bytes(const Floats* values, Floats inverse, Floats shift = Floats{}) {
-  Ints levels[4];
+  Ints quantized[4];
 #pragma GCC unroll 4
-  for (int v = 0; v < 4; ++v) levels[v] = round_to_ints(multiply_add(values[v], inverse, shift));
-  return pack_int8(levels);
+  for (int v = 0; v < 4; ++v) quantized[v] = round_to_ints(multiply_add(values[v], inverse, shift));
+  return pack_int8(quantized);
 }
 
 // x86's instructions take their inputs unsigned.

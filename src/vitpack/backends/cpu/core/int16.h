@@ -1,4 +1,4 @@
-// 16-bit integer products. Each row is scaled to a length under the square root of 2^31, so by
+// 16-bit integer matmuls. Each row is scaled to a length under the square root of 2^31, so by
 // the Cauchy-Schwarz inequality no sum of products can overflow, whatever the values.
 #pragma once
 #include "functions.h"
@@ -10,7 +10,7 @@ inline float length_before_rounding(float limit, int64_t count) {
   return 0.999f * limit - 0.5f * std::sqrt(float(count));
 }
 
-inline float int16_step(const float* row, int64_t depth) {
+inline float int16_scale(const float* row, int64_t depth) {
   Floats squares[4] = {}, peaks[4] = {};
   for (int64_t i = 0; i < depth; i += 4 * kLanes)
 #pragma GCC unroll 4
@@ -26,32 +26,32 @@ inline float int16_step(const float* row, int64_t depth) {
 }
 
 VITPACK_INLINE Ints round_to_int16(Floats first, Floats second) {
-  const Ints levels[] = {round_to_ints(first), round_to_ints(second)};
-  return pack_int16(levels);
+  const Ints quantized[] = {round_to_ints(first), round_to_ints(second)};
+  return pack_int16(quantized);
 }
 
 template <class Format, class Base>
 struct Int16Format : Base {
   static WeightScale encode_weights(float* row, int64_t depth) {
-    const float step = int16_step(row, depth), inverse = 1.f / step;
+    const float scale = int16_scale(row, depth), inverse = 1.f / scale;
     for (int64_t i = 0; i < depth; i += 2 * kLanes)
       store(row + i / 2, round_to_int16(load<Floats>(row + i) * inverse, load<Floats>(row + i + kLanes) * inverse));
-    return {step};
+    return {scale};
   }
 
   static InputScale encode_input(float* row, int64_t depth, Word* tile, int place) {
-    const float step = int16_step(row, depth), inverse = 1.f / step;
+    const float scale = int16_scale(row, depth), inverse = 1.f / scale;
     Base::write_lines(row, depth, tile + place * kLineWords, Base::kInputLineWords, [=](const Floats* values) {
       Floats scaled[Base::kPerWord];
       for (int v = 0; v < Base::kPerWord; ++v) scaled[v] = values[v] * inverse;
       return Format::pack(scaled);
     });
-    return {step};
+    return {scale};
   }
 
   template <class Sums>
   static VITPACK_INLINE Floats decode(Sums sums, InputScale input, const ColumnTerms& column) {
-    return multiply_add(__builtin_convertvector(sums, Floats) * input.step, column.scale, column.bias);
+    return multiply_add(__builtin_convertvector(sums, Floats) * input.scale, column.scale, column.bias);
   }
 };
 
@@ -64,7 +64,7 @@ struct Int16 : Int16Format<Int16, WordFormat<Int16, Int16Kernel, 2>> {
   }
 };
 #else
-// The same levels, multiplied as floats.
+// The same quantized values, multiplied as floats.
 struct Int16 : Int16Format<Int16, WidenedFormat<Int16>> {
   static VITPACK_INLINE Ints pack(const Floats* values) { return Ints(to_floats(round_to_ints(values[0]))); }
   static VITPACK_INLINE Floats low_half(Ints words) { return high_half(Ints(Bits(words) << 16)); }

@@ -1,7 +1,7 @@
-// A kernel is the innermost step of a product: a tile of sums in registers, and how words of the
+// A kernel is the innermost loop of a matmul: a tile of sums in registers, and how words of the
 // operands (see tile.h) are added to it. Each architecture supplies one for each kind of number.
 //
-//   add_along<Words>(sums, a, row_step, b)   Words words of each row, with rows `row_step` apart
+//   add_along<Words>(sums, a, row_stride, b)   Words words of each row, with rows `row_stride` apart
 //   add_across(sums, a, b)                   one word of each row, with rows side by side
 //
 // `b` holds kTileVectors vectors for each word, of which `sums` may take fewer.
@@ -28,18 +28,18 @@ struct Kernel {
 template <class Self, class Sums, int Rows, int Vectors>
 struct BroadcastKernel : Kernel<Sums, Rows, Vectors> {
   template <int Count>
-  static VITPACK_INLINE void add_word(Sums (&sums)[Rows][Count], const Word* a, int64_t row_step, const Ints* b) {
+  static VITPACK_INLINE void add_word(Sums (&sums)[Rows][Count], const Word* a, int64_t row_stride, const Ints* b) {
     Ints columns[Count];
 #pragma GCC unroll 4
     for (int v = 0; v < Count; ++v) columns[v] = b[v];
 #pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) Self::dot(sums[row], Ints{} + a[row * row_step], columns);
+    for (int row = 0; row < Rows; ++row) Self::dot(sums[row], Ints{} + a[row * row_stride], columns);
   }
 
   template <int Words, int Count>
-  static VITPACK_INLINE void add_along(Sums (&sums)[Rows][Count], const Word* a, int64_t row_step, const Ints* b) {
+  static VITPACK_INLINE void add_along(Sums (&sums)[Rows][Count], const Word* a, int64_t row_stride, const Ints* b) {
 #pragma GCC unroll 16
-    for (int word = 0; word < Words; ++word) add_word(sums, a + word, row_step, b + word * Vectors);
+    for (int word = 0; word < Words; ++word) add_word(sums, a + word, row_stride, b + word * Vectors);
   }
 
   template <int Count>

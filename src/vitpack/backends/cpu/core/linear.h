@@ -1,4 +1,4 @@
-// A linear layer: norm, product, scales, bias, activation, gate and residual in one call.
+// A linear layer: norm, matmul, scales, bias, activation, gate and residual in one call.
 //
 // Each output is summed in the order of the inner dimension by one thread, so its bits depend
 // neither on the other rows nor on the number of threads.

@@ -13,7 +13,7 @@
 
 #include "system.h"
 
-// One thread waits here for what others bring about.
+// One thread waits here until another thread makes its condition true.
 class Waiter {
  public:
   template <class Ready>

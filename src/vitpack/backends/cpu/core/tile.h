@@ -1,4 +1,4 @@
-// The register tile that all products share, and the layout of its operands.
+// The register tile that all matmuls share, and the layout of its operands.
 //
 // Whatever the format, an operand is a run of 32-bit words along the inner dimension, and a word
 // holds kPerWord values. The inner dimension is padded to 64 values, and cut into lines of 16 words.
@@ -15,13 +15,13 @@ constexpr int kDepthUnit = 64;
 
 inline int64_t padded_depth(int64_t depth) { return round_up(depth, kDepthUnit); }
 
-// A quantized row stands for step * level + offset.
+// A quantized row stands for scale * quantized + offset.
 struct InputScale {
-  float step = 1, offset = 0;
+  float scale = 1, offset = 0;
 };
 
 struct WeightScale {
-  float step = 1, sum = 0;  // the levels' sum, which multiplies an input's offset
+  float scale = 1, sum = 0;  // the sum of the quantized values, which multiplies an input's offset
 };
 
 // What turns the sums of one vector of columns into results.
@@ -34,7 +34,7 @@ struct ColumnTerms {
   }
 };
 
-inline float inverse_or_zero(float step) { return step > 1e-30f ? 1.f / step : 0.f; }
+inline float inverse_or_zero(float scale) { return scale > 1e-30f ? 1.f / scale : 0.f; }
 
 // Squares below this have lost digits, and a length from them could not rule out an overflow.
 constexpr float kLeastSquare = 1e-30f;
@@ -88,11 +88,11 @@ struct WordFormat : Kernel {
     tile.for_each([=](Sums& sum, int row, int v) { sums[row * kTileVectors + v] = sum; });
   }
 
-  // Writes convert(row) as lines that start `line_step` words apart. It may overwrite the row.
+  // Writes convert(row) as lines that start `line_stride` words apart. It may overwrite the row.
   template <class Convert>
-  static VITPACK_INLINE void write_lines(const float* row, int64_t depth, Word* to, int64_t line_step,
+  static VITPACK_INLINE void write_lines(const float* row, int64_t depth, Word* to, int64_t line_stride,
                                          Convert convert) {
-    for (const float* end = row + depth; row < end; to += line_step)
+    for (const float* end = row + depth; row < end; to += line_stride)
 #pragma GCC unroll 4
       for (int word = 0; word < kLineWords; word += kLanes, row += kLanes * kPerWord) {
         Floats values[kPerWord];

@@ -85,14 +85,14 @@ VITPACK_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
-// A square of kLanes 32-bit words a side. Steps are in words.
-inline void copy_transposed(const void* from, int64_t from_step, void* to, int64_t to_step) {
+// A square of kLanes 32-bit words a side. Strides are in words.
+inline void copy_transposed(const void* from, int64_t from_stride, void* to, int64_t to_stride) {
   Floats square[kLanes];
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) square[i] = load<Floats>(static_cast<const float*>(from) + i * from_step);
+  for (int i = 0; i < kLanes; ++i) square[i] = load<Floats>(static_cast<const float*>(from) + i * from_stride);
   transpose(square);
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) store(static_cast<float*>(to) + i * to_step, square[i]);
+  for (int i = 0; i < kLanes; ++i) store(static_cast<float*>(to) + i * to_stride, square[i]);
 }
 
 VITPACK_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }

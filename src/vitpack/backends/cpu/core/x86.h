@@ -55,7 +55,7 @@ VITPACK_INLINE Ints pack_int8(const Ints* values) {
   return shuffle(Ints(mixed), [](int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); });
 }
 
-// The products are in assembly, because GCC reorders a tile's integer sums or copies them around
+// The dot products are in assembly, because GCC reorders a tile's integer sums or copies them around
 // the intrinsics, and then runs out of registers. Each adds `a` times b[v] to sums[v].
 #define VITPACK_FUSED_DOT(name, Sums, instruction)                           \
   template <int Count>                                                       \

@@ -1,4 +1,4 @@
-// The kernels of x86, on the products of x86.h.
+// The kernels of x86, built on the dot products of x86.h.
 #pragma once
 #include "kernel.h"
 

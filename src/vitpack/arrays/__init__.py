@@ -1,0 +1,1 @@
+"""Narrow dtypes in NumPy, arrays to and from PyTorch, and tensor files."""

@@ -1,1 +1,0 @@
-"""Embedding many inputs into a store, and searching one."""

@@ -1,1 +1,0 @@
-"""Gives the row of a file that was moved to its new name."""

@@ -1,0 +1,1 @@
+"""Converts any mode, bit depth and colour space to 8-bit sRGB."""

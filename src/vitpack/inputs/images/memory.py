@@ -1,0 +1,58 @@
+"""The memory that decoding an image takes: counted beforehand, and given back afterwards."""
+
+import ctypes
+import sys
+
+from PIL import Image
+
+from vitpack.inputs.images.colour.icc_profiles import conversion_for, unchanged
+from vitpack.inputs.images.orientation import may_be_turned
+
+PIXEL_BYTES = 4  # as Pillow holds RGB
+_ROW_BYTES = 32  # Pillow keeps a pointer to each row of each copy
+_READER_BYTES = {  # for each pixel, in buffers of the reader's own
+    "AVIF": 14,
+    "HEIF": 12,
+    "JPEG2000": 20,
+    "JXL": 32,
+    "RAW": 16,
+    "TIFF": 8,  # one strip can hold the whole picture, at 16 bits
+    "WEBP": 13,
+    **dict.fromkeys(["DDS", "PPM", "QOI", "SGI"], 8),
+}
+_LARGE_PIXELS = 16_000_000  # the memory of smaller ones is worth keeping for the next
+
+
+def reading_bytes(kind: str | None, width: int, height: int) -> int:
+    """The most that the reader of this format takes, with its result."""
+    return ((PIXEL_BYTES + _READER_BYTES.get(kind or "", 0)) * width + _ROW_BYTES) * height
+
+
+def decoding_bytes(image: Image.Image) -> int:
+    """The most that the way to upright RGB takes, judged by the header."""
+    extra = PIXEL_BYTES * may_be_turned(image)
+    if image.info.get("progressive"):  # libjpeg keeps every coefficient until the last scan
+        extra += 2 * len(image.getbands())
+    if image.mode == "F" or image.mode.startswith("I"):  # scaled in float64
+        extra += 20
+    elif image.has_transparency_data:
+        extra += (6 if image.mode == "RGBA" else 10) + conversion_bytes(image)
+    elif image.mode != "RGB":  # the source has one byte a pixel, or four
+        extra += 1 if len(image.getbands()) == 1 else PIXEL_BYTES
+    return reading_bytes(image.format, *image.size) + extra * image.width * image.height
+
+
+def conversion_bytes(image: Image.Image) -> int:
+    """For each pixel, if the image is converted to sRGB at its full size."""
+    return 0 if conversion_for(image) is unchanged else 10
+
+
+def release_after(pixels: int) -> None:
+    """Call it once an image of so many pixels has been dropped.
+
+    glibc would keep its memory for each thread that decoded one.
+    """
+    if pixels > _LARGE_PIXELS and sys.platform == "linux":
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # musl has none, and needs none
+        if trim is not None:
+            trim(ctypes.c_size_t(0))

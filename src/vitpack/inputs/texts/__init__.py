@@ -1,0 +1,1 @@
+"""Cleans and tokenizes texts, and expands the prompts of VLMs."""

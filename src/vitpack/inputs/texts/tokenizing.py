@@ -1,0 +1,230 @@
+"""Each family's tokenizer, from the checkpoint's own files."""
+
+import json
+import re
+import string
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from vitpack.checkpoint import Checkpoint
+from vitpack.checkpoint.files import Files, read_json
+from vitpack.errors import CheckpointError, InputError, VitpackError
+from vitpack.inputs.texts import gemma_vocabulary
+from vitpack.inputs.texts.cleaning import clean, compose
+from vitpack.inputs.texts.truncation import leading_ids
+from vitpack.spec import OpenClipTokenizer
+
+_CLIP_START, _CLIP_END = "<|startoftext|>", "<|endoftext|>"
+_PLAIN_WORDS = r"'(?:s|t|re|ve|m|ll|d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
+_CLIP_WORDS = "|".join([re.escape(_CLIP_START), re.escape(_CLIP_END), _PLAIN_WORDS])
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_COMPANIONS = ("special_tokens_map.json", "added_tokens.json")
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    split: Callable[[str], list[int]]
+    start: tuple[int, ...]
+    end: int
+    pad: int
+    clean: Callable[[str], str] = compose
+
+    def encode(self, text: str, positions: int) -> tuple[list[int], bool]:
+        """At most `positions` ids, always with the end token; and whether the text was cut."""
+        ids = [*self.start, *leading_ids(self._split_clean, text, positions)]
+        return [*ids[: positions - 1], self.end], len(ids) >= positions
+
+    def _split_clean(self, text: str) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"the text is not valid Unicode: {error.reason}") from None
+        return self.split(self.clean(text))
+
+
+@dataclass(frozen=True)
+class _Source:
+    files: Files
+    folder: str
+    settings: dict[str, Any]
+
+    def path(self, *names: str) -> Path:
+        return self.files.require(*(self.folder + name for name in names))
+
+    def token(self, role: str, default: str) -> str:
+        entry = self.settings.get(f"{role}_token") or default
+        return str(entry["content"] if isinstance(entry, dict) else entry)
+
+
+def load_tokenizer(checkpoint: Checkpoint, kind: str | OpenClipTokenizer) -> Tokenizer:
+    source = _find(checkpoint)
+    if source is None:
+        raise CheckpointError(
+            "this model has no tokenizer files (tokenizer_config.json and a vocabulary); "
+            "add them to the checkpoint, or pass input_ids="
+        )
+    try:
+        if isinstance(kind, OpenClipTokenizer):
+            return replace(_open_clip(source, kind), clean=partial(clean, kind=kind.cleaning))
+        if kind == "clip":
+            return _clip(source)
+        if str(source.settings.get("tokenizer_class")).startswith(("Gemma", "Siglip2")):
+            return _gemma(source)
+        found = source.files.first([source.folder + n for n in ("spiece.model", "tokenizer.model")])
+        return _siglip(source) if found and found[0].endswith("spiece.model") else _gemma(source)
+    except VitpackError:
+        raise
+    except Exception as error:  # the tokenizers library raises plain exceptions
+        raise CheckpointError(
+            f"the tokenizer of {source.files.name} does not load ({error!r}); fetch its files again"
+        ) from error
+
+
+def _find(checkpoint: Checkpoint) -> _Source | None:
+    files, folders = checkpoint.files, checkpoint.tokenizer_folders()
+    if files is None:
+        return None
+    companions = [folder + name for folder in folders for name in _COMPANIONS]
+    found = files.first([f"{folder}tokenizer_config.json" for folder in folders], companions)
+    settings = read_json(found[1]) if found else {}
+    vocabularies = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")
+    found = found or files.first([folder + name for folder in folders for name in vocabularies])
+    if found is None:
+        return None
+    folder = found[0].removesuffix(found[1].name)
+    if "added_tokens_decoder" not in settings:  # older checkpoints keep these in files of their own
+        special, added = (files.at_hand(folder + name) for name in _COMPANIONS)
+        settings |= read_json(special) if special else {}
+        by_text = read_json(added) if added else {}
+        settings["added_tokens_decoder"] = {i: {"content": text} for text, i in by_text.items()}
+    return _Source(files, folder, settings)
+
+
+def _clip_bpe(source: _Source, built_in: bool) -> tuple[Any, dict[str, int], list[Any]]:
+    """Returns the tokenizer, its vocabulary, and the tokens that were added to that."""
+    import tokenizers
+    from tokenizers import pre_tokenizers
+
+    # As in the reference, only the vocabulary comes from the files: old ones split words otherwise.
+    path = source.path("tokenizer.json", "vocab.json")
+    added = {int(i): token for i, token in source.settings["added_tokens_decoder"].items()}
+    if path.name == "tokenizer.json":
+        content = json.loads(path.read_bytes())
+        vocabulary, merges = content["model"]["vocab"], content["model"]["merges"]
+        added = {token["id"]: token for token in content.get("added_tokens", [])} | added
+    else:
+        vocabulary = read_json(path)
+        lines = source.path("merges.txt").read_text(encoding="utf-8").split("\n")
+        merges = [line for line in lines if line.strip() and not line.startswith("#version")]
+    pairs = [(a, b) for a, b in (m.split() if isinstance(m, str) else m for m in merges)]
+    vocabulary |= {token["content"]: index for index, token in added.items()}
+    unknown = source.token("unk", _CLIP_END)
+    model = tokenizers.Tokenizer(
+        tokenizers.models.BPE(vocabulary, pairs, unk_token=unknown, end_of_word_suffix="</w>")
+    )
+    words = tokenizers.Regex(f"(?i){_PLAIN_WORDS}" if built_in else _CLIP_WORDS)
+    by_word = pre_tokenizers.Split(words, "removed", invert=True)
+    by_byte = pre_tokenizers.ByteLevel(False, use_regex=not built_in)
+    model.pre_tokenizer = pre_tokenizers.Sequence([by_word, by_byte])
+    return model, vocabulary, list(added.values())
+
+
+def _clip(source: _Source) -> Tokenizer:
+    import tokenizers
+    from tokenizers import normalizers
+
+    model, vocabulary, added = _clip_bpe(source, built_in=False)
+    spaces = normalizers.Replace(tokenizers.Regex(r"\s+"), " ")
+    model.normalizer = normalizers.Sequence([normalizers.NFC(), spaces, normalizers.Lowercase()])
+
+    start = source.token("bos", _CLIP_START)
+    end, pad = source.token("eos", _CLIP_END), source.token("pad", _CLIP_END)
+    model.add_special_tokens([start, end, pad, source.token("unk", _CLIP_END)])
+    flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
+    model.add_tokens(
+        [
+            tokenizers.AddedToken(token["content"], **{f: token[f] for f in flags if f in token})
+            for token in added
+        ]
+    )
+    return Tokenizer(_splitter(model), (vocabulary[start],), vocabulary[end], vocabulary[pad])
+
+
+def _splitter(model: Any) -> Callable[[str], list[int]]:
+    return lambda text: model.encode(text, add_special_tokens=False).ids
+
+
+def _siglip(source: _Source) -> Tokenizer:
+    import sentencepiece
+
+    # Its tokenizer.json is not equivalent: that keeps some punctuation.
+    model = sentencepiece.SentencePieceProcessor(model_file=str(source.path("spiece.model")))
+    end, unknown = source.token("eos", "</s>"), source.token("unk", "<unk>")
+    literal = re.compile(f"({re.escape(end)}|{re.escape(unknown)})")
+
+    def split(text: str) -> list[int]:
+        ids = []
+        for index, part in enumerate(literal.split(text)):
+            if part in (end, unknown):
+                ids.append(model.piece_to_id(part))
+            else:
+                words = part.replace("\u2581", " ").lower().translate(_NO_PUNCTUATION).split()
+                # What follows a literal token does not begin a word, so something must precede it.
+                before = unknown if index else ""
+                ids += model.encode(before + " ".join(words))[len(model.encode(before)) :]
+        return ids[:-1] if ids[-1:] == [model.piece_to_id(end)] else ids
+
+    return Tokenizer(split, (), model.piece_to_id(end), model.piece_to_id(source.token("pad", end)))
+
+
+def _gemma(source: _Source) -> Tokenizer:
+    # SigLIP 2 was trained on lower-case text, whatever its tokenizer's class does.
+    split, token_id = gemma_vocabulary.read_vocabulary(source.files, source.folder)
+    end, pad = source.token("eos", "<eos>"), source.token("pad", "<pad>")
+    return Tokenizer(split, (), int(token_id(end)), int(token_id(pad)))
+
+
+def _open_clip(source: _Source, spec: OpenClipTokenizer) -> Tokenizer:
+    if spec.built_in:  # open_clip publishes it as CLIP's files
+        model, vocabulary, _ = _clip_bpe(source, built_in=True)
+        return Tokenizer(_splitter(model), (vocabulary[_CLIP_START],), vocabulary[_CLIP_END], 0)
+    kind = str(source.settings.get("tokenizer_class")).removesuffix("Fast")
+    if kind == "CLIPTokenizer":
+        return _clip(source)
+    if kind == "SiglipTokenizer":
+        return _siglip(source)
+    ends = source.settings.get("add_bos_token"), source.settings.get("add_eos_token")
+    if kind == "GemmaTokenizer" and ends == (False, True) and spec.cleaning != "whitespace":
+        return _gemma(source)  # which starts sooner
+    tokenizer = _as_described(source, kind)
+    if not spec.strips_separator:
+        return tokenizer
+    split, end, pad = tokenizer.split, tokenizer.end, tokenizer.pad
+    return replace(
+        tokenizer, split=lambda text: [pad if i == end else i for i in split(text)], end=pad
+    )
+
+
+def _as_described(source: _Source, kind: str) -> Tokenizer:
+    """Builds the tokenizer that tokenizer.json describes, as for T5, XLM-V and BERT."""
+    import tokenizers
+    from tokenizers import pre_tokenizers
+
+    model: Any = tokenizers.Tokenizer.from_file(str(source.path("tokenizer.json")))
+    model.no_padding()
+    model.no_truncation()
+    if kind in ("T5Tokenizer", "XLMRobertaTokenizer"):  # transformers overrules the file here
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        model.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    sample = model.encode("a")
+    if sample.special_tokens_mask[-2:] != [0, 1]:
+        raise CheckpointError(
+            f"the tokenizer of {source.files.name} does not end a text with one token of its own, "
+            "which is not implemented; pass input_ids="
+        )
+    start = sample.ids[: sample.special_tokens_mask.index(0)]
+    pad = model.token_to_id(source.token("pad", "[PAD]" if kind == "BertTokenizer" else "<pad>"))
+    return Tokenizer(_splitter(model), tuple(start), sample.ids[-1], int(pad))

@@ -1,0 +1,1 @@
+"""Brings a store up to date: observe, plan, embed and commit."""

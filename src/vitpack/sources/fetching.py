@@ -1,0 +1,100 @@
+"""From a job's entries to inputs that are in memory. Files are read side by side."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import xxhash
+
+from vitpack.engine import FileContent, Input, looks_like_image, map_ahead
+from vitpack.errors import InputError
+from vitpack.sources.identity import digest
+from vitpack.sources.locations import LocalLocation, Location, Status, cause_of, unescape
+from vitpack.sources.records import Container, Entry, File, Record
+from vitpack.spec import DecodeSettings
+
+_THREADS = 32  # an object store answers slowly, but answers many at once
+_AHEAD_FILES, _AHEAD_BYTES = 64, 256 << 20
+_READ_BYTES = 1 << 20
+
+Value = TypeVar("Value")
+Result = TypeVar("Result")
+
+
+def side_by_side(
+    function: Callable[[Value], Result],
+    values: Iterable[Value],
+    waits: Callable[[Value], bool],
+    size: Callable[[Value], int] = lambda value: 0,
+) -> Iterator[Result]:
+    """`map`, with threads for the values for which `function` waits on storage."""
+
+    def share(value: Value) -> float:
+        return max(1 / _AHEAD_FILES, size(value) / _AHEAD_BYTES)
+
+    return map_ahead(function, values, _THREADS, share, waits)
+
+
+def expand(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry]:
+    for entry in entries:
+        yield from entry.expand(settings) if isinstance(entry, Container) else [entry]
+
+
+def fetch(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry]:
+    """Containers are expanded. A file's record gets its content and its digest, or an error."""
+
+    def read(entry: Entry) -> Entry:
+        if not (isinstance(entry, Record) and (file := entry.file)):
+            return entry
+        try:
+            found = read_file(file.place, file.status, settings)
+        except InputError as error:
+            return entry._replace(content=error)
+        key = entry.key.after_reading(digest(found.content), file.status)
+        return entry._replace(key=key, content=Input.image(found))
+
+    def is_file(entry: Entry) -> bool:
+        return isinstance(entry, Record) and entry.file is not None
+
+    return side_by_side(read, expand(entries, settings), is_file, size_of)
+
+
+def size_of(entry: Entry) -> int:
+    """The bytes that it holds once it has been fetched."""
+    if not (isinstance(entry, Record) and isinstance(entry.content, Input)):
+        return 0
+    return file.status.size if (file := entry.file) else entry.content.held_bytes
+
+
+def read_file(place: Location, status: Status, settings: DecodeSettings) -> FileContent:
+    name = unescape(str(place))
+    if status.is_folder or status.is_special:
+        raise InputError(f"{name} is not a regular file")
+    settings.check_file_size(name, status.size)
+    try:
+        return FileContent(name, place.read())
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {cause_of(error)}") from error
+
+
+def is_image(file: File) -> bool:
+    """Looks into a doubtful file. One that cannot be opened counts, so that it is reported."""
+    if not file.is_doubtful:
+        return True
+    try:
+        with file.place.open() as opened:
+            return looks_like_image(opened.read(32))
+    except OSError:
+        return True
+
+
+def digest_of_file(place: Location, status: Status) -> str:
+    """Empty if it cannot be read, or is no longer the file that `status` describes."""
+    found = xxhash.xxh3_128()
+    try:
+        with io.FileIO(place) if isinstance(place, LocalLocation) else place.open() as file:
+            for start in range(0, status.size, _READ_BYTES):
+                found.update(file.read(min(_READ_BYTES, status.size - start)))
+        return found.hexdigest() if place.status() == status else ""
+    except OSError:
+        return ""

@@ -1,0 +1,118 @@
+"""Finds the files of a folder, and says which are passed over."""
+
+import os
+import stat
+import sys
+from collections import deque
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from vitpack.engine import image_suffixes
+from vitpack.sources.exclusions import Exclusions
+from vitpack.sources.locations import LocalLocation, Location, Status
+from vitpack.sources.passing import (
+    EXCLUDED,
+    HIDDEN,
+    REPEATED,
+    STORE,
+    PassedOver,
+    hidden_kind,
+)
+from vitpack.sources.suffixes import is_container, suffix_of
+
+Found = tuple[Location, Status | OSError | PassedOver]
+
+
+def walk(folder: Location, exclusions: Exclusions) -> Iterator[Found]:
+    """Every file below `folder`, in a stable order. A folder that is passed over is not entered."""
+    if isinstance(folder, LocalLocation):
+        return _walk_local(folder, exclusions)
+    return _walk_remote(folder, exclusions)
+
+
+def _unwanted(place: Location, exclusions: Exclusions) -> PassedOver | None:
+    return EXCLUDED if exclusions.matches(place) else hidden_kind(place.name)
+
+
+def _is_store(names: Collection[str]) -> bool:
+    return "_vitpack.json" in names
+
+
+def _walk_remote(folder: Location, exclusions: Exclusions) -> Iterator[Found]:
+    children = folder.children()
+    if _is_store(children):
+        yield folder, STORE
+        return
+    for name, status in sorted(children.items()):
+        place = folder / name
+        if passed := _unwanted(place, exclusions):
+            yield place, passed
+        elif status.is_folder:
+            yield from _walk_remote(place, exclusions)
+        else:
+            yield place, status
+
+
+def _walk_local(top: LocalLocation, exclusions: Exclusions) -> Iterator[Found]:
+    # Linked folders wait until the end, so that a file gets its real name where it has one.
+    waiting, visited = deque([top]), set()
+    while waiting:
+        folder = waiting.popleft()
+        try:
+            if (identity := _identity(Path(folder))) in visited:
+                yield folder, REPEATED
+                continue
+            visited.add(identity)
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError as error:
+            yield folder, error
+            continue
+        if _is_store(entries):
+            yield folder, STORE
+            continue
+        below: list[LocalLocation] = []
+        for name in sorted(entries):
+            place, entry = folder / name, entries[name]
+            try:
+                if passed := _unwanted(place, exclusions):
+                    yield place, passed
+                elif _is_marked_hidden(entry):
+                    yield place, HIDDEN
+                elif entry.is_dir():
+                    (waiting.append if _is_link(entry) else below.append)(place)
+                elif entry.is_file() or not Path(place).exists():
+                    found = os.stat(place)  # noqa: PTH116 (an entry would keep the result)
+                    yield place, Status.of(found)
+                else:  # a pipe or a device
+                    yield place, PassedOver.by_suffix(name)
+            except OSError as error:
+                matters = _may_hold_images(name) or not entry.is_symlink()
+                yield place, error if matters else PassedOver("broken link")
+        waiting.extendleft(reversed(below))
+
+
+def _identity(folder: Path) -> object:
+    """Some of Windows' network and cloud drives give every folder the inode 0."""
+    found = folder.stat()
+    return (found.st_dev, found.st_ino) if found.st_ino else folder.resolve()
+
+
+def _is_link(entry: os.DirEntry[str]) -> bool:
+    if sys.platform == "win32" and not entry.is_symlink():  # perhaps a junction
+        return entry.stat(follow_symlinks=False).st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+    return entry.is_symlink()
+
+
+def _is_marked_hidden(entry: os.DirEntry[str]) -> bool:
+    """As are AppData and ~/Library. On macOS, asking of each file would cost one more call."""
+    if sys.platform == "win32":
+        attributes = entry.stat(follow_symlinks=False).st_file_attributes
+        return bool(attributes & stat.FILE_ATTRIBUTE_HIDDEN)
+    if sys.platform == "darwin" and entry.is_dir():
+        return bool(entry.stat(follow_symlinks=False).st_flags & stat.UF_HIDDEN)
+    return False
+
+
+def _may_hold_images(name: str) -> bool:
+    return suffix_of(name) in image_suffixes() or suffix_of(name) == "parquet" or is_container(name)

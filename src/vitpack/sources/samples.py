@@ -1,0 +1,89 @@
+"""A WebDataset sample's other members, such as `txt` and `json`, as columns of its images."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO
+
+from vitpack.errors import InputError
+from vitpack.sources.archives import DAMAGE, Member, read_members
+from vitpack.sources.locations import Location, escape
+from vitpack.sources.passing import hidden_kind
+from vitpack.sources.records import Record
+from vitpack.sources.suffixes import is_other_format, suffix_of
+from vitpack.spec import DecodeSettings
+
+
+@dataclass
+class Sample:
+    texts: dict[str, str | InputError] = field(default_factory=dict)  # by extension
+    extensions: set[str] = field(default_factory=set)
+    may_hold_image: bool = False
+
+
+@dataclass(frozen=True)
+class MemberColumns:
+    """The extensions of the members that a job wants."""
+
+    kept: tuple[str, ...] = ()  # empty for a column that cannot hold text
+    caption: str = ""
+
+    @property
+    def wanted(self) -> set[str]:
+        return {*self.kept, self.caption} - {""}
+
+    def read(self, shard: Location, settings: DecodeSettings) -> dict[int, Sample]:
+        """Each member's sample, by offset. This needs its own pass: members come in any order."""
+        found: dict[int, Sample] = {}
+        samples: dict[tuple[int, str], Sample] = {}
+        wanted = self.wanted
+        for name, (member, file, archive) in members_of(shard) if wanted else ():
+            key, extension = split_name(name)
+            sample = samples.get((archive, key))
+            if sample is None or extension in sample.extensions:  # `tar -A` leaves no end marker
+                sample = samples[archive, key] = Sample()
+            found[member.offset] = sample
+            sample.extensions.add(extension)
+            sample.may_hold_image |= not is_other_format(suffix_of(name))
+            if extension in wanted and file:
+                sample.texts[extension] = _text(member, file, settings)
+        return found
+
+    def add_to(self, record: Record, sample: Sample) -> Record:
+        if errors := [text for text in sample.texts.values() if isinstance(text, InputError)]:
+            return record._replace(content=errors[0])
+        caption = str(sample.texts.get(self.caption, "")).strip()
+        return record._replace(columns=tuple(map(sample.texts.get, self.kept)), caption=caption)
+
+
+def as_extension(column: str) -> str:
+    return column.removeprefix(".").lower()
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A member's key and extension, which meet at the first dot after its folder."""
+    folder, slash, base = name.rpartition("/")
+    stem, _, extension = base.partition(".")
+    return folder + slash + stem, extension.lower()
+
+
+def members_of(shard: Location) -> Iterator[tuple[str, Member]]:
+    """Stops at any damage, which is reported when the images are read."""
+    with suppress(*DAMAGE), shard.open_buffered() as opened:
+        for member in read_members(opened):
+            name = escape(member.header.name).removeprefix("./")
+            if not any(map(hidden_kind, name.split("/"))):
+                yield name, member
+
+
+def _text(member: tarfile.TarInfo, file: IO[bytes], settings: DecodeSettings) -> str | InputError:
+    try:
+        settings.check_file_size(member.name, member.size)
+        return file.read().decode("utf-8-sig").rstrip("\r\n")
+    except InputError as error:
+        return error
+    except UnicodeDecodeError:
+        return InputError(f"{member.name} is not valid UTF-8; save it as UTF-8")
+    except DAMAGE:
+        return InputError(f"{member.name} is cut off or damaged")

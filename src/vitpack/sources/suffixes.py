@@ -1,0 +1,28 @@
+"""What a file's name says about its kind."""
+
+from vitpack.engine import cure_for, image_suffixes
+
+LIST_SUFFIXES = ("txt", "lst", "csv", "tsv", "jsonl", "ndjson", "parquet")
+_CONTAINER_ENDINGS = (
+    *(".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst"),
+    *(f".tar.{codec}" for codec in ("gz", "bz2", "xz", "zst", "zstd", "lz4")),
+)
+# Never opened. A raw file begins like a TIFF, but Pillow decodes only its thumbnail.
+_OTHER_SUFFIXES = frozenset(
+    "xmp aae thm pp3 dop json jsonl xml yaml txt cls md csv tsv html db ini log parquet npy "  # noqa: SIM905
+    "safetensors mov mp4 m4v avi mkv mts lrv wav mp3 pdf zip "
+    "cr2 cr3 nef nrw arw sr2 dng orf rw2 pef srw raf 3fr erf".split()
+)
+
+
+def suffix_of(name: str) -> str:
+    return name.rpartition(".")[2].lower() if "." in name else ""
+
+
+def is_container(name: str) -> bool:
+    return name.lower().endswith(_CONTAINER_ENDINGS)
+
+
+def is_other_format(suffix: str) -> bool:
+    """Whether the suffix alone shows that this is no image that can be read."""
+    return suffix not in image_suffixes() and (suffix in _OTHER_SUFFIXES or bool(cure_for(suffix)))

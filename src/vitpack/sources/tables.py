@@ -1,0 +1,215 @@
+"""Reads the rows of a list: plain text, JSON Lines or Parquet, as people save them."""
+
+import io
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice, repeat
+from typing import Any
+from unicodedata import normalize
+
+import pyarrow
+import webencodings
+from pyarrow import parquet, types
+
+from vitpack.errors import InputError, Keyword, Message
+from vitpack.sources.arrow_values import python_values, storable, without_layout
+from vitpack.sources.locations import Location, cause_of
+
+Row = tuple[Any, ...] | InputError  # the values of the asked columns, or what is wrong with the row
+NOT_UTF_8 = "is not valid UTF-8; save the list as UTF-8"
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def has_bad_bytes(text: str) -> bool:
+    return not text.isascii() and _BAD_BYTE.search(text) is not None
+
+
+def canonical(name: str) -> str:
+    return "_".join(normalize("NFC", name).strip().casefold().replace("-", " ").split())
+
+
+class Table(ABC):
+    names: Sequence[str]
+    has_gaps = False  # whether some rows were out of reach
+    _unit = "line"
+    _advice = ""  # for when a column is not found
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    @abstractmethod
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        """The rows that are not blank, each with the number that `where` takes."""
+
+    def where(self, number: int) -> str:
+        return f"{self._unit} {number} of {self.location}"
+
+    def type_of(self, column: str) -> Any:
+        return pyarrow.string()
+
+    def matching(self, wanted: Sequence[str]) -> list[str]:
+        """The columns that have one of the `wanted` names, in any letter case."""
+        exact = [name for name in self.names if name in wanted]
+        loose = [name for name in self.names if canonical(name) in map(canonical, wanted)]
+        return exact if len(wanted) == 1 and exact else loose
+
+    def find(self, wanted: Sequence[str], keyword: str) -> str:
+        found = self.matching(wanted)
+        if len(found) > 1:
+            raise InputError(
+                Message(
+                    f"{self.location} has several columns that could be meant "
+                    f"({', '.join(found)}); rename one, or choose with ",
+                    Keyword(keyword),
+                )
+            )
+        if not found:
+            garbled = f". Its header {NOT_UTF_8}" if any(map(has_bad_bytes, self.names)) else ""
+            raise InputError(
+                Message(
+                    f"{self.location} has no column named {' or '.join(wanted)}; its columns are "
+                    f"{', '.join(self.names) or 'not named'}. Choose one with ",
+                    Keyword(keyword),
+                    garbled or self._advice,
+                )
+            )
+        return found[0]
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        """Numbered lines. A byte that is not UTF-8 becomes a lone surrogate."""
+        try:
+            with self.location.open_buffered() as file:
+                _, encoding = webencodings.decode(file.read(4), "utf-8")  # a byte-order mark wins
+                file.seek(0)
+                text = io.TextIOWrapper(file, encoding.name, "surrogateescape", newline="")
+                for number, line in enumerate(text, 1):
+                    if number == 1 and "\0" in line:  # UTF-16 with no byte-order mark
+                        raise UnicodeError
+                    yield number, line.lstrip("\ufeff")  # lists that were joined have several
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.location} is not UTF-8 text, and its encoding cannot be told; "
+                "save it as UTF-8"
+            ) from error
+        except OSError as error:
+            raise InputError(f"{self.location} cannot be read: {cause_of(error)}") from error
+
+
+class Lines(Table):
+    names = ("line",)
+
+    def find(self, wanted: Sequence[str], keyword: str) -> str:
+        if len(wanted) == 1 and wanted[0] != "line":
+            cause = f"{self.location} is a plain list, with no columns"
+            raise InputError(Message(cause, "; leave out ", Keyword(keyword)))
+        return "line"
+
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        for number, line in self._lines():
+            if line.strip():
+                yield number, (line.rstrip("\r\n"),) * len(columns)
+
+
+class JsonLines(Table):
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        first = [row for _, row in islice(self._objects(), 1000) if isinstance(row, dict)]
+        self.names = list(dict.fromkeys(name for row in first for name in row))
+        if not self.names:
+            raise InputError(
+                f"{location} is empty, or not JSON Lines: it needs one object on each line"
+            )
+
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        for number, row in self._objects(columns):
+            yield number, row if isinstance(row, InputError) else tuple(map(row.get, columns))
+
+    def _objects(
+        self, columns: Sequence[str] = ()
+    ) -> Iterator[tuple[int, dict[str, Any] | InputError]]:
+        for number, line in self._lines():
+            if line.strip():
+                yield number, _object(line, columns)
+
+
+def _object(line: str, columns: Sequence[str]) -> dict[str, Any] | InputError:
+    try:  # numbers stay as written, so that the id 1.10 is not 1.1
+        row = json.loads(line, parse_int=str, parse_float=str)
+        if not isinstance(row, dict):
+            return InputError("is not a JSON object")
+        if nested := _nested(row, columns):
+            plain = json.loads(line)  # but [1, 2] is not ["1", "2"]
+            row |= {name: plain[name] for name in nested}
+    except (ValueError, RecursionError) as error:
+        return InputError(f"is not a JSON object: {getattr(error, 'msg', error)}")
+    asked = (json.dumps(row.get(name), ensure_ascii=False) for name in columns)
+    return InputError(NOT_UTF_8) if has_bad_bytes(line) and any(map(has_bad_bytes, asked)) else row
+
+
+def _nested(row: dict[str, Any], columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if isinstance(row.get(name), (list, dict))]
+
+
+class Parquet(Table):
+    _unit = "row"
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        with self._file() as file:
+            self._schema = file.schema_arrow
+        self.names = self._schema.names
+
+    def type_of(self, column: str) -> Any:
+        return storable(self._schema.field(column).type)
+
+    def holds_bytes(self, column: str) -> bool:
+        kind = without_layout(self._schema.field(self.names.index(column)).type)
+        return types.is_binary(kind) or (
+            types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+        )
+
+    def image_columns(self) -> list[str]:
+        """The columns of struct<bytes, path>, unless Hugging Face marks them as other media."""
+        found = [
+            f.name for f in self._schema if types.is_struct(f.type) and self.holds_bytes(f.name)
+        ]
+        with suppress(LookupError, TypeError, ValueError):
+            features = json.loads(self._schema.metadata[b"huggingface"])["info"]["features"]
+            return [name for name in found if features[name]["_type"] == "Image"]
+        return found
+
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
+        with self._file() as file:
+            groups = range(file.num_row_groups)
+            yield from enumerate((r for g in groups for r in self._group(file, g, columns)), 1)
+
+    def _group(self, file: Any, group: int, columns: Sequence[str]) -> Iterator[Row]:
+        left = file.metadata.row_group(group).num_rows
+        try:
+            for batch in file.iter_batches(64, [group], list(dict.fromkeys(columns))):
+                for row in zip(*(python_values(batch[name]) for name in columns), strict=True):
+                    left -= 1
+                    yield _checked(row, columns)
+        except (OSError, pyarrow.ArrowException) as error:
+            self.has_gaps = True
+            yield from repeat(InputError(f"cannot be read: {cause_of(error)}"), left)
+
+    @contextmanager
+    def _file(self) -> Iterator[Any]:
+        try:
+            with self.location.open() as file:
+                yield parquet.ParquetFile(file, buffer_size=1 << 22, pre_buffer=False)
+        except (OSError, pyarrow.ArrowException) as error:
+            raise InputError(
+                f"{self.location} is not readable Parquet: {cause_of(error)}"
+            ) from error
+
+
+def _checked(row: tuple[Any, ...], columns: Sequence[str]) -> Row:
+    for name, value in zip(columns, row, strict=True):
+        if isinstance(value, Exception):
+            return InputError(f"has an unusable {name}: {cause_of(value)}")
+    return row

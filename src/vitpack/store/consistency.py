@@ -1,0 +1,42 @@
+"""Reads a store without its lock, so perhaps while a job rewrites and merges its parts."""
+
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+from vitpack.errors import VitpackError
+from vitpack.sources.locations import Location, cause_of
+from vitpack.store.parts import UNFINISHED, Part, list_parts
+
+_ATTEMPTS = 60
+_LONGEST_PAUSE_SECONDS = 2
+
+Result = TypeVar("Result")
+
+
+def read_consistently(store: Location, read: Callable[[list[Part], bool], Result]) -> Result:
+    """`read` gets the parts, and whether an id may have several rows. It may run again."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_never,
+        wait=tenacity.wait_exponential(0.002, _LONGEST_PAUSE_SECONDS),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+    )
+    try:
+        return retrying(_read_once, store, read)
+    except OSError as error:
+        raise VitpackError(f"{store} cannot be read: {cause_of(error)}") from error
+    except tenacity.RetryError:
+        raise VitpackError(f"{store} is being rewritten; try again when that is done") from None
+
+
+def _read_once(store: Location, read: Callable[[list[Part], bool], Result]) -> Result:
+    parts = list_parts(store)
+    if parts != list_parts(store):  # a listing made during a merge can miss old and new parts
+        raise tenacity.TryAgain
+    try:
+        return read(parts, (store / UNFINISHED).status() is not None)
+    finally:  # after an error too: a part that is replaced during a read looks damaged
+        if not isinstance(sys.exception(), KeyboardInterrupt) and set(parts) - {*list_parts(store)}:
+            raise tenacity.TryAgain

@@ -1,0 +1,136 @@
+"""`open_store`, and the public methods of a store."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from vitpack.arguments import is_integer
+from vitpack.engine import ImageLike, Input, open_engine
+from vitpack.errors import InputError, VitpackError
+from vitpack.model.arguments import is_one_image
+from vitpack.model.columns import names_an_image, unwrap_image
+from vitpack.model.model import Model, engine_of
+from vitpack.sources import PathLike
+from vitpack.spec import COPY_SCORE, SIMILAR_SCORE
+from vitpack.store.query.filters import Where
+from vitpack.store.query.matches import Match
+from vitpack.store.reader import Reader
+
+
+class Store:
+    """A store that is open for searching. Get one from `vitpack.open_store`."""
+
+    def __init__(self, reader: Reader, model: Model | None) -> None:
+        self._reader = reader
+        self._model = None if model is None else self._checked(model)
+
+    def __len__(self) -> int:
+        return self._reader.count()
+
+    @property
+    def model(self) -> Model:
+        """The store's own model, loaded on first use."""
+        if self._model is None:
+            manifest = self._reader.manifest
+            if not manifest.model.name:
+                raise VitpackError("this store's model came from from_weights; pass it as model=")
+            self._model = self._checked(Model(open_engine(**manifest.keywords())))
+        return self._model
+
+    def search(
+        self,
+        text: str | None = None,
+        *,
+        image: ImageLike | None = None,
+        k: int | None = 10,
+        vector: ArrayLike | None = None,
+        under: PathLike | None = None,
+        min_score: float | None = None,
+        where: Where | None = None,
+    ) -> list[Match]:
+        """The `k` rows nearest to a text, an image or a vector, best first; with None, all.
+
+        under: only rows from this folder.
+        min_score: only rows whose cosine is at least this.
+        where: conditions on kept columns, as "year>=2020" or {"label": ["cat", "dog"]}.
+        """
+        if sum(query is not None for query in (text, image, vector)) != 1:
+            raise InputError("search by either a text or an image, or by a vector")
+        if k is not None and (not is_integer(k) or k < 1):
+            raise InputError(f"k must be a positive whole number, not {k!r}")
+        least = -math.inf if min_score is None else _cosine(min_score)
+        wanted = self._reader.filter(under, where)
+        if vector is None:
+            given = _query(text, image)
+            query = self._reader.embed(engine_of(self.model), given)
+        else:
+            query = self._reader.as_query(vector)
+        return self._reader.nearest(query[None], k, least, wanted)[0]
+
+    def duplicates(
+        self,
+        min_score: float | None = None,
+        *,
+        similar: bool = False,
+        under: PathLike | None = None,
+        where: Where | None = None,
+        on_progress: Callable[[int, int], None] | None = None,
+        on_unchecked: Callable[[Match, str], None] | None = None,
+    ) -> list[list[Match]]:
+        """Groups of copies of one picture or text, each with its best first; the largest first.
+
+        min_score: rows that a chain of such cosines links have their inputs compared.
+        similar: gives those chains themselves, which may hold different pictures.
+        on_progress: gets the pairs compared and all pairs; then the inputs read and all inputs.
+        on_unchecked: gets each row whose input is missing, changed or unreadable, and the reason.
+        """
+        usual = SIMILAR_SCORE if similar else COPY_SCORE
+        least = usual if min_score is None else _cosine(min_score)
+        wanted = self._reader.filter(under, where)
+        progress = _callback("on_progress", on_progress)
+        unchecked = _callback("on_unchecked", on_unchecked)
+        return self._reader.duplicates(least, similar, wanted, progress, unchecked)
+
+    def _checked(self, model: Model) -> Model:
+        engine = self._reader.engine_for_queries(engine_of(model))
+        return model if engine is engine_of(model) else Model(engine)
+
+
+def _query(text: Any, image: Any) -> Input:
+    if is_one_image(text) and not isinstance(text, str | bytes):
+        image = text
+    is_many = getattr(image, "ndim", None) == 1 or isinstance(image, list | tuple)
+    if is_many or (image is None and not isinstance(text, str)):
+        kind = type(text if image is None else image).__name__
+        raise InputError(f"a query is one text (a str), one image= or one vector=, not {kind}")
+    if image is None and names_an_image(text):
+        raise InputError(f"the query is an image file; to search by it, pass image={text!r}")
+    return Input.text(text) if image is None else Input.image(unwrap_image(image))
+
+
+def _callback(name: str, given: Callable[..., None] | None) -> Callable[..., None]:
+    if given is not None and not callable(given):
+        raise InputError(f"{name} must be a function, not {given!r}")
+    return given or (lambda *arguments: None)
+
+
+def _cosine(value: object) -> float:
+    if not isinstance(value, Real) or not -1 <= float(value) <= 1:
+        raise InputError(f"a score is a cosine, from -1 to 1, not {value!r}")
+    return float(value)
+
+
+def open_store(
+    store: PathLike, *, model: Model | None = None, memory_mb: float | None = None
+) -> Store:
+    """`model` saves loading the store's own again. It must be the same checkpoint.
+
+    memory_mb: how much of the store stays in memory after a search; the rest is read each time.
+    By default 4,096, or half of what this machine or container has if that is less.
+    """
+    if memory_mb is not None and not (isinstance(memory_mb, Real) and memory_mb >= 0):
+        raise InputError(f"memory_mb must be a number from 0, not {memory_mb!r}")
+    return Store(Reader(store, memory_mb), model)

@@ -1,0 +1,132 @@
+"""Splits groups of similar rows into groups of copies, by reading their inputs."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import chain, islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vitpack.engine import Picture, likeliest, map_ahead, read_picture, same_picture
+from vitpack.errors import VitpackError
+from vitpack.sources.locations import cause_of
+from vitpack.store.originals import Originals
+from vitpack.store.query.duplicates import largest_first
+from vitpack.store.query.matches import Match, key_of
+from vitpack.system.hardware import usable_cores
+
+_HELD_BYTES = 512 << 20  # of one group's pixels; the rest are decoded again if they are needed
+_MOST_THREADS = 16
+_MOST_COMPARISONS = 4  # for a row, however many others look like it
+_COLOUR_ERROR = 5  # of the mean, in levels
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    match: Match
+    identity: Hashable
+    digest: str
+    size: int
+    picture: Picture | None
+    is_held: bool = True  # whether the picture still has its frames
+
+    @property
+    def rank(self) -> tuple[int, int, str]:
+        pixels = self.picture.size.width * self.picture.size.height if self.picture else 0
+        return -pixels, -self.size, self.match.id
+
+
+_Read = Callable[[Match], _Candidate | str]  # or the reason why it cannot be checked
+
+
+def copies(
+    similar: list[list[Match]],
+    originals: Originals,
+    on_progress: Callable[[int, int], None],
+    on_unchecked: Callable[[Match, str], None],
+) -> list[list[Match]]:
+    """`on_progress` gets the number of inputs read, and that of all."""
+    read, threads = partial(_read, originals), min(usable_cores(), _MOST_THREADS)
+    results = map_ahead(read, chain.from_iterable(similar), threads, lambda _: 1 / (4 * threads))
+    done, total = 0, sum(map(len, similar))
+    found: list[list[Match]] = []
+    for group in similar:
+        candidates, room = [], _HELD_BYTES
+        for match, result in zip(group, islice(results, len(group)), strict=True):
+            on_progress(done := done + 1, total)
+            if isinstance(result, str):
+                on_unchecked(match, result)
+                continue
+            if result.picture and (room := room - result.picture.nbytes) < 0:
+                result = replace(result, picture=replace(result.picture, frames=[]), is_held=False)
+            candidates.append(result)
+        found += _split(candidates, read, partial(on_progress, done, total))
+    return largest_first(group for group in found if len(group) > 1)
+
+
+def _read(originals: Originals, match: Match) -> _Candidate | str:
+    try:
+        identity, digest, size, image = originals.unchanged(key_of(match))
+        picture = None if image is None else read_picture(image)
+    except VitpackError as error:
+        return str(error)
+    except OSError as error:
+        return f"{match.source} cannot be read: {cause_of(error)}"
+    return _Candidate(match, identity, digest, size, picture)
+
+
+def _split(
+    candidates: list[_Candidate], read: _Read, on_step: Callable[[], None]
+) -> list[list[Match]]:
+    """From the best down, each joins a group whose first it is a copy of, or starts its own."""
+    files = {c.identity: c for c in sorted(candidates, key=lambda c: c.match.id, reverse=True)}
+    ranked = sorted(files.values(), key=lambda candidate: candidate.rank)
+    bests = _Bests(ranked, read)
+    groups: dict[int, list[Match]] = {}
+    by_digest: dict[str, int] = {}
+    for number, candidate in enumerate(ranked):
+        if candidate.digest not in by_digest:
+            by_digest[candidate.digest] = bests.place(number)
+            on_step()
+        groups.setdefault(by_digest[candidate.digest], []).append(candidate.match)
+    return list(groups.values())
+
+
+class _Bests:
+    """The first picture of each group so far. Candidates are named by their numbers."""
+
+    def __init__(self, ranked: list[_Candidate], read: _Read) -> None:
+        self._ranked = ranked
+        self._pixels = lru_cache(4 * _MOST_COMPARISONS)(partial(_pixels, ranked, read))
+        self._numbers: list[int] = []
+        self._thumbnails: list[NDArray[np.uint8]] = []
+        self._colours = np.empty((3, len(ranked)), np.float32)
+
+    def place(self, number: int) -> int:
+        """The best that this is a copy of; else itself, which is a best from then on."""
+        if (picture := self._ranked[number].picture) is None:
+            return number
+        fitting = [best for best in self._nearest(picture) if self._are_copies(best, number)]
+        if len(fitting) == 1:  # one that fits two pictures is too poor to tell which it shows
+            return fitting[0]
+        self._colours[:, len(self._numbers)] = picture.mean_colour
+        self._numbers.append(number)
+        self._thumbnails.append(picture.thumbnail)
+        return number
+
+    def _nearest(self, picture: Picture) -> list[int]:
+        apart = np.abs(self._colours[:, : len(self._numbers)] - picture.mean_colour[:, None])
+        near = np.flatnonzero(apart.max(0) <= _COLOUR_ERROR + picture.edge_error).tolist()
+        thumbnails = [self._thumbnails[at] for at in near]
+        return [self._numbers[near[i]] for i in likeliest(picture, thumbnails, _MOST_COMPARISONS)]
+
+    def _are_copies(self, one: int, other: int) -> bool:
+        ours, theirs = self._pixels(one), self._pixels(other)
+        return ours is not None and theirs is not None and same_picture(ours, theirs)
+
+
+def _pixels(ranked: list[_Candidate], read: _Read, number: int) -> Picture | None:
+    candidate = ranked[number]
+    again = candidate if candidate.is_held else read(candidate.match)
+    return None if isinstance(again, str) else again.picture

@@ -1,0 +1,52 @@
+"""A store has one root for its ids, which may move."""
+
+from dataclasses import replace
+from itertools import islice
+
+from vitpack.errors import Keyword, Message, VitpackError
+from vitpack.sources.identity import RowKey
+from vitpack.sources.locations import Location, unescape
+from vitpack.store import rewriting
+from vitpack.store.manifest import Manifest
+from vitpack.store.parts import list_parts
+
+_SAMPLED_ROWS = 1000
+
+
+def follow_root(store: Location, manifest: Manifest, root: Location | None) -> None:
+    """Rewrites the sources if the files are now under `root`. Any other change is refused."""
+    if root is None or manifest.root == str(root):
+        return
+    if manifest.root is None:
+        raise VitpackError(
+            Message(
+                f"{store} was made without a root; leave ",
+                Keyword("root"),
+                " out, or use a new store",
+            )
+        )
+    old, new = f"{manifest.root.rstrip('/')}/", str(root / "")
+    keys = (
+        key for part in list_parts(store) for key in part.row_keys() if key.source.startswith(old)
+    )
+    sample = [
+        key._replace(source=key.source.removeprefix(old)) for key in islice(keys, _SAMPLED_ROWS)
+    ]
+    if sample and not any(_is_under(root, key) for key in sample):
+        raise VitpackError(
+            f"{store} has the root {manifest.root}, and its files are not under {root}; "
+            "use that root, or another store"
+        )
+
+    def moved(key: RowKey) -> RowKey:
+        is_under = key.source.startswith(old)
+        return key._replace(source=new + key.source.removeprefix(old)) if is_under else key
+
+    rewriting.change_keys(list_parts(store), moved)
+    replace(manifest, root=str(root)).write(store)
+
+
+def _is_under(root: Location, key: RowKey) -> bool:
+    """A copy keeps a file's size, if not its time."""
+    status = (root / unescape(key.split_source()[0])).canonical_on_disk().status()
+    return status is not None and key.holder_size in (None, status.size)

@@ -1,0 +1,1 @@
+"""All that asks the operating system: paths, disks, processes, cores and memory."""

@@ -1,0 +1,329 @@
+"""The C++ operations against the portable ones, on ragged sizes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support import cores
+from support.foreign import ForeignCore
+from support.grouped_int8 import GroupedInt8Backend
+
+from vitpack.arrays.interop import to_numpy, to_torch
+from vitpack.backends.base import FEATURE_DTYPES, Dense, Norm, Rotary
+from vitpack.backends.cpu import library, memory
+from vitpack.backends.cpu.backend import CpuBackend
+from vitpack.backends.pytorch.int8 import rotate
+from vitpack.backends.pytorch.portable import ACTIVATIONS, PortableBackend
+from vitpack.spec import Packing
+
+SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer
+BUILDS = [*cores.REAL, *cores.EMULATED]
+TO_SANITIZE = BUILDS if os.environ.get("ALL_BUILDS") else cores.REAL[-1:] or BUILDS[:1]
+PRECISIONS = ["float32", "bfloat16", "int16", "int8"]
+BOUNDS = {"float32": 2e-6, "bfloat16": 6e-3, "int16": 5e-5, "int8": 4e-3}
+ATTENTION_BOUNDS = {"float32": 1e-5, "bfloat16": 3e-2, "int16": 2e-3}
+CPU = torch.device("cpu")
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(b, marks=needs_compiler) for b in (TO_SANITIZE if SANITIZED else BUILDS)],
+)
+def core(request, tmp_path_factory):
+    name = request.param
+    if SANITIZED:
+        core = ExactScratchCore(Path(SANITIZED) / f"{name}.so")
+    elif name in cores.EMULATED:
+        core = library.Core(cores.compile_core(name, tmp_path_factory.mktemp("core")))
+    else:
+        core = library.Core(library.library_path(name))
+    core.build = name
+    return core
+
+
+class ExactScratchCore(library.Core):
+    """Gives each call just the memory that it asks for, so that an overrun is caught."""
+
+    def call(self, name, *arguments):
+        library._scratch.use(np.empty(0, np.uint8))
+        super().call(name, *arguments)
+
+    def _allocate(self, size):
+        return torch.empty(size, dtype=torch.uint8).numpy()
+
+
+class OnTensors:
+    """The C++ back end for tensors, so that a test calls it as it calls the portable one."""
+
+    def __init__(self, core, precision):
+        is_foreign = isinstance(core, ForeignCore)
+        self._ops = core.backend(precision) if is_foreign else CpuBackend(core, "", precision)
+        self.dtype = getattr(torch, FEATURE_DTYPES[precision])
+
+    def __getattr__(self, name):
+        def call(*arguments, **keywords):
+            keywords = {key: on_host(value) for key, value in keywords.items()}
+            result = getattr(self._ops, name)(*map(on_host, arguments), **keywords)
+            return to_torch(result) if isinstance(result, np.ndarray) else result
+
+        return call
+
+
+def on_host(value):
+    if isinstance(value, Dense | Norm | Rotary):
+        return replace(value, **{name: on_host(part) for name, part in vars(value).items()})
+    return to_numpy(value) if torch.is_tensor(value) else value
+
+
+def exact_matrix(_, rows, columns, dtype):
+    return torch.empty(rows, columns * dtype.itemsize, dtype=torch.uint8).numpy().view(dtype)
+
+
+@pytest.fixture(autouse=True)
+def guarded_memory(monkeypatch):
+    """The sanitizer cannot see the end of a matrix inside one of the core's large mappings."""
+    if SANITIZED:
+        for kind in (memory.Arena, memory.Recycler):
+            monkeypatch.setattr(kind, "matrix", exact_matrix)
+
+
+def worst_row_error(ours, expected):
+    assert ours.shape == expected.shape
+    ours, expected = ours.double(), expected.double()
+    typical = expected.norm(dim=1).mean().clamp_min(0.5 * expected.shape[1] ** 0.5)
+    return float(((ours - expected).norm(dim=1) / typical).max())
+
+
+def oracle(precision, core=None):
+    """In bfloat16 the core rounds less often than PyTorch, so it is held to the exact result."""
+    if precision == "int8" and not cores.has_dot_int8(core.build):
+        return GroupedInt8Backend(CPU, precision)
+    return PortableBackend(CPU, precision if precision.startswith("int") else "float32")
+
+
+def check_linear(core, precision, rows, inputs, outputs, activation, gated, norm_kind, bias):
+    torch.manual_seed(rows + inputs + outputs)
+    ours, exact = OnTensors(core, precision), oracle(precision, core)
+    x = torch.randn(rows, inputs) + 0.3
+    weight = torch.randn(outputs * (1 + gated), inputs) * inputs**-0.5
+    dense = Dense(weight, torch.randn(len(weight)) if bias else None, activation, gated, True)
+    shift = torch.randn(inputs) if norm_kind == "layer" else None
+    norm = Norm(torch.rand(inputs) + 0.5, shift, 1e-3) if norm_kind else None
+    bound = BOUNDS[precision] * (4 if gated or outputs < 8 else 1.5)
+
+    result = ours.linear(x, ours.pack(dense), norm)
+    assert result.dtype == ours.dtype
+    assert worst_row_error(result, exact.linear(x, exact.pack(dense), norm)) < bound
+
+    plain, narrow = Dense(weight, dense.bias, quantize=True), x.to(ours.dtype)
+    residual = torch.randn(rows, len(weight))
+    expected = exact.output_linear(narrow, exact.pack(plain))
+    assert worst_row_error(ours.output_linear(narrow, ours.pack(plain)), expected) < bound
+    added = ours.output_linear(narrow, ours.pack(plain), residual=residual.clone())
+    assert worst_row_error(added - residual, expected) < bound
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"),
+    [(1, 72, 4304), (7, 4304, 72), (1, 1, 1), (199, 588, 130), (400, 64, 64)],
+)
+def test_linear_on_known_shapes(core, precision, rows, inputs, outputs):
+    check_linear(core, precision, rows, inputs, outputs, "gelu_tanh", False, "layer", True)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@settings(max_examples=30)
+@given(
+    sizes=st.tuples(st.integers(1, 40), st.integers(2, 200), st.integers(1, 150)),
+    activation=st.sampled_from(list(ACTIVATIONS)),
+    gated=st.booleans(),
+    norm=st.sampled_from([None, "layer", "rms"]),
+    bias=st.booleans(),
+)
+def test_linear_on_random_shapes(core, precision, sizes, activation, gated, norm, bias):
+    check_linear(core, precision, *sizes, activation, gated, norm, bias)
+
+
+@pytest.mark.parametrize("activation", list(ACTIVATIONS))
+def test_activations_over_their_range(core, activation):
+    ops = OnTensors(core, "float32")
+    x = torch.cat([torch.linspace(-30, 30, 2001), torch.tensor([-1e6, 1e6, -1e15, 1e15])])[:, None]
+    result = ops.linear(x, ops.pack(Dense(torch.ones(1, 1), activation=activation)))
+    torch.testing.assert_close(
+        result[:-2].double(), ACTIVATIONS[activation](x[:-2].double()), rtol=1e-6, atol=1e-6
+    )
+    assert result.isfinite().all()
+
+
+@pytest.mark.parametrize("width", [1, 72, 4304])
+@pytest.mark.parametrize("rms", [False, True])
+def test_norm(core, width, rms):
+    torch.manual_seed(width)
+    x = torch.randn(5, width) * 3 + 2
+    norm = Norm(torch.randn(width), None if rms else torch.randn(width), 1e-2)
+    ours = OnTensors(core, "float32").norm(x, norm)
+    assert worst_row_error(ours, oracle("float32").norm(x, norm)) < 1e-5
+
+
+@pytest.mark.parametrize("precision", PRECISIONS[:3])
+@settings(max_examples=40)
+@given(
+    items=st.lists(
+        st.tuples(st.integers(1, 210), st.integers(0, 9), st.integers(1, 70)),
+        min_size=1,
+        max_size=4,
+    ),
+    heads=st.integers(1, 3),
+    head_dim=st.sampled_from([2, 7, 64, 72, 80, 88, 104]),
+    kind=st.sampled_from(["plain", "causal", "rotary", "few queries"]),
+)
+def test_attention(core, precision, items, heads, head_dim, kind):
+    # There, rounding the rotated pair alone can pass the bound, in PyTorch's bfloat16 too.
+    assume((precision, head_dim, kind) != ("bfloat16", 2, "rotary"))
+    torch.manual_seed(len(items))
+    ours = OnTensors(core, precision)
+    lengths = tuple(visible + hidden for visible, hidden, _ in items)
+    queries = tuple(item[2] for item in items) if kind == "few queries" else lengths
+    packing = Packing(lengths, tuple(item[0] for item in items), queries, kind == "causal")
+    q = (2 * torch.randn(sum(queries), heads * head_dim)).to(ours.dtype)
+    k, v = torch.randn(sum(lengths), 2 * heads * head_dim).to(ours.dtype).chunk(2, dim=1)
+    angles = 7 * torch.rand(sum(lengths), head_dim // 2)
+    rotary = Rotary(angles.cos(), angles.sin()) if kind == "rotary" and head_dim % 2 == 0 else None
+    arguments = (q, k, v, packing, head_dim, head_dim**-0.5, rotary)
+    expected = oracle("float32").attention(*arguments)
+    assert worst_row_error(ours.attention(*arguments), expected) < ATTENTION_BOUNDS[precision]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_bad_value_reaches_its_own_results_only(core, precision, bad):
+    ops = OnTensors(core, precision)
+    x, weight = torch.randn(9, 100), torch.randn(70, 100)
+    x[4, 77] = weight[3, 5] = bad
+    finite = ops.output_linear(x, ops.pack(Dense(weight, quantize=True))).isfinite()
+    assert not finite[4].any() and not finite[:, 3].any()
+    assert finite.sum() == 8 * 69
+
+
+@pytest.mark.parametrize("inputs", [768, 4304])
+def test_int8_is_as_accurate_as_its_definition(core, inputs):
+    torch.manual_seed(inputs)
+    x, dense = torch.randn(50, inputs), Dense(torch.randn(70, inputs), quantize=True)
+    x[:, 3] *= 20
+    errors = [
+        (ops.output_linear(x, ops.pack(dense)) - x @ dense.weight.T).norm()
+        for ops in (OnTensors(core, "int8"), PortableBackend(CPU, "int8"))
+    ]
+    assert errors[0] < 1.35 * errors[1]
+
+
+def extreme_rows(inputs, rotated):
+    """Rows whose products with themselves, and with their negatives, fill each integer sum."""
+    index = torch.arange(inputs)
+    patterns = [
+        index >= 0,  # every group at its full length
+        index % 64 < 2,  # one pair, at the limit of a saturating sum
+        index % 8 < 2,  # one whole group
+        index % 16 == 0,  # single values at the top of their range
+        index == inputs - 1,
+        1 - 2 * (index % 2),  # pairs that cancel
+        1 - 2 * (index % 3 == 0).int(),
+        1 - (index == 0) * 1.01,  # nearly all at the top, above an offset
+    ]
+    rows = torch.stack([pattern.float() for pattern in patterns])
+    rows = torch.cat([rows, -rows])
+    return rotate(rows) / 64 if rotated else rows  # the rotation undoes itself
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+@pytest.mark.parametrize("inputs", [64, 768, 4352, 8256, 70400])
+@pytest.mark.parametrize("size", [1, 1e-9, 1e9])
+def test_no_integer_sum_of_a_product_overflows(core, precision, inputs, size):
+    rows, ops = extreme_rows(inputs, precision == "int8"), OnTensors(core, precision)
+    result = ops.output_linear(rows * size, ops.pack(Dense(rows / size, quantize=True)))
+    lengths = rows.norm(dim=1)
+    # An overflow is off by twice the largest product; rounding equal values, by half a level.
+    assert ((result - rows @ rows.T) / torch.outer(lengths, lengths)).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_rows_too_small_to_square_stay_small(core, precision):
+    ops, rows = OnTensors(core, precision), extreme_rows(768, precision == "int8")
+    layer = ops.pack(Dense(rows, quantize=True))
+    for size in (0, 1e-44, 1e-30, 1e-21):
+        assert ops.output_linear(rows * size, layer).abs().max() <= 800 * size
+
+
+@pytest.mark.parametrize("keys", [1, 101, 102, 103, 700])
+@pytest.mark.parametrize("head_dim", [2, 64, 128, 1152])
+def test_no_integer_sum_of_attention_overflows(core, keys, head_dim):
+    """Queries lie along the keys, and every key has the top weight and the same values."""
+    packing = Packing((keys,), (keys,), (2,))
+    for row in extreme_rows(head_dim, False):
+        q, k = torch.stack([row, -row]), row.repeat(keys, 1)
+        for tilted in (k, torch.cat([k[:1], -k[1:]])):
+            arguments = (q, tilted, k * torch.linspace(1, 1.1, keys)[:, None], packing)
+            ours, expected = (
+                ops.attention(*arguments, head_dim, 9 / float(row @ row))
+                for ops in (OnTensors(core, "int16"), oracle("float32"))
+            )
+            torch.testing.assert_close(ours, expected, rtol=2e-3, atol=0)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("operand", range(3))
+def test_a_bad_value_in_attention_reaches_its_own_item_only(core, precision, operand):
+    operands = torch.randn(3, 260, 64)
+    operands[operand, 140, 5] = float("nan")
+    ops = OnTensors(core, precision)
+    finite = ops.attention(*operands, Packing(*[(130, 130)] * 3), 64, 0.1).isfinite()
+    assert finite[:130].all() and not finite[140].all()
+
+
+def test_many_threads_give_the_same_bits(core, threads):
+    ops = OnTensors(core, "int8")
+    x, dense = torch.randn(130, 144), Dense(torch.randn(432, 144), quantize=True)
+    results = []
+    for count in (1, 64):
+        threads(count)
+        q, k, v = ops.linear(x, ops.pack(dense)).chunk(3, dim=1)
+        results.append(ops.attention(q, k, v, Packing(*[(100, 30)] * 3), 72, 0.01))
+    assert torch.equal(*results)
+
+
+# tests/arm and tests/windows run these on other systems' libraries.
+FOR_ANY_CORE = {name: test for name, test in globals().items() if name.startswith("test_")}
+
+
+@needs_compiler
+@pytest.mark.skipif(bool(SANITIZED), reason="this is the sanitized run")
+def test_address_sanitizer(tmp_path):
+    runtime, standard = (
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    )
+    if not Path(runtime).is_absolute():
+        pytest.skip("the compiler has no AddressSanitizer")
+
+    for name in TO_SANITIZE:
+        cores.compile_core(name, tmp_path, "-fsanitize=address")
+    environment = {
+        "LD_PRELOAD": f"{runtime} {standard}",
+        "ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0",
+        "SANITIZED_CORES": str(tmp_path),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    command = [sys.executable, "-m", "pytest", "-xqs", "-p", "no:cacheprovider", __file__]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    assert " passed" in result.stdout
