@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../../backends/cpu/core/system.h"
+#include "../../../backends/cpu/core/system.h"
 
 namespace {
 
