@@ -1,34 +1,24 @@
 """The errors that a user can cause. Each message names the cause and the cure."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
 
 
-@dataclass(frozen=True)
-class Keyword:
-    """An argument that a message names."""
-
-    name: str
-
-
-class Message(str):
-    """Reads `root=` for a Python caller. It keeps its pieces, so a command can say `--root`."""
-
-    _pieces: tuple[str | Keyword, ...]
-
-    def __new__(cls, *pieces: str | Keyword) -> Self:
-        text = "".join(f"{p.name}=" if isinstance(p, Keyword) else p for p in pieces)
-        message = super().__new__(cls, text)
-        message._pieces = pieces
-        return message
-
-    def spelt(self, spell: Callable[[str], str]) -> str:
-        return "".join(spell(p.name) if isinstance(p, Keyword) else p for p in self._pieces)
+def keyword(name: str) -> str:
+    """For a message. A Python caller reads it as `root=`, and a command can say `--root`."""
+    return f"\0{name}\0"
 
 
 class VitpackError(Exception):
     """The base of every error that vitpack raises on purpose."""
+
+    def __init__(self, message: str, *more: object) -> None:
+        self._template = message
+        super().__init__(self.spelt("{}=".format), *more)
+
+    def spelt(self, spell: Callable[[str], str]) -> str:
+        """The message, with each keyword as `spell` writes it."""
+        return re.sub(r"\0(\w+)\0", lambda found: spell(found[1]), self._template)
 
 
 class CheckpointError(VitpackError):
@@ -40,7 +30,7 @@ class InputError(VitpackError):
 
     def __init__(self, reason: str, index: int | None = None) -> None:
         super().__init__(reason, index)
-        self.reason = reason
+        self.reason: str = self.args[0]
         self.index = index
 
     def __str__(self) -> str:

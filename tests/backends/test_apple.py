@@ -33,7 +33,7 @@ def test_auto_is_bfloat16_only_where_pytorch_is_fast_in_it(
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: has_onednn)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: onednn_takes_it)
     assert resolve_precision("auto", CPU) == expected
-    assert PortableBackend(CPU, "bfloat16")._product_dtype == getattr(torch, expected)
+    assert PortableBackend(CPU, "bfloat16")._matmul_dtype == getattr(torch, expected)
 
 
 def is_free(lock):

@@ -78,7 +78,7 @@ def test_ray_writes_the_same_store_though_an_actor_is_killed(
     def kill_an_actor(report):
         if report.embedded and not killed:
             for child in psutil.Process().children(recursive=True):
-                if "MapWorker" in " ".join(child.cmdline()) and not killed:
+                if "ray::_Actor" in " ".join(child.cmdline()) and not killed:
                     os.kill(child.pid, signal.SIGKILL)
                     killed.append(child.pid)
 

@@ -9,7 +9,7 @@ from support.commands import vitpack_command
 from support.pictures import encode, fill_folder, picture
 
 import vitpack
-from vitpack.errors import Keyword, Message
+from vitpack.errors import keyword as keyword_in_message
 
 
 @pytest.mark.parametrize(
@@ -48,9 +48,9 @@ def test_each_reader_gets_their_own_word(
 
 @pytest.mark.parametrize("kind", [vitpack.VitpackError, vitpack.InputError])
 def test_both_wordings_reach_another_process(kind):
-    error = pickle.loads(pickle.dumps(kind(Message("root= needs ", Keyword("root")))))
+    error = pickle.loads(pickle.dumps(kind("root= needs " + keyword_in_message("root"))))
     assert str(error) == "root= needs root="
-    assert error.args[0].spelt(str.upper) == "root= needs ROOT"
+    assert error.spelt(str.upper) == "root= needs ROOT"
 
 
 @pytest.mark.parametrize(

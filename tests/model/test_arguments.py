@@ -156,7 +156,7 @@ def test_skipped_rows_are_named_every_time(zoo, model):
         warnings.simplefilter("default")
         for _ in range(2):
             vectors = model.embed_images(images, on_error="skip")
-        list(model.iter_image_embeddings(images, "skip"))
+        list(model.iter_image_embeddings(images, on_error="skip"))
         Embedder(zoo("clip").path, **options)(pandas.DataFrame({"image": images}))
         Embedder(zoo("clip").path, texts=True, **options)({"image": ["a", None, "b", None]})
         model.embed_images(images[::2], on_error="skip")

@@ -179,7 +179,7 @@ _COUNT_THREADS = """
         ("os.environ['OMP_NUM_THREADS'] = '1'", 0),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", 0),
         ("import torch; torch.set_num_threads(1)", 0),
-        ("from vitpack.backends import hardware as h; h._CGROUPS = h.Path(arguments[0])", 0),
+        ("from vitpack.system import hardware as h; h._CGROUPS = h.Path(arguments[0])", 0),
     ],
 )
 def test_limits_on_threads(zoo, tmp_path, setting, started):

@@ -33,7 +33,7 @@ def test_the_command_is_accepted_unless_it_is_open_to_all(name, variable, starts
     if variable:
         monkeypatch.setenv(variable, "1")
     started = []
-    monkeypatch.setattr("vitpack.cli.options.load_engine", lambda path, **_: path)
+    monkeypatch.setattr("vitpack.cli.serve.load_engine", lambda path, **_: path)
     monkeypatch.setattr("vitpack.server.running.run", lambda *given, **_: started.append(given))
     program, *arguments = COMMANDS[name]
     result = vitpack_command(*arguments)

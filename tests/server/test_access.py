@@ -56,7 +56,7 @@ def test_the_host_is_checked_by_default_and_with_a_key(zoo):
 def started(monkeypatch):
     """What would be loaded and served. Nothing is bound."""
     calls = []
-    monkeypatch.setattr("vitpack.cli.options.load_engine", lambda path, **_: calls.append(path))
+    monkeypatch.setattr("vitpack.cli.serve.load_engine", lambda path, **_: calls.append(path))
     monkeypatch.setattr("vitpack.server.running.run", lambda *given: calls.append(given[2]))
     return calls
 

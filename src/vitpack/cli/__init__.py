@@ -11,7 +11,7 @@ import typer
 
 from vitpack.cli import browse, check, classify, duplicates, embed, features, info, search, serve
 from vitpack.cli.output import FAILED, prepare_streams, say
-from vitpack.errors import InputError, Message, VitpackError
+from vitpack.errors import VitpackError
 from vitpack.system.installation import distribution
 from vitpack.system.processes import interrupt_when_asked_to_stop, is_broken_pipe
 
@@ -64,12 +64,6 @@ def _flag(keyword: str) -> str:
     return "--keep-column" if keyword == "keep_columns" else f"--{keyword.replace('_', '-')}"
 
 
-def _describe(error: VitpackError) -> str:
-    if error.args and isinstance(message := error.args[0], Message):
-        return message.spelt(_flag)
-    return error.reason if isinstance(error, InputError) else str(error)
-
-
 def run() -> int:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     interrupt_when_asked_to_stop()
@@ -81,7 +75,7 @@ def run() -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except VitpackError as error:
-        say(f"error: {_describe(error)}")
+        say(f"error: {error.spelt(_flag)}")
     except OSError as error:
         if not is_broken_pipe(error):  # as under `| head`
             raise

@@ -14,19 +14,24 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import matches, options
+from vitpack.cli.loading import (
+    Loading,
+    load_stored_engine,
+    loading_options,
+)
 from vitpack.cli.output import say
 from vitpack.errors import VitpackError
 
 
+@loading_options()
 def browse(
+    loading: Loading,
     store: matches.StorePath,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="By default 8400, or any if that is taken.")
     ] = None,
     no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
     model: options.StoreModel = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Device = "auto",
 ) -> None:
     """Look through a store and search it, on a page that only you can open."""
     from vitpack.browse.library import Library
@@ -41,9 +46,7 @@ def browse(
         if not no_open and sys.stdout.isatty():
             _open_browser(stack.enter_context(_redirect_to(address)))
         try:  # the page works meanwhile
-            library.queries.load(
-                lambda: options.load_stored_engine(reader, model, precision, device)
-            )
+            library.queries.load(lambda: load_stored_engine(reader, model, loading))
         except VitpackError as error:
             say(f"warning: browsing without the model, so without searches: {error}")
         while True:  # on Windows no key interrupts an endless wait

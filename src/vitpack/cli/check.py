@@ -9,21 +9,23 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import options
+from vitpack.cli.loading import (
+    Loading,
+    load_engine,
+    loading_options,
+)
 from vitpack.cli.output import SOME_SKIPPED, printable
 from vitpack.errors import InputError
 from vitpack.spec import DEFAULT_MODEL
 
 
+@loading_options("revision subfolder no_color_profiles", precision="int8")
 def check(
+    loading: Loading,
     inputs: options.Images,
-    precision: options.PrecisionName = "int8",
     model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    subfolder: options.Subfolder = None,
-    device: options.Device = "auto",
     limit: Annotated[int, typer.Option(min=1, help="Use at most this many images.")] = 64,
     as_json: options.AsJson = False,
-    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Show a precision's drift from float32, and its speed, on your own images."""
     import numpy as np
@@ -34,10 +36,9 @@ def check(
     from vitpack.engine import Embed, ImageFeatures, batches
 
     found = Images(inputs)
-    place = {"revision": revision, "subfolder": subfolder, "device": device, "towers": ["image"]}
     engines = [
-        options.load_engine(model, precision=p, color_profiles=not no_color_profiles, **place)
-        for p in (precision, "float32")
+        load_engine(model, towers=["image"], **loading | change)
+        for change in ({}, {"precision": "float32"})
     ]
     info = engines[0].info
     # A VLM's users consume its features, so those are compared, row by row.

@@ -7,21 +7,23 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import options
+from vitpack.cli.loading import (
+    Loading,
+    load_engine,
+    loading_options,
+)
 from vitpack.cli.output import SOME_SKIPPED, printable
 from vitpack.spec import DEFAULT_MODEL
 
 
+@loading_options("revision subfolder no_color_profiles")
 def classify(
+    loading: Loading,
     images: options.Images,
     label: Annotated[list[str], typer.Option("--label", "-l", help="A label; give several.")],
     template: Annotated[str | None, typer.Option(help="As in 'a photo of {}'.")] = None,
     as_json: options.AsJson = False,
     model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    subfolder: options.Subfolder = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Device = "auto",
-    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Score images against labels, with no training."""
     if template is not None and "{}" not in template:
@@ -33,14 +35,7 @@ def classify(
     from vitpack.engine import Embed, Input, label_texts
 
     found, texts = Images(images), label_texts(label, template)
-    engine = options.load_engine(
-        model,
-        revision=revision,
-        subfolder=subfolder,
-        precision=precision,
-        device=device,
-        color_profiles=not no_color_profiles,
-    )
+    engine = load_engine(model, **loading)
     stream = engine.stream(Embed(), map(Input.text, texts))
     label_vectors = np.concatenate([batch.results for batch in stream])
     names: list[str] = []

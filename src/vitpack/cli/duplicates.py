@@ -30,14 +30,14 @@ def duplicates(
     html: matches.Html = None,
 ) -> None:
     """List groups of copies, each with its best first. Nothing is deleted."""
-    from vitpack.cli.progress import share_done
+    from vitpack.cli.progress import progress_bar
     from vitpack.store.contact_sheet import Section
     from vitpack.store.reader import Reader
 
     reader = Reader(store, memory_mb=0)
     wanted, usual = reader.filter(under, where), SIMILAR_SCORE if similar else COPY_SCORE
     reasons: list[str] = []
-    with share_done("of the pairs compared" if similar else "of this pass done") as show:
+    with progress_bar("pairs compared" if similar else "compared in this pass") as show:
         least = usual if min_score is None else min_score
         groups = reader.duplicates(least, similar, wanted, show, lambda _, why: reasons.append(why))
     if as_json:

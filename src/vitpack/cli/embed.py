@@ -1,29 +1,27 @@
 """`vitpack embed`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from vitpack.cli import options
+from vitpack.cli.loading import Loading, load_engine, loading_options, split_devices
 from vitpack.cli.output import SOME_SKIPPED, say
-from vitpack.spec import DEFAULT_MODEL, MAX_FILE_BYTES, MAX_PIXELS
+from vitpack.spec import DEFAULT_MODEL
 
 
+@loading_options(
+    "revision subfolder image_size max_patches fast_decode no_color_profiles max_megapixels "
+    "max_file_mb"
+)
 def embed(
+    loading: Loading,
     inputs: options.Images,
     output: Annotated[str, typer.Option("--output", "-o", help="The store: a folder or a URI.")],
     model: Annotated[
         str | None,
         typer.Option("--model", "-m", help=f"By default the store's own, else {DEFAULT_MODEL}."),
     ] = None,
-    revision: options.Revision = None,
-    subfolder: options.Subfolder = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Devices = "auto",
-    image_size: options.ImageSize = None,
-    max_patches: options.MaxPatches = None,
-    fast_decode: options.FastDecode = False,
-    no_color_profiles: options.NoColorProfiles = False,
     root: Annotated[str | None, typer.Option(help="Make ids relative to this folder.")] = None,
     exclude: Annotated[
         list[str] | None,
@@ -47,37 +45,20 @@ def embed(
         str | None, typer.Option(help="Run on the Ray cluster at this address; local starts one.")
     ] = None,
     commit_seconds: Annotated[float, typer.Option(min=0.001, help="Save this often.")] = 20.0,
-    max_megapixels: options.MaxMegapixels = MAX_PIXELS / 1e6,
-    max_file_mb: options.MaxFileMb = MAX_FILE_BYTES / 1e6,
 ) -> None:
     """Embed images into a store. Run it again to resume, or to add what is new or changed."""
     from vitpack.cli.progress import job_progress
     from vitpack.jobs.starting import embed_to_store
+    from vitpack.model.model import Model
     from vitpack.sources.locations import Location
     from vitpack.sources.passing import describe_passed_over
     from vitpack.store.manifest import existing_manifest
 
-    devices = options.split_devices(device)
+    devices = split_devices(loading)
     stored = existing_manifest(output) if model is None else None
-    given: dict[str, Any] = {
-        "model": model,
-        "revision": revision,
-        "subfolder": subfolder,
-        "image_size": image_size,
-        "max_patches": max_patches,
-        "fast_decode": fast_decode,
-    }
-    keywords = (stored.keywords() if stored else {}) | {k: v for k, v in given.items() if v}
-    if no_color_profiles:
-        keywords["color_profiles"] = False
-    loaded = options.load_model(
-        keywords.pop("model", None) or DEFAULT_MODEL,
-        precision=precision,
-        device=devices[0],
-        max_decoded_pixels=round(max_megapixels * 1e6),
-        max_file_bytes=round(max_file_mb * 1e6),
-        **keywords,
-    )
+    usual = stored.keywords() if stored else {}
+    usual["model"] = model or usual.get("model") or DEFAULT_MODEL
+    loaded = Model(load_engine(**usual | loading))
     try:
         with job_progress(inputs, exclude or []) as show:
             report = embed_to_store(

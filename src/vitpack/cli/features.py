@@ -9,10 +9,17 @@ from typing import Annotated, get_args
 import typer
 
 from vitpack.cli import options
+from vitpack.cli.loading import (
+    Loading,
+    load_engine,
+    loading_options,
+)
 from vitpack.cli.output import SOME_SKIPPED, printable
 from vitpack.errors import VitpackError
 from vitpack.spec import Selection
 from vitpack.system import paths
+
+_NOTED = "subfolder image_size max_patches min_pixels max_pixels"  # in each file
 
 
 def _parse_layers(values: list[str] | None) -> list[int] | str | None:
@@ -33,7 +40,11 @@ def _file_name(image_id: str) -> str:
     return f"{stem}-{hashlib.sha256(image_id.encode()).hexdigest()[:12]}.safetensors"
 
 
+@loading_options(
+    "revision subfolder image_size max_patches min_pixels max_pixels no_tiling no_color_profiles"
+)
 def features(
+    loading: Loading,
     images: options.Images,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")],
     model: options.ModelName,
@@ -42,16 +53,6 @@ def features(
     ] = None,
     select: Annotated[str, typer.Option(help="all, patches, class or mean.")] = "all",
     final_norm: Annotated[bool | None, typer.Option(help="Apply the tower's last norm.")] = None,
-    revision: options.Revision = None,
-    subfolder: options.Subfolder = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Device = "auto",
-    image_size: options.ImageSize = None,
-    max_patches: options.MaxPatches = None,
-    min_pixels: options.MinPixels = None,
-    max_pixels: options.MaxPixels = None,
-    no_tiling: options.NoTiling = False,
-    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Write each image's token features, as a VLM consumes them, to a safetensors file."""
     wanted = _parse_layers(layers)
@@ -64,27 +65,19 @@ def features(
     from vitpack.sources.locations import Location
 
     found = Images(images)
-    settings = {
-        "subfolder": subfolder,
-        "image_size": image_size,
-        "max_patches": max_patches,
-        "min_pixels": min_pixels,
-        "max_pixels": max_pixels,
-        "tiling": not no_tiling,
-        "color_profiles": not no_color_profiles,
-    }
-    engine = options.load_engine(
-        model, revision=revision, precision=precision, device=device, **settings
-    )
+    engine = load_engine(model, **loading)
     side = engine.info.images
     request = ImageFeatures.of(engine.info, wanted, select, final_norm)
+    chosen: dict[str, object]
     chosen = {"layers": wanted, "final_norm": request.final_norm, "projector": request.project}
+    chosen |= {name: loading.get(name) for name in _NOTED.split()}
+    chosen |= {name: name not in loading for name in ("tiling", "color_profiles")}
     metadata = {
         "model": engine.info.name,
         "revision": engine.info.commit or "",
         "precision": engine.info.precision,
         "select": select,
-        **{name: json.dumps(value) for name, value in (settings | chosen).items()},
+        **{name: json.dumps(value) for name, value in chosen.items()},
     }
     waiting: dict[int, tuple[str, Input]] = {}
     sources = (waiting.setdefault(index, entry)[1] for index, entry in enumerate(found))

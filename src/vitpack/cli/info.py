@@ -5,23 +5,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vitpack.cli import options
+from vitpack.cli.loading import (
+    Loading,
+    load_engine,
+    loading_options,
+)
 from vitpack.cli.output import printable
 from vitpack.spec import TransformerSpec
 
 if TYPE_CHECKING:
-    from vitpack.model.model import Model
+    from vitpack.engine import Engine
 
 
+@loading_options("revision subfolder")
 def info(
+    loading: Loading,
     model: Annotated[
         str | None,
         typer.Argument(metavar="MODEL|STORE", help="A model to describe too, or a store."),
     ] = None,
-    revision: options.Revision = None,
-    subfolder: options.Subfolder = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Device = "auto",
 ) -> None:
     """Show the hardware, the back end that runs and why, and a model's towers; or a store."""
     if model is not None and (lines := _describe_store(model)):
@@ -32,7 +34,7 @@ def info(
     from vitpack.backends import choose_backend
     from vitpack.system import hardware
 
-    backend, reason = choose_backend(device, precision)
+    backend, reason = choose_backend(loading.get("device", "auto"), loading["precision"])
     lines = {
         "PyTorch": metadata.version("torch") if has_torch() else "not installed",
         "processor": f"{hardware.processor_name()}, {hardware.compute_threads()} threads",
@@ -42,8 +44,7 @@ def info(
         "because": reason,
     }
     if model is not None:
-        place = {"revision": revision, "subfolder": subfolder}
-        lines |= _describe(options.load_model(model, precision=precision, device=device, **place))
+        lines |= _describe(load_engine(model, **loading))
     return _print(lines)
 
 
@@ -69,10 +70,10 @@ def _shape(spec: TransformerSpec) -> str:
     return f"{spec.depth} blocks, width {spec.width}, {spec.heads} heads, MLP {spec.mlp_width}"
 
 
-def _describe(model: "Model") -> dict[str, str]:
-    from vitpack.model.model import engine_of
+def _describe(engine: "Engine") -> dict[str, str]:
+    from vitpack.model.model import Model
 
-    spec = engine_of(model).info.spec
+    model, spec = Model(engine), engine.info.spec
     lines = {"model": spec.family}
     if spec.image:
         lines["image tower"] = _shape(spec.image.transformer)

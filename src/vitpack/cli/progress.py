@@ -1,5 +1,6 @@
 """A job's progress on standard error: a bar on a terminal, else a line now and then."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,37 +21,42 @@ _LOG_SECONDS = 60
 
 
 @contextmanager
-def job_progress(inputs: list[str], exclude: list[str]) -> Iterator[Callable[[JobReport], None]]:
-    console = Console(stderr=True)
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TextColumn("{task.description}"),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        refresh_per_second=2,
-    )
+def progress_bar(words: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Gives a function that takes the amount done, and the total if that is known."""
+    console, shown = Console(stderr=True), time.monotonic()
+    counts = progress.MofNCompleteColumn(), progress.TextColumn(words)
+    columns = progress.BarColumn(), *counts, progress.TimeRemainingColumn()
+    bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=2)
     task = bar.add_task("", total=None)
-    started = shown = time.monotonic()
+
+    def show(done: int, total: int | None) -> None:
+        nonlocal shown
+        if time.monotonic() - shown > (0.2 if console.is_terminal else _LOG_SECONDS):
+            shown = time.monotonic()
+            bar.update(task, completed=done, total=total)
+            if not console.is_terminal:
+                say(f"{done} of {total} {words}" if total else f"{done} {words}")
+
+    with bar if console.is_terminal else nullcontext():
+        yield show
+
+
+@contextmanager
+def job_progress(inputs: list[str], exclude: list[str]) -> Iterator[Callable[[JobReport], None]]:
+    total: list[int | None] = [None]
     errors = 0
 
     def show(report: JobReport) -> None:
-        nonlocal shown, errors
+        nonlocal errors
         if errors < report.failed <= _SHOWN_ERRORS:
             say(f"skipped: {report.last_error}")
-        errors, now = report.failed, time.monotonic()
-        if now - shown > (0.2 if console.is_terminal else _LOG_SECONDS):
-            shown, rate = now, f"{report.embedded / (now - started):.1f}/s"
-            done = report.embedded + report.unchanged + report.failed
-            bar.update(task, completed=done, description=rate)
-            if not console.is_terminal:
-                say(f"{done} inputs done, {rate}")
+        errors = report.failed
+        update(report.embedded + report.unchanged + report.failed, total[-1])
 
-    if console.is_terminal:
-        count = lambda: bar.update(task, total=_count_files(inputs, exclude))  # noqa: E731
+    if sys.stderr.isatty():
+        count = lambda: total.append(_count_files(inputs, exclude))  # noqa: E731
         threading.Thread(target=count, daemon=True).start()
-    with bar if console.is_terminal else nullcontext():
+    with progress_bar("inputs done") as update:
         yield show
 
 
@@ -64,21 +70,3 @@ def _count_files(inputs: list[str], exclude: list[str]) -> int | None:
             total += isinstance(entry, Record) and not (entry.file and entry.file.is_doubtful)
         return total
     return None
-
-
-@contextmanager
-def share_done(words: str) -> Iterator[Callable[[int, int], None]]:
-    console, shown = Console(stderr=True), time.monotonic()
-    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
-    bar = progress.Progress(*columns, console=console, transient=True, refresh_per_second=2)
-    task = bar.add_task("", total=None)
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        bar.update(task, completed=done, total=total)
-        if not console.is_terminal and time.monotonic() - shown > _LOG_SECONDS:
-            shown = time.monotonic()
-            say(f"{done / max(1, total):.0%} {words}")
-
-    with bar if console.is_terminal else nullcontext():
-        yield show

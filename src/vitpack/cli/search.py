@@ -8,13 +8,20 @@ from typing import Annotated, Any
 import typer
 
 from vitpack.cli import matches, options
+from vitpack.cli.loading import (
+    Loading,
+    load_stored_engine,
+    loading_options,
+)
 from vitpack.cli.output import printable, say
 from vitpack.errors import InputError
 
 _USUAL_MATCHES = 10
 
 
+@loading_options()
 def search(
+    loading: Loading,
     store: matches.StorePath,
     text: Annotated[
         list[str] | None, typer.Argument(help="What to look for; several are separate queries.")
@@ -39,8 +46,6 @@ def search(
     null: Annotated[bool, typer.Option("--null", "-0", help="Paths, each ended by NUL.")] = False,
     html: matches.Html = None,
     model: options.StoreModel = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Device = "auto",
 ) -> None:
     """Find a store's best matches for texts, images or vectors."""
     if sum(map(bool, (text, image, vector))) != 1:
@@ -62,7 +67,7 @@ def search(
     else:
         if path := next(filter(names_an_image, text or ()), None):
             raise InputError(f"{printable(path)} is an image file; to search by it, use --image")
-        loaded = options.load_stored_engine(reader, model, precision, device)
+        loaded = load_stored_engine(reader, model, loading)
         engine, names = reader.engine_for_queries(loaded), text or image or []
         queries = [reader.embed(engine, (Input.text if text else Input.image)(n)) for n in names]
     least, usual = (-math.inf, _USUAL_MATCHES) if min_score is None else (min_score, None)

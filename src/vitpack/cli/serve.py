@@ -2,20 +2,26 @@
 
 import os
 import re
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
-from vitpack.cli import options
+from vitpack.cli.loading import Loading, load_engine, loading_options, split_devices
 from vitpack.errors import VitpackError
 from vitpack.server import hosts
 from vitpack.server.settings import LogFormat, LogLevel, Settings
-from vitpack.spec import DEFAULT_MODEL, MAX_PIXELS
+from vitpack.spec import DEFAULT_MODEL
 from vitpack.system.installation import distribution
 
 
+@loading_options(
+    "revision subfolder max_patches min_pixels max_pixels no_tiling fast_decode max_megapixels "
+    "no_color_profiles"
+)
 def serve(
+    loading: Loading,
     model: Annotated[
         list[str] | None, typer.Option("--model", "-m", help="A hub name or a folder; can repeat.")
     ] = None,
@@ -26,15 +32,6 @@ def serve(
         str, typer.Option(help="Beyond loopback, it needs --api-key or --no-auth.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    revision: options.Revision = None,
-    subfolder: options.Subfolder = None,
-    precision: options.PrecisionName = "auto",
-    device: options.Devices = "auto",
-    max_patches: options.MaxPatches = None,
-    min_pixels: options.MinPixels = None,
-    max_pixels: options.MaxPixels = None,
-    no_tiling: options.NoTiling = False,
-    fast_decode: options.FastDecode = False,
     api_key: Annotated[str | None, typer.Option(help="Guards all routes but /health.")] = None,
     no_auth: Annotated[
         bool, typer.Option("--no-auth", help="Serve beyond loopback with no key, to anyone.")
@@ -52,7 +49,6 @@ def serve(
     max_answer_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_answer_mb,
     max_items: Annotated[int, typer.Option(min=1, help="In one request.")] = Settings.max_items,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests at once.")] = Settings.max_queue,
-    max_megapixels: options.MaxMegapixels = MAX_PIXELS / 1e6,
     max_fetch_mb: Annotated[float, typer.Option(min=0.001)] = Settings.max_fetch_mb,
     fetch_seconds: Annotated[float, typer.Option(min=0.001)] = Settings.fetch_seconds,
     cache_mb: Annotated[float, typer.Option(min=0, help="0 turns it off.")] = Settings.cache_mb,
@@ -67,9 +63,9 @@ def serve(
     ] = None,
     log_format: LogFormat = Settings.log_format,
     log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = Settings.log_level,
-    no_color_profiles: options.NoColorProfiles = False,
 ) -> None:
     """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang."""
+    given = dict(locals())  # most options are fields of Settings, by the same name
     paths = model or [DEFAULT_MODEL]
     names = served_model_name or paths
     if len(set(names)) != len(paths) or len(names) != len(paths):
@@ -87,41 +83,13 @@ def serve(
         raise VitpackError(f"the server needs more packages: install '{distribution()[0]}[serve]'")
     from vitpack.server.running import run
 
-    devices = options.split_devices(device)
-    models = {
-        name: options.load_engine(
-            path,
-            revision=revision,
-            subfolder=subfolder,
-            precision=precision,
-            device=devices[0],
-            max_patches=max_patches,
-            fast_decode=fast_decode,
-            color_profiles=not no_color_profiles,
-            min_pixels=min_pixels,
-            max_pixels=max_pixels,
-            tiling=not no_tiling,
-            max_decoded_pixels=round(max_megapixels * 1e6),
-        )
-        for name, path in zip(names, paths, strict=True)
-    }
-    settings = Settings(
-        api_key=api_key,
+    devices = split_devices(loading)
+    models = {name: load_engine(path, **loading) for name, path in zip(names, paths, strict=True)}
+    settings = replace(
+        Settings(**{name: value for name, value in given.items() if hasattr(Settings, name)}),
         host_names=(host.lower(), *proxies) if is_local or proxies else None,
-        accept_token_ids=accept_token_ids,
         allowed_hosts=_split(allow_host),
-        max_body_mb=max_body_mb,
-        max_answer_mb=max_answer_mb,
-        max_items=max_items,
-        max_queue=max_queue,
-        cache_mb=cache_mb,
-        max_fetch_mb=max_fetch_mb,
-        fetch_seconds=fetch_seconds,
-        max_memory_mb=max_memory_mb,
-        stall_seconds=stall_seconds,
         cors_origins=origins,
-        log_format=log_format,
-        log_level=log_level,
     )
     run(models, devices, settings, address, port)
 

@@ -14,37 +14,3 @@ from vitpack.inputs.images.decoding import ImageLike, TooManyPixels, open_image
 from vitpack.inputs.images.formats import FORMATS, cure_for, image_suffixes, looks_like_image
 from vitpack.inputs.parts import FileContent, Input, Modality, Part
 from vitpack.inputs.texts.preparing import TokenIds
-
-__all__ = [
-    "FORMATS",
-    "BatchResult",
-    "Embed",
-    "Engine",
-    "EngineConfig",
-    "FileContent",
-    "ImageFeatures",
-    "ImageLike",
-    "Input",
-    "Modality",
-    "ModelIdentity",
-    "ModelInfo",
-    "Part",
-    "Picture",
-    "Prepared",
-    "Recipe",
-    "Task",
-    "TokenIds",
-    "TooManyPixels",
-    "Vectors",
-    "batches",
-    "cure_for",
-    "image_suffixes",
-    "label_texts",
-    "likeliest",
-    "looks_like_image",
-    "map_ahead",
-    "open_engine",
-    "open_image",
-    "read_picture",
-    "same_picture",
-]

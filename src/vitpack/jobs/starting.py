@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from vitpack.arguments import as_list
 from vitpack.engine import Embed, Engine, Modality
-from vitpack.errors import InputError, Keyword, Message, VitpackError
+from vitpack.errors import InputError, VitpackError, keyword
 from vitpack.jobs.acting import Job
 from vitpack.jobs.report import JobReport
 from vitpack.jobs.workers import Workers
@@ -55,8 +55,8 @@ def embed_to_store(
     if on_progress is not None and not callable(on_progress):
         raise InputError(f"on_progress must be a function, not {on_progress!r}")
     if caption_column and texts:
-        cause = " scores images against texts; leave it out, or "
-        raise InputError(Message(Keyword("caption_column"), cause, Keyword("texts")))
+        captions, texts_option = keyword("caption_column"), keyword("texts")
+        raise InputError(f"{captions} scores images against texts; leave it out, or {texts_option}")
     place, stored = Location.parse(store), existing_manifest(store)
     if stored is not None:
         engine = stored.engine_as_made(engine, place)
@@ -107,8 +107,8 @@ def _require_text_tower(engine: Engine) -> None:
     try:
         engine.info.dim_of("text")
     except VitpackError as error:
-        cause = f" needs a model that embeds texts, and {error}"
-        raise VitpackError(Message(Keyword("caption_column"), cause)) from error
+        need = f"{keyword('caption_column')} needs a model that embeds texts"
+        raise VitpackError(f"{need}, and {error}") from error
 
 
 def _strings(values: object, name: str) -> list[str]:

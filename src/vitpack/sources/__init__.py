@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow
 
 from vitpack.engine import FORMATS, Input, image_suffixes
-from vitpack.errors import InputError, Keyword, Message
+from vitpack.errors import InputError, keyword
 from vitpack.model.columns import values_of
 from vitpack.sources.exclusions import Exclusions
 from vitpack.sources.fetching import is_image
@@ -94,9 +94,8 @@ class Sources:
         if status.is_folder and (self.options.texts or self.options.name_columns):
             has_lists = self._find_lists(place)  # now, since their types shape the store
         if self.options.texts and not has_lists:
-            cause = f" reads lists only, and {place} is not one"
             more = ", and holds no Parquet file with that column" if status.is_folder else ""
-            raise InputError(Message(Keyword("texts"), cause, more))
+            raise InputError(f"{keyword('texts')} reads lists only, and {place} is not one{more}")
         self.id_of(place)
 
     def _note_if_shard(self, place: Location, status: Status) -> None:
@@ -217,7 +216,7 @@ class Sources:
             return str(place)
         if not self._is_under_root(place):
             cause = f"{place} is not under the root {self.root}"
-            raise InputError(Message(cause, "; choose another ", Keyword("root")))
+            raise InputError(f"{cause}; choose another {keyword('root')}")
         return str(place).removeprefix(str(self.root)).lstrip("/")
 
     def _is_under_root(self, place: Location) -> bool:

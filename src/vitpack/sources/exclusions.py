@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 from unicodedata import normalize
 
-from vitpack.errors import InputError, Keyword, Message
+from vitpack.errors import InputError, keyword
 from vitpack.sources.locations import Location, literal_location, stands_alone
 from vitpack.system.paths import folded, ignores_case, with_slashes
 
@@ -36,7 +36,7 @@ def _comparable(path: str) -> str:
 def _anchored(glob: object) -> str:
     """A glob that starts with a dot is made absolute, so that it means the same from anywhere."""
     if not isinstance(glob, str | os.PathLike) or not glob:
-        raise InputError(Message(Keyword("exclude"), f" takes globs such as '*.gif', not {glob!r}"))
+        raise InputError(f"{keyword('exclude')} takes globs such as '*.gif', not {glob!r}")
     text = with_slashes(os.fspath(glob))
     names_a_place = text.startswith(("./", "../")) or stands_alone(text)
     return str(literal_location(text)) if names_a_place else text

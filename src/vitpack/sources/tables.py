@@ -14,7 +14,7 @@ import pyarrow
 import webencodings
 from pyarrow import parquet, types
 
-from vitpack.errors import InputError, Keyword, Message
+from vitpack.errors import InputError, keyword
 from vitpack.sources.arrow_values import python_values, storable, without_layout
 from vitpack.sources.locations import Location, cause_of
 
@@ -56,25 +56,19 @@ class Table(ABC):
         loose = [name for name in self.names if canonical(name) in map(canonical, wanted)]
         return exact if len(wanted) == 1 and exact else loose
 
-    def find(self, wanted: Sequence[str], keyword: str) -> str:
+    def find(self, wanted: Sequence[str], option: str) -> str:
         found = self.matching(wanted)
         if len(found) > 1:
             raise InputError(
-                Message(
-                    f"{self.location} has several columns that could be meant "
-                    f"({', '.join(found)}); rename one, or choose with ",
-                    Keyword(keyword),
-                )
+                f"{self.location} has several columns that could be meant ({', '.join(found)}); "
+                f"rename one, or choose with {keyword(option)}"
             )
         if not found:
             garbled = f". Its header {NOT_UTF_8}" if any(map(has_bad_bytes, self.names)) else ""
             raise InputError(
-                Message(
-                    f"{self.location} has no column named {' or '.join(wanted)}; its columns are "
-                    f"{', '.join(self.names) or 'not named'}. Choose one with ",
-                    Keyword(keyword),
-                    garbled or self._advice,
-                )
+                f"{self.location} has no column named {' or '.join(wanted)}; its columns are "
+                f"{', '.join(self.names) or 'not named'}. Choose one with {keyword(option)}"
+                + (garbled or self._advice)
             )
         return found[0]
 
@@ -101,10 +95,10 @@ class Table(ABC):
 class Lines(Table):
     names = ("line",)
 
-    def find(self, wanted: Sequence[str], keyword: str) -> str:
+    def find(self, wanted: Sequence[str], option: str) -> str:
         if len(wanted) == 1 and wanted[0] != "line":
             cause = f"{self.location} is a plain list, with no columns"
-            raise InputError(Message(cause, "; leave out ", Keyword(keyword)))
+            raise InputError(f"{cause}; leave out {keyword(option)}")
         return "line"
 
     def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from vitpack.engine import Embed, Engine, Modality, ModelIdentity, ModelInfo, Recipe
-from vitpack.errors import Keyword, Message, VitpackError
+from vitpack.errors import VitpackError, keyword
 from vitpack.sources import CAPTION_SCORE
 from vitpack.sources.arrow_values import without_layout
 from vitpack.sources.locations import TEMPORARY, Location, cause_of
@@ -146,18 +146,13 @@ class Manifest:
     def require_match(self, other: "Manifest", kept: list[Any], store: Location) -> None:
         """`kept` has the fields that `other.columns` names."""
         self.require_same_model(other.model, store)
-        cures: dict[str, str | Keyword] = {
-            "inputs": Keyword("texts"),
-            "dim": "model",
-            "preprocessing": "settings",
-            "columns": Keyword("keep_columns"),
-        }
-        for name, cure in cures.items():
+        cures = {"inputs": keyword("texts"), "dim": "model", "preprocessing": "settings"}
+        for name, cure in (cures | {"columns": keyword("keep_columns")}).items():
             have, got = getattr(self, name), getattr(other, name)
             if name == "columns" and have != got:
                 have, got = self._without_layout(kept, store)
                 if (CAPTION_SCORE in have) != (CAPTION_SCORE in got):
-                    cure = Keyword("caption_column")
+                    cure = keyword("caption_column")
             _require_equal(name, have, got, cure, store)
 
     def require_same_preprocessing(self, info: ModelInfo, store: Location) -> None:
@@ -178,14 +173,14 @@ class Manifest:
         return [{name: _LAYOUT.sub("", kind) for name, kind in side.items()} for side in sides]
 
 
-def _require_equal(name: str, have: Any, got: Any, cure: str | Keyword, store: Location) -> None:
+def _require_equal(name: str, have: Any, got: Any, cure: str, store: Location) -> None:
     if have == got:
         return
     if name == "preprocessing":
         keys = [key for key in have if have[key] != got.get(key)]
         have, got = ({key: side.get(key) for key in keys} for side in (have, got))
     cause = f"{store} was made with other {name} ({have}, not {got})"
-    raise VitpackError(Message(cause, "; use the same ", cure, ", or another store"))
+    raise VitpackError(f"{cause}; use the same {cure}, or another store")
 
 
 def _describe_preprocessing(info: ModelInfo, task: Embed) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import islice
 
-from vitpack.errors import Keyword, Message, VitpackError
+from vitpack.errors import VitpackError, keyword
 from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location, unescape
 from vitpack.store import rewriting
@@ -18,13 +18,8 @@ def follow_root(store: Location, manifest: Manifest, root: Location | None) -> N
     if root is None or manifest.root == str(root):
         return
     if manifest.root is None:
-        raise VitpackError(
-            Message(
-                f"{store} was made without a root; leave ",
-                Keyword("root"),
-                " out, or use a new store",
-            )
-        )
+        cure = f"leave {keyword('root')} out, or use a new store"
+        raise VitpackError(f"{store} was made without a root; {cure}")
     old, new = f"{manifest.root.rstrip('/')}/", str(root / "")
     keys = (
         key for part in list_parts(store) for key in part.row_keys() if key.source.startswith(old)

@@ -9,9 +9,9 @@ from torch.nn import functional
 from vitpack.arrays.interop import to_torch
 from vitpack.backends.base import Dense
 from vitpack.backends.cuda.launches import INT8_ROWS, aligned_copy
-from vitpack.backends.pytorch.fp8 import FP8, Fp8Rows
 from vitpack.backends.pytorch.int8 import Int8Weight
 from vitpack.backends.pytorch.portable import PortableLayer
+from vitpack.backends.pytorch.scaled import FP8, ScaledRows
 from vitpack.spec import Activation, Precision
 
 
@@ -40,7 +40,7 @@ class CudaLayer:
             weight = functional.pad(int8.quantized, (0, 0, 0, -columns % INT8_ROWS)).contiguous()
             scales = torch.stack([int8.scales, int8.sums])
         elif dense.quantize and precision == "fp8":
-            fp8 = Fp8Rows.of(weight)
+            fp8 = ScaledRows.of(weight, FP8)
             weight, scales = aligned_copy(fp8.quantized, FP8), fp8.scales
         else:
             weight = aligned_copy(weight, dtype)
@@ -55,11 +55,11 @@ class CudaLayer:
             rows = rows[: self.columns]
             return rows.unflatten(0, (-1, 2)).transpose(0, 1).flatten(0, 1) if self.gated else rows
 
-        weight: Tensor | Int8Weight | Fp8Rows
+        weight: Tensor | Int8Weight | ScaledRows
         if self.scales is None:
             weight = in_order(self.weight)
         elif self.weight.dtype == FP8:
-            weight = Fp8Rows(in_order(self.weight), in_order(self.scales))
+            weight = ScaledRows(in_order(self.weight), in_order(self.scales))
         else:
             weight = Int8Weight(in_order(self.weight), *map(in_order, self.scales))
         bias = None if self.bias is None else in_order(self.bias)

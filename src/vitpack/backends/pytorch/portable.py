@@ -12,9 +12,8 @@ from torch.nn import functional
 from vitpack.arrays.interop import to_torch
 from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.backends.pytorch.base import TorchBackend, has_fast_bfloat16
-from vitpack.backends.pytorch.fp8 import Fp8Rows
 from vitpack.backends.pytorch.int8 import Int8Weight
-from vitpack.backends.pytorch.int16 import Int16Rows
+from vitpack.backends.pytorch.scaled import FP8, ScaledRows
 from vitpack.spec import Activation, Packing, Precision
 from vitpack.system.hardware import compute_threads
 
@@ -29,7 +28,7 @@ ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class PortableLayer:
-    weight: Tensor | Int16Rows | Int8Weight | Fp8Rows
+    weight: Tensor | ScaledRows | Int8Weight
     bias: Tensor | None
     activation: Activation | None
     gated: bool
@@ -47,18 +46,15 @@ class PortableBackend(TorchBackend[PortableLayer]):
         self._matmul_dtype = torch.float32 if widens or precision == "int8" else self.dtype
 
     def pack(self, dense: Dense) -> PortableLayer:
-        weight: Tensor | Int16Rows | Int8Weight | Fp8Rows
+        weight: Tensor | ScaledRows | Int8Weight
+        given, dtype = to_torch(dense.weight).to(self.device), torch.float32
         if dense.quantize and self.precision in ("int8", "fp8"):
-            narrow = Int8Weight.of if self.precision == "int8" else Fp8Rows.of
-            weight, dtype = narrow(to_torch(dense.weight).to(self.device)), torch.float32
+            weight = Int8Weight.of(given) if self.precision == "int8" else ScaledRows.of(given, FP8)
         elif self.precision in ("int16", "int8"):
-            weight, dtype = Int16Rows.of(to_torch(dense.weight).to(self.device)), torch.float32
+            weight = ScaledRows.of(given, torch.int16)
         else:
-            dtype = self.dtype
-            weight = to_torch(dense.weight).to(self.device, dtype, copy=True).contiguous()
-        bias = (
-            None if dense.bias is None else to_torch(dense.bias).to(self.device, dtype, copy=True)
-        )
+            weight, dtype = given.to(self.dtype, copy=True).contiguous(), self.dtype
+        bias = None if dense.bias is None else self.upload([dense.bias]).to(dtype)
         return PortableLayer(weight, bias, dense.activation, dense.gated)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow
 
 from vitpack.arguments import as_list
-from vitpack.errors import InputError, Keyword, Message, first_line
+from vitpack.errors import InputError, first_line, keyword
 from vitpack.sources import PathLike
 from vitpack.sources.identity import source_prefixes
 from vitpack.sources.locations import LocalLocation, Location, escape
@@ -52,7 +52,7 @@ class Filter:
             if name not in columns:
                 have = f"it has {', '.join(columns)}" if columns else "it has none"
                 cause = f"the store has no kept column {name!r}; {have}. Keep one with "
-                raise InputError(Message(cause, Keyword("keep_columns")))
+                raise InputError(cause + keyword("keep_columns"))
             self._tests.append(partial(_compare, name, sign, values))
 
     def among(self, ids: list[str]) -> Self:
