@@ -55,16 +55,11 @@ def has_reader(config: Config) -> bool:
 
 
 def read_architecture(config: Config) -> Architecture:
-    reader: Callable[[Config], Architecture]
-    if open_clip.describes(config):
-        kind, reader = "open_clip", open_clip.both_towers
-    elif has_reader(config):
-        kind = config["model_type"]
-        reader = READERS[kind]
-    else:
+    if not (has_reader(config) or open_clip.describes(config)):
         raise CheckpointError(_why_unsupported(config))
+    kind = config.get("model_type", "open_clip")  # only open_clip's configs have none
     try:
-        return reader(config)
+        return READERS.get(kind, open_clip.both_towers)(config)
     except KeyError as error:
         raise CheckpointError(f"the {kind} config lacks the key {error}") from error
     except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:

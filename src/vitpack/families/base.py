@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from vitpack.arrays.dtypes import HostArray
-from vitpack.spec import ModelSpec
+from vitpack.spec import ImageTowerSpec, ModelSpec, Preprocessing
 
 Config = Mapping[str, Any]
 
@@ -41,6 +41,13 @@ class Architecture:
     spec: ModelSpec
     names: Mapping[str, Names]  # for "image", "text", "projector" and "logits", where they exist
     processor: Config | None = None  # image settings that config.json itself holds
+
+
+def image_encoder(
+    family: str, tower: ImageTowerSpec, preprocessing: Preprocessing, names: Names
+) -> Architecture:
+    spec = ModelSpec(family, image=tower, preprocessing=preprocessing)
+    return Architecture(spec, {"image": names})
 
 
 def dual_encoder(

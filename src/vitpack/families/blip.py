@@ -4,30 +4,21 @@ from dataclasses import replace
 from typing import Any
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.base import Architecture, Config, Names, Stored, image_encoder
 from vitpack.families.configs import count, token_id
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import (
     ClassTokenPooling,
     ImageTowerSpec,
     LearnedPositions,
-    ModelSpec,
     PlaceholderSpec,
     Preprocessing,
     Projection,
     Stretch,
 )
 
-_DEFAULTS = {
-    **configs.shape_defaults(768, 12, 12, 3072, "gelu", 1e-5),
-    "image_size": 384,
-    "patch_size": 16,
-}
-_BLIP2_DEFAULTS = {
-    **configs.shape_defaults(1408, 39, 16, 6144, "gelu", 1e-6),
-    "image_size": 224,
-    "patch_size": 14,
-}
+_DEFAULTS = configs.image_defaults(768, 12, 12, 3072, "gelu", 1e-5, side=384, patch=16)
+_BLIP2_DEFAULTS = configs.image_defaults(1408, 39, 16, 6144, "gelu", 1e-6, side=224, patch=14)
 _QKV = "encoder.layers.{}.self_attn.qkv"
 _NAMES: dict[str, str | Stored] = {
     **layouts.IMAGE_ENCODER,
@@ -41,33 +32,22 @@ _POOLED_BY_Q_FORMER = ("Blip2ForImageTextRetrieval", "Blip2VisionModelWithProjec
 
 
 def _tower(
-    family: str, config: Config, projection_name: str = "", **differences: Any
+    family: str, config: Config, projection_name: str = "", alone: bool = False, **differences: Any
 ) -> Architecture:
     side, patch = count(config, "image_size"), count(config, "patch_size")
-    tower = ImageTowerSpec(
-        configs.read_transformer(
-            config, without_bias=configs.qkv_without_bias(config.get("qkv_bias", True))
-        ),
-        patch,
-        LearnedPositions(side // patch),
-        class_token=True,
-        pooling=_NORMED_TWICE,
-    )
+    without_bias = configs.qkv_without_bias(config.get("qkv_bias", True))
+    shape = configs.read_transformer(config, without_bias=without_bias)
+    positions = LearnedPositions(side // patch)
+    tower = ImageTowerSpec(shape, patch, positions, class_token=True, pooling=_NORMED_TWICE)
     preprocessing = Preprocessing(Stretch(square(side)), BICUBIC, CLIP_MEAN, CLIP_STD)
-    spec = ModelSpec(family, image=replace(tower, **differences), preprocessing=preprocessing)
     table = {**_NAMES, "projection": Stored(projection_name, outside=True)}
-    return Architecture(spec, {"image": Names(("vision_model.",), table)})
-
-
-def _alone(tower: Architecture) -> Architecture:
-    """Only then may names lack a prefix: a whole model has other `embeddings.` at its top."""
-    return replace(
-        tower, names={"image": replace(tower.names["image"], prefixes=layouts.IMAGE_PREFIXES)}
-    )
+    # Only a tower alone may lack a prefix: a whole model has other `embeddings.` at its top.
+    names = Names(layouts.IMAGE_PREFIXES if alone else ("vision_model.",), table)
+    return image_encoder(family, replace(tower, **differences), preprocessing, names)
 
 
 def image_tower(config: Config) -> Architecture:
-    return _alone(_tower("BLIP", {**_DEFAULTS, **config}))
+    return _tower("BLIP", {**_DEFAULTS, **config}, alone=True)
 
 
 def whole_model(config: Config) -> Architecture:
@@ -84,13 +64,13 @@ def whole_model(config: Config) -> Architecture:
 
 
 def blip2_image_tower(config: Config) -> Architecture:
-    return _alone(_tower("BLIP-2", {**_BLIP2_DEFAULTS, **config}))
+    return _tower("BLIP-2", {**_BLIP2_DEFAULTS, **config}, alone=True)
 
 
 def blip2_whole_model(config: Config) -> Architecture:
     vision = {**_BLIP2_DEFAULTS, **configs.sub_config(config, "vision_config")}
     pooling = None if configs.class_name(config) in _POOLED_BY_Q_FORMER else _NORMED_TWICE
     tower = _tower("BLIP-2", vision, pooling=pooling)
-    queries = count({"num_query_tokens": 32, **config}, "num_query_tokens")
+    queries = count(config, "num_query_tokens", 32)
     placeholders = PlaceholderSpec(token_id(config, "image_token", None), queries)
     return replace(tower, spec=replace(tower.spec, placeholders=placeholders))

@@ -1,7 +1,7 @@
 """CLIP."""
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder
+from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder, image_encoder
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import (
@@ -15,11 +15,7 @@ from vitpack.spec import (
     TextTowerSpec,
 )
 
-_IMAGE_DEFAULTS = {
-    **configs.shape_defaults(768, 12, 12, 3072, "quick_gelu", 1e-5),
-    "image_size": 224,
-    "patch_size": 32,
-}
+_IMAGE_DEFAULTS = configs.image_defaults(768, 12, 12, 3072, "quick_gelu", 1e-5, side=224, patch=32)
 _TEXT_DEFAULTS = {
     **configs.shape_defaults(512, 12, 8, 2048, "quick_gelu", 1e-5),
     "vocab_size": 49408,
@@ -64,9 +60,7 @@ def image_tower(config: Config, whole: bool = False) -> Architecture:
     size = square(side)
     preprocessing = Preprocessing(ResizeShortestEdge(size), BICUBIC, CLIP_MEAN, CLIP_STD, crop=size)
     names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, _UNUSED)
-    return Architecture(
-        ModelSpec("CLIP", image=tower, preprocessing=preprocessing), {"image": names}
-    )
+    return image_encoder("CLIP", tower, preprocessing, names)
 
 
 def text_tower(config: Config, whole: bool = False) -> Architecture:

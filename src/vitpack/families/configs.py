@@ -27,8 +27,8 @@ def activation(name: str) -> Activation:
     return _ACTIVATIONS[name]
 
 
-def count(config: Config, key: str) -> int:
-    value = config[key]
+def count(config: Config, key: str, default: int | None = None) -> int:
+    value = config[key] if default is None else config.get(key, default)
     if not is_integer(value) or value < 1:
         raise CheckpointError(f"the config's {key} must be a positive whole number, not {value!r}")
     return int(value)
@@ -43,6 +43,11 @@ def shape_defaults(width: int, depth: int, heads: int, mlp: int, act: str, eps: 
         "hidden_act": act,
         "layer_norm_eps": eps,
     }
+
+
+def image_defaults(*shape: Any, side: int, patch: int) -> Config:
+    """`shape` is what `shape_defaults` takes."""
+    return {**shape_defaults(*shape), "image_size": side, "patch_size": patch}
 
 
 def read_transformer(config: Config, **switches: Any) -> TransformerSpec:
@@ -86,8 +91,7 @@ def rotary(config: Config, shape: TransformerSpec, theta: float, **form: Any) ->
 def sub_config(config: Config, name: str) -> Config:
     """A tower's block. The legacy `_dict` block replaces the plain one, defaults and all."""
     legacy = config.get(f"{name}_dict")
-    block: Config = legacy if legacy is not None else config.get(name) or {}
-    return block
+    return legacy if legacy is not None else config.get(name) or {}
 
 
 def class_name(config: Config) -> str:

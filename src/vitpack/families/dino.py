@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored, Table
+from vitpack.families.base import Architecture, Config, Names, Stored, Table, image_encoder
 from vitpack.families.preprocessing import (
     BICUBIC,
     BILINEAR,
@@ -16,17 +16,15 @@ from vitpack.spec import (
     ClassTokenPooling,
     ImageTowerSpec,
     LearnedPositions,
-    ModelSpec,
     Preprocessing,
     ResizeShortestEdge,
     Stretch,
     TransformerSpec,
 )
 
-_SIZES = {"image_size": 224, "patch_size": 16}
-_VIT_DEFAULTS = {**configs.shape_defaults(768, 12, 12, 3072, "gelu", 1e-12), **_SIZES}
+_VIT_DEFAULTS = configs.image_defaults(768, 12, 12, 3072, "gelu", 1e-12, side=224, patch=16)
 _V2_DEFAULTS = {**_VIT_DEFAULTS, "layer_norm_eps": 1e-6, "mlp_ratio": 4}
-_V3_DEFAULTS = {**configs.shape_defaults(384, 12, 6, 1536, "gelu", 1e-5), **_SIZES}
+_V3_DEFAULTS = configs.image_defaults(384, 12, 6, 1536, "gelu", 1e-5, side=224, patch=16)
 _DINO_BLOCKS = {"layer_scale": True, "keep_outputs_16bit": True}
 _V3_BIASES = {"q": "query", "k": "key", "v": "value", "output": "proj", "mlp": "mlp"}
 
@@ -109,14 +107,14 @@ def _tower(config: Config, shape: TransformerSpec, registers: int = 0) -> ImageT
 
 
 def _registers(config: Config, default: int) -> int:
-    config = {"num_register_tokens": default, **config}
-    return config["num_register_tokens"] and configs.count(config, "num_register_tokens")
+    key = "num_register_tokens"
+    return config.get(key, default) and configs.count(config, key, default)
 
 
-def _names(config: Config, table: Table, registers: int = 0) -> dict[str, Names]:
+def _names(config: Config, table: Table, registers: int = 0) -> Names:
     """A classifier keeps the tower under its model type, and its own head outside."""
     unused = _UNUSED if registers else (*_UNUSED, "embeddings.register_tokens")
-    return {"image": Names((f"{config['model_type']}.", ""), table, unused)}
+    return Names((f"{config['model_type']}.", ""), table, unused)
 
 
 def vit(config: Config) -> Architecture:
@@ -125,8 +123,7 @@ def vit(config: Config) -> Architecture:
     tower = _tower(config, configs.read_transformer(config, without_bias=without_bias))
     size = square(configs.side(config, "image_size"))
     preprocessing = Preprocessing(Stretch(size), BILINEAR, HALVES, HALVES)
-    spec = ModelSpec("ViT", image=tower, preprocessing=preprocessing)
-    return Architecture(spec, _names(config, _VIT_NAMES))
+    return image_encoder("ViT", tower, preprocessing, _names(config, _VIT_NAMES))
 
 
 def dinov2(config: Config) -> Architecture:
@@ -145,9 +142,8 @@ def dinov2(config: Config) -> Architecture:
     preprocessing = Preprocessing(
         ResizeShortestEdge(square(256)), BICUBIC, IMAGENET_MEAN, IMAGENET_STD, crop=square(224)
     )
-    spec = ModelSpec("DINOv2", image=replace(tower, positions=table), preprocessing=preprocessing)
     names = _names(config, _V2_GATED_NAMES if gated else _V2_NAMES, tower.registers)
-    return Architecture(spec, names)
+    return image_encoder("DINOv2", replace(tower, positions=table), preprocessing, names)
 
 
 def dinov3(config: Config) -> Architecture:
@@ -160,5 +156,4 @@ def dinov3(config: Config) -> Architecture:
     preprocessing = Preprocessing(
         Stretch(square(224)), BILINEAR, IMAGENET_MEAN, IMAGENET_STD, rounds=False
     )
-    spec = ModelSpec("DINOv3", image=tower, preprocessing=preprocessing)
-    return Architecture(spec, _names(config, _V3_NAMES, tower.registers))
+    return image_encoder("DINOv3", tower, preprocessing, _names(config, _V3_NAMES, tower.registers))

@@ -1,16 +1,12 @@
 """Pixtral's image tower."""
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.base import Architecture, Config, Names, Stored, image_encoder
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD
-from vitpack.spec import ImageTowerSpec, LongSideCap, ModelSpec, Preprocessing
+from vitpack.spec import ImageTowerSpec, LongSideCap, Preprocessing
 
-_DEFAULTS = {
-    **configs.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-5),
-    "image_size": 1024,
-    "patch_size": 16,
-}
+_DEFAULTS = configs.image_defaults(1024, 24, 16, 4096, "gelu", 1e-5, side=1024, patch=16)
 _NAMES: dict[str, str | Stored] = {
     "patch.weight": Stored("patch_conv.weight", layouts.flatten_kernel),
     "first_norm": "ln_pre",
@@ -42,5 +38,4 @@ def image_tower(config: Config, merge: int = 1) -> Architecture:
     )
     resize = LongSideCap(count(config, "image_size"), patch * merge)
     preprocessing = Preprocessing(resize, BICUBIC, CLIP_MEAN, CLIP_STD)
-    spec = ModelSpec("Pixtral", image=tower, preprocessing=preprocessing)
-    return Architecture(spec, {"image": Names(("vision_encoder.", ""), _NAMES)})
+    return image_encoder("Pixtral", tower, preprocessing, Names(("vision_encoder.", ""), _NAMES))

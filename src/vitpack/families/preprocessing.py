@@ -100,9 +100,8 @@ def _tiling(default: Tiling, tile: Size, config: Config) -> Tiling:
             split = bool(config.get("do_image_splitting", True))
             return LongSideTiling(side if config.get("do_resize", True) else None, split)
         case AspectTiling(least, most):  # the whole processor turns `crop_to_patches` on
-            bounds = {"min_patches": least, "max_patches": most, **config}
-            most = count(bounds, "max_patches")
-            return AspectTiling(min(count(bounds, "min_patches"), most), most)
+            most = count(config, "max_patches", most)
+            return AspectTiling(min(count(config, "min_patches", least), most), most)
         case CanvasTiling():
             pinpoints = config.get("image_grid_pinpoints")
             rule = read_canvases(pinpoints) if pinpoints else default
@@ -134,11 +133,8 @@ def _resize(default: Resize | None, config: Config, kind: str) -> Resize | None:
     if isinstance(default, LongSideCap):
         return replace(default, cap=size if isinstance(size, int) else count(size, "longest_edge"))
     if isinstance(size, int):
-        short_side = (
-            kind.startswith(_SHORT_SIDE_PROCESSORS)
-            if kind
-            else isinstance(default, ResizeShortestEdge)
-        )
+        usually = isinstance(default, ResizeShortestEdge)
+        short_side = kind.startswith(_SHORT_SIDE_PROCESSORS) if kind else usually
         size = {"shortest_edge": size} if short_side else {"height": size, "width": size}
     if isinstance(size, dict) and size.get("shortest_edge"):
         if size.get("longest_edge"):

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder
+from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder, image_encoder
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, square
 from vitpack.spec import (
@@ -49,9 +49,7 @@ def image_tower(config: Config, resample: int = BICUBIC) -> Architecture:
     preprocessing = Preprocessing(Stretch(square(side)), resample, HALVES, HALVES)
     unused = layouts.OLD_BUFFERS if pooled else (*layouts.OLD_BUFFERS, "head.")
     names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, unused)
-    return Architecture(
-        ModelSpec("SigLIP", image=tower, preprocessing=preprocessing), {"image": names}
-    )
+    return image_encoder("SigLIP", tower, preprocessing, names)
 
 
 def naflex_tower(config: Config) -> Architecture:
@@ -62,8 +60,9 @@ def naflex_tower(config: Config) -> Architecture:
     tower = replace(fixed.spec.image, positions=positions)
     budget = PatchBudget(256, tower.patch_size)
     preprocessing = Preprocessing(budget, BILINEAR, HALVES, HALVES)
-    spec = ModelSpec("SigLIP 2 NaFlex", image=tower, preprocessing=preprocessing)
-    return Architecture(spec, {"image": replace(fixed.names["image"], table=_NAFLEX_NAMES)})
+    return image_encoder(
+        "SigLIP 2 NaFlex", tower, preprocessing, replace(fixed.names["image"], table=_NAFLEX_NAMES)
+    )
 
 
 def text_tower(config: Config) -> Architecture:

@@ -8,7 +8,7 @@ import numpy as np
 from vitpack.arrays.dtypes import HostArray
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, dino, layouts, siglip, vlm
-from vitpack.families.base import Architecture, Config, Names, Stored
+from vitpack.families.base import Architecture, Config, Names, Stored, image_encoder
 from vitpack.families.configs import count, token_id
 from vitpack.families.preprocessing import (
     BICUBIC,
@@ -26,7 +26,6 @@ from vitpack.spec import (
     LearnedPositions,
     Linear,
     LongSideTiling,
-    ModelSpec,
     Normalize,
     PixelShuffle,
     PlaceholderSpec,
@@ -45,16 +44,12 @@ _ONEVISION_DEFAULTS = {
     "vision_aspect_ratio": "anyres_max_9",
 }
 _ONEVISION_TOWER = {
-    **configs.shape_defaults(1152, 26, 16, 4304, "gelu_pytorch_tanh", 1e-6),
-    "image_size": 384,
-    "patch_size": 14,
+    **configs.image_defaults(1152, 26, 16, 4304, "gelu_pytorch_tanh", 1e-6, side=384, patch=14),
     "vision_use_head": False,
 }
 _IDEFICS_DEFAULTS = {"hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32}
 _INTERNVL_DEFAULTS = {
-    **configs.shape_defaults(1024, 24, 16, 4096, "gelu", 1e-6),
-    "image_size": 448,
-    "patch_size": 14,
+    **configs.image_defaults(1024, 24, 16, 4096, "gelu", 1e-6, side=448, patch=14),
     "norm_type": "layer_norm",
     "use_absolute_position_embeddings": True,
     "use_mean_pooling": True,
@@ -133,16 +128,14 @@ def idefics3(config: Config) -> Architecture:
     vision = {**_IDEFICS_DEFAULTS, **configs.sub_config(config, "vision_config")}
     tower = siglip.image_tower({**vision, "vision_use_head": False})
     assert tower.spec.image and tower.spec.image.positions
-    side, names = count({"image_size": 224, **vision}, "image_size"), tower.names["image"]
+    side, names = count(vision, "image_size", 224), tower.names["image"]
     bucketed = partial(_bucketed, tower.spec.image.positions.side)
     table = {**names.table, "positions": Stored("embeddings.position_embedding.weight", bucketed)}
     preprocessing = Preprocessing(
         Stretch(square(side)), LANCZOS, HALVES, HALVES, tiling=LongSideTiling(4 * side)
     )
-    tower = Architecture(
-        replace(tower.spec, preprocessing=preprocessing), {"image": replace(names, table=table)}
-    )
-    shuffle = PixelShuffle(count({"scale_factor": 2, **config}, "scale_factor"))
+    tower = image_encoder("SigLIP", tower.spec.image, preprocessing, replace(names, table=table))
+    shuffle = PixelShuffle(count(config, "scale_factor", 2))
     return vlm.combine(
         "SmolVLM or Idefics3",
         tower,
@@ -172,8 +165,7 @@ def _internvl_tower(config: Config) -> Architecture:
     )
     preprocessing = _preprocessing(side, AspectTiling(1, 12))
     names = Names(("",), _INTERNVL_NAMES, ("embeddings.mask_token",))
-    spec = ModelSpec("InternViT", image=tower, preprocessing=preprocessing)
-    return Architecture(spec, {"image": names})
+    return image_encoder("InternViT", tower, preprocessing, names)
 
 
 def internvl(config: Config) -> Architecture:

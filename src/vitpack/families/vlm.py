@@ -34,11 +34,7 @@ _PROJECTOR_PREFIXES = ("multi_modal_projector.", "model.multi_modal_projector.")
 TWO_LINEARS = {"linears.0": "linear_1", "linears.1": "linear_2"}
 
 # What each VLM's config class assumes when it has no vision_config at all.
-_LLAVA_TOWER = {
-    **configs.shape_defaults(1024, 24, 16, 4096, "quick_gelu", 1e-5),
-    "image_size": 336,
-    "patch_size": 14,
-}
+_LLAVA_TOWER = configs.image_defaults(1024, 24, 16, 4096, "quick_gelu", 1e-5, side=336, patch=14)
 _MISTRAL_TOWER = {"image_size": 1540, "patch_size": 14}
 _PALIGEMMA_TOWER = {
     **configs.shape_defaults(1152, 27, 16, 4096, "gelu_pytorch_tanh", 1e-6),
@@ -118,9 +114,10 @@ def llava(config: Config, family: str = "LLaVA") -> Architecture:
 
 
 def mistral3(config: Config) -> Architecture:
-    merge = count({"spatial_merge_size": 2, **config}, "spatial_merge_size")
+    merge = count(config, "spatial_merge_size", 2)
     text = config.get("text_config")
-    epsilon = 1e-5 if text is None else text.get("rms_norm_eps", _text_epsilon(text))
+    usual = 1e-5 if text is None or text.get("model_type") == "ministral3" else 1e-6
+    epsilon = (text or {}).get("rms_norm_eps", usual)
     merging = (
         Normalize("norm", epsilon, rms=True),
         MergePatches(merge),
@@ -131,10 +128,6 @@ def mistral3(config: Config) -> Architecture:
     table = {**TWO_LINEARS, "norm": "norm", "merger": "patch_merger.merging_layer"}
     placeholders = PlaceholderSpec(token_id(config, "image_token", 10), row_breaks=True)
     return combine("Mistral 3", tower, projector, table, placeholders)
-
-
-def _text_epsilon(text: Config) -> float:
-    return 1e-5 if text.get("model_type") == "ministral3" else 1e-6
 
 
 def paligemma(config: Config) -> Architecture:
@@ -148,7 +141,7 @@ def gemma3(config: Config) -> Architecture:
     tower = siglip.image_tower(vision_config(config, {}), BILINEAR)
     image = tower.spec.image
     assert image is not None and image.positions is not None
-    tokens = count({"mm_tokens_per_image": 256, **config}, "mm_tokens_per_image")
+    tokens = count(config, "mm_tokens_per_image", 256)
     if tokens > image.positions.side**2:
         raise CheckpointError(f"mm_tokens_per_image is {tokens}, more than the tower has patches")
     steps = (
@@ -173,7 +166,7 @@ def hunyuan_image3(config: Config) -> Architecture:
         case "linear":
             table = {"linears.0": "layers"}
         case "mlp_gelu":
-            depth = count({"depth": 1, **aligner}, "depth")
+            depth = count(aligner, "depth", 1)
             table = {f"linears.{index}": f"layers.{2 * index}" for index in range(depth)}
         case other:
             raise CheckpointError(
