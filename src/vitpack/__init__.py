@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from vitpack.jobs.report import JobReport
     from vitpack.jobs.starting import embed_to_store
     from vitpack.model.loading import from_weights, load
-    from vitpack.model.model import Model
-    from vitpack.model.results import EmbeddingBatch, TextFeatures
+    from vitpack.model.model import EmbeddingBatch, Model, TextFeatures
     from vitpack.store.public import Store, open_store
     from vitpack.store.query.matches import Match
 
@@ -39,10 +38,10 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without PyTorch.
 _HOMES = {
-    "EmbeddingBatch": "model.results",
+    "EmbeddingBatch": "model.model",
     "ExpandedPrompt": "inputs.texts.placeholders",
     "Model": "model.model",
-    "TextFeatures": "model.results",
+    "TextFeatures": "model.model",
     "from_weights": "model.loading",
     "load": "model.loading",
     "JobReport": "jobs.report",

@@ -9,8 +9,8 @@ from support.pictures import picture
 
 import vitpack
 from vitpack.backends.pytorch import base
+from vitpack.backends.pytorch.choosing import resolve_device, resolve_precision
 from vitpack.backends.pytorch.portable import PortableBackend
-from vitpack.backends.pytorch.resolving import resolve_device, resolve_precision
 from vitpack.engine import features
 
 CPU = torch.device("cpu")

@@ -21,7 +21,7 @@ from transformers.vision_utils import get_vision_position_ids, get_vision_window
 
 import vitpack
 from vitpack.inputs.images import sizing
-from vitpack.nn.windows import window_order
+from vitpack.nn.image_tower import window_order
 from vitpack.spec import AreaBounds, Grid, Preprocessing
 
 SIDES = st.integers(1, 300) | st.integers(1, 9000) | st.integers(0, 60).map(lambda n: 14 + 28 * n)

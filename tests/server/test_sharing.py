@@ -19,7 +19,7 @@ import vitpack
 from vitpack.engine import Embed, Input, open_engine
 from vitpack.errors import InputError
 from vitpack.inputs.images import decoding
-from vitpack.inputs.images.budget import Budget
+from vitpack.inputs.images.memory import Budget
 from vitpack.server import preparing
 from vitpack.server.failure import Failure
 from vitpack.server.memory import Ledger, MemoryReservation

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from vitpack.backends.pytorch.int8 import ROTATION_BLOCK, rotate
 from vitpack.backends.pytorch.portable import PortableBackend
+from vitpack.backends.pytorch.quantized import ROTATION_BLOCK, rotate
 
 
 def _groups(rows):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 HostArray = NDArray[Any]
+Vectors = NDArray[np.float32]
 
 BFLOAT16 = np.dtype("V2")
 _FP8_MANTISSA_BITS = {"float8_e4m3fn": 3, "float8_e5m2": 2, "float8_e8m0fnu": 0}

@@ -50,7 +50,7 @@ def _resolve_device(device: object) -> str:
     if device in ("cpu", "cpu:0") or (device == "auto" and not (may_have_gpu() and has_torch())):
         return "cpu"
     require_torch(f"the device '{device}'")
-    from vitpack.backends.pytorch.resolving import resolve_device
+    from vitpack.backends.pytorch.choosing import resolve_device
 
     return str(resolve_device(device))
 

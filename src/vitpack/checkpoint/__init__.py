@@ -6,20 +6,22 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from vitpack.arrays.interop import Array
 from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
 from vitpack.checkpoint.hub import HubRepository
-from vitpack.checkpoint.layouts import OPEN_CLIP_CONFIG, choose_config
+from vitpack.checkpoint.layouts import MODULES, OPEN_CLIP_CONFIG, choose_config, encoder_folder
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
 from vitpack.checkpoint.quantized import ExpandedTensors
-from vitpack.checkpoint.sentence_transformers import MODULES, encoder_folder
 from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
 from vitpack.errors import CheckpointError
 from vitpack.families import foreign_layout, open_clip, read_architecture
 from vitpack.families.base import Config
+from vitpack.nn.projector import last_linear
+from vitpack.spec import AttentionPooling, ImageTowerSpec, Projection, TextTowerSpec
 from vitpack.system.paths import with_slashes
 
 _OTHER_LAYOUTS = {
@@ -66,6 +68,26 @@ class Checkpoint:
         checkpoint._given = MemoryTensors(pairs, checkpoint._is_wanted)
         return checkpoint
 
+    def image_tower(self) -> ImageTowerSpec:
+        """The spec, with what only the weights tell: which heads the tower has, and how wide."""
+        spec = self.architecture.spec.image
+        assert spec is not None
+        optional = isinstance(spec.pooling, AttentionPooling) and spec.pooling.optional
+        if optional and not self.parameters("image").has("head.probe"):
+            return replace(spec, pooling=None)
+        return replace(spec, projection=self._projection(spec.projection, "image"))
+
+    def text_tower(self) -> TextTowerSpec:
+        spec = self.architecture.spec.text
+        assert spec is not None
+        return replace(spec, projection=self._projection(spec.projection, "text"))
+
+    def projector_width(self) -> int:
+        spec, parameters = self.architecture.spec.projector, self.parameters("projector")
+        assert spec is not None
+        names = [f"{last_linear(steps).name}.weight" for steps in (spec.steps, *spec.branches)]
+        return sum(len(parameters.take(name, None, None)) for name in names)
+
     def has_stray_projection(self) -> bool:
         """Whether it holds a CLIP projection that its class has no place for."""
         spec = self.architecture.spec
@@ -104,6 +126,14 @@ class Checkpoint:
         for name in sorted(filter(self._is_wanted, self._stored.names)):
             digest.update(self._stored.sample(name))
         return f"sample-{digest.hexdigest()[:32]}"
+
+    def _projection(self, spec: Projection | None, part: str) -> Projection | None:
+        if spec is None:
+            return None
+        parameters = self.parameters(part)
+        if spec.optional and not parameters.has("projection.weight"):
+            return None
+        return Projection(spec.bias, width=len(parameters.take("projection.weight", None, None)))
 
     def _is_wanted(self, stored_name: str) -> bool:
         return any(belongs_to(names, stored_name) for names in self.architecture.names.values())

@@ -1,11 +1,11 @@
 """The engine's interface: all that jobs, the server and the commands know of a model."""
 
+from vitpack.arrays.dtypes import Vectors
 from vitpack.engine.config import EngineConfig
 from vitpack.engine.features import ImageFeatures
 from vitpack.engine.info import ModelIdentity, ModelInfo
 from vitpack.engine.interface import BatchResult, Engine
 from vitpack.engine.loading import Recipe, open_engine
-from vitpack.engine.results import Vectors
 from vitpack.engine.scoring import label_texts
 from vitpack.engine.tasks import Embed, Prepared, Task
 from vitpack.inputs.batching import batches, map_ahead

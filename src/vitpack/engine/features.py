@@ -8,8 +8,7 @@ from typing import Any, Self, get_args
 from vitpack.arguments import as_list, is_integer
 from vitpack.arrays.interop import Array
 from vitpack.engine.info import ModelInfo
-from vitpack.engine.results import require_finite
-from vitpack.engine.tasks import Prepared, Task, prepare_image
+from vitpack.engine.tasks import Prepared, Task, prepare_image, require_finite
 from vitpack.engine.towers import Towers
 from vitpack.errors import InputError
 from vitpack.inputs.batching import batches

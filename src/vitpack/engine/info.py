@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 from vitpack.backends.base import FEATURE_DTYPES, Backend
-from vitpack.checkpoint import Checkpoint, resolving
+from vitpack.checkpoint import Checkpoint
 from vitpack.engine.config import EngineConfig
 from vitpack.engine.images import ImageSide
 from vitpack.engine.once import Once
 from vitpack.engine.scoring import Scorer
 from vitpack.errors import VitpackError
 from vitpack.inputs.parts import Modality
+from vitpack.inputs.texts.placeholders import Vocabulary
 from vitpack.inputs.texts.preparing import TextPreparer
-from vitpack.inputs.texts.prompt_vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class ModelInfo:
             lambda: ModelIdentity(self.name, self.subfolder, checkpoint.revision())
         )
         self.ignores_projection = Once(checkpoint.has_stray_projection)
-        self.image_tower = Once(partial(resolving.resolve_image_tower, checkpoint))
-        self.text_tower = Once(partial(resolving.resolve_text_tower, checkpoint))
-        self._projector_width = Once(partial(resolving.projector_width, checkpoint))
+        self.image_tower = Once(checkpoint.image_tower)
+        self.text_tower = Once(checkpoint.text_tower)
+        self._projector_width = Once(checkpoint.projector_width)
         self._scorer = Once(partial(Scorer.of, checkpoint))
         self.vocabulary = Once(partial(Vocabulary, checkpoint))
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vitpack.arguments import as_list
-from vitpack.arrays.dtypes import as_float32
+from vitpack.arrays.dtypes import Vectors, as_float32
 from vitpack.checkpoint import Checkpoint
-from vitpack.engine.results import Vectors
 from vitpack.errors import InputError, VitpackError
 
 

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from vitpack.arrays.dtypes import Vectors
+from vitpack.arrays.interop import Array, are_finite
 from vitpack.engine.info import ModelInfo
-from vitpack.engine.results import Vectors, finish_vectors
 from vitpack.engine.towers import Towers
+from vitpack.errors import VitpackError
 from vitpack.inputs.images.decoding import Fits
 from vitpack.inputs.parts import Input, Modality
 from vitpack.nn.patches import Patches
@@ -88,7 +90,14 @@ class Embed(Task):
     def finish(self, info: ModelInfo, results: list[Any], indices: Sequence[int]) -> Vectors:
         if not results:
             return np.empty((0, info.dim() or 0), np.float32)
-        return finish_vectors(np.array(results, np.float32), indices, self.normalize)
+        vectors = np.array(results, np.float32)
+        if self.normalize:
+            with np.errstate(all="ignore"):
+                lengths = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+                vectors = (vectors / lengths).astype(np.float32)
+        if not (finite := np.isfinite(vectors).all(axis=1)).all():
+            raise _not_finite(indices[int(finite.argmin())])
+        return vectors
 
 
 def prepare_image(
@@ -99,3 +108,15 @@ def prepare_image(
     patches = source if isinstance(source, Patches) else prepare(source, fits)
     rows, grid = side.tower_rows(patches.extent), None if side.fixed_size else patches.extent.thw
     return Prepared("image", patches, rows, rows, patches.values.nbytes, grid)
+
+
+def _not_finite(index: int) -> VitpackError:
+    return VitpackError(
+        f"the result for input {index} is not finite: that input or the checkpoint's weights are "
+        "not, or this precision overflows; try precision='float32'"
+    )
+
+
+def require_finite(features: Sequence[Array], indices: Sequence[int]) -> None:
+    if not all(finite := are_finite(features)):
+        raise _not_finite(indices[finite.index(False)])

@@ -1,7 +1,7 @@
 """A loaded model's public methods."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -23,13 +23,12 @@ from vitpack.engine import (
     open_engine,
 )
 from vitpack.engine.features import TextStates, TokenRows, resolve_layers
-from vitpack.engine.results import require_finite
+from vitpack.engine.tasks import require_finite
 from vitpack.errors import InputError
 from vitpack.inputs.tensors import as_array, integer_rows
 from vitpack.inputs.texts.placeholders import ExpandedPrompt, PromptExpander
 from vitpack.model.arguments import extents_of, flag, image_inputs, is_one_image, text_inputs
 from vitpack.model.columns import ordered_values_of
-from vitpack.model.results import EmbeddingBatch, TextFeatures
 from vitpack.model.skipping import skips_errors, warn_of_skipped
 from vitpack.spec import Extent, Grid, Selection, Size
 
@@ -39,6 +38,23 @@ if TYPE_CHECKING:
 Images = ImageLike | Iterable[ImageLike]
 Texts = str | Iterable[str]
 Layers = Iterable[int] | int | Literal["all"]
+
+
+@dataclass(frozen=True)
+class EmbeddingBatch:
+    """`embeddings[i]` belongs to input `indices[i]`. Each error has its input's `index`."""
+
+    indices: list[int]
+    embeddings: Vectors
+    errors: list[InputError]
+
+
+@dataclass(frozen=True)
+class TextFeatures:
+    """`pooled` is None if the model was loaded without its last block."""
+
+    hidden: "torch.Tensor"
+    pooled: "torch.Tensor | None"
 
 
 class Model:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from vitpack.arrays.dtypes import HostArray
 from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary
 from vitpack.nn.builder import Builder
 from vitpack.nn.patches import PatchEmbedding, Patches
 from vitpack.nn.pooling import build_pool
 from vitpack.nn.transformer import Transformer
-from vitpack.nn.windows import window_order
-from vitpack.spec import ImageTowerSpec, Layout, Packing, Preprocessing
+from vitpack.spec import Grid, ImageTowerSpec, Layout, Packing, Preprocessing
 
 
 class ImageTower:
@@ -42,7 +44,7 @@ class ImageTower:
     ) -> Array:
         """The packed states of `layers`, side by side."""
         x, packing, rotary = self._embed(images, layouts)
-        if self.spec.window:
+        if self.spec.window:  # the rows are put in an order in which each window is one short item
             order, windows = window_order([layout.grid for layout in layouts], self.spec.window)
             there, back = self.ops.upload([order]), self.ops.upload([order.argsort()])
             rotary = rotary and Rotary(rotary.cosines[there], rotary.sines[there])
@@ -65,3 +67,15 @@ class ImageTower:
         x, rotary = self.embedding(images, layouts)
         x = x if self.first_norm is None else self.ops.norm(x, self.first_norm)
         return x, Packing.of(layouts), rotary
+
+
+def window_order(grids: Sequence[Grid], side: int) -> tuple[HostArray, Packing]:
+    """The packed rows, window by window. Windows at the right and lower edges are smaller."""
+    windows, first = [], 0
+    for grid in grids:
+        rows, columns = np.divmod(np.arange(grid.area), grid.columns)
+        windows.append(first + rows // side * -(-grid.columns // side) + columns // side)
+        first = windows[-1][-1] + 1
+    of_each_row = np.concatenate(windows)
+    lengths = tuple(np.bincount(of_each_row).tolist())
+    return of_each_row.argsort(kind="stable"), Packing(lengths, lengths, lengths)

@@ -20,8 +20,8 @@ from vitpack.arrays.interop import to_numpy, to_torch
 from vitpack.backends.base import FEATURE_DTYPES, Dense, Norm, Rotary
 from vitpack.backends.cpu import library, memory
 from vitpack.backends.cpu.backend import CpuBackend
-from vitpack.backends.pytorch.int8 import rotate
 from vitpack.backends.pytorch.portable import ACTIVATIONS, PortableBackend
+from vitpack.backends.pytorch.quantized import rotate
 from vitpack.spec import Packing
 
 SANITIZED = os.environ.get("SANITIZED_CORES")  # set by test_address_sanitizer

@@ -11,8 +11,8 @@ from support.gpu import slow
 from support.measures import assert_close
 
 from vitpack.backends.base import Dense, Norm, Rotary
-from vitpack.backends.pytorch.int8 import Int8Weight, rotate
 from vitpack.backends.pytorch.portable import ACTIVATIONS, PortableBackend
+from vitpack.backends.pytorch.quantized import Int8Weight, rotate
 from vitpack.spec import Packing
 
 # The interpreter computes in NumPy, which warns of what a GPU does silently.

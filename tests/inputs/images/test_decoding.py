@@ -19,7 +19,7 @@ from support.pictures import encode, heic, picture
 
 import vitpack
 from vitpack.inputs.images import decoding
-from vitpack.inputs.images.budget import Budget
+from vitpack.inputs.images.memory import Budget
 
 PLAIN = picture(96, 64)
 GREY = PLAIN.convert("L")

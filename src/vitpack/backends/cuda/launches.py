@@ -9,8 +9,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from vitpack.backends.base import Norm, Rotary
 from vitpack.backends.cuda import kernels
-from vitpack.backends.pytorch.int8 import ROTATION_BLOCK
-from vitpack.backends.pytorch.scaled import FP8
+from vitpack.backends.pytorch.quantized import FP8, ROTATION_BLOCK
 from vitpack.spec import Activation
 
 ALIGNMENT = 16  # bytes, for tensor descriptors and wide loads; Triton builds anew without it

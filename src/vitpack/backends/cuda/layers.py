@@ -9,9 +9,8 @@ from torch.nn import functional
 from vitpack.arrays.interop import to_torch
 from vitpack.backends.base import Dense
 from vitpack.backends.cuda.launches import INT8_ROWS, aligned_copy
-from vitpack.backends.pytorch.int8 import Int8Weight
 from vitpack.backends.pytorch.portable import PortableLayer
-from vitpack.backends.pytorch.scaled import FP8, ScaledRows
+from vitpack.backends.pytorch.quantized import FP8, Int8Weight, ScaledRows
 from vitpack.spec import Activation, Precision
 
 

@@ -1,22 +1,58 @@
-"""Chooses among the back ends on PyTorch."""
+"""Chooses a device and a precision that this machine has, and a back end on PyTorch for them."""
 
 import warnings
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from vitpack.backends.base import Choice
-from vitpack.backends.pytorch.base import TorchBackend, processor_has
+from vitpack.backends.pytorch.base import (
+    TorchBackend,
+    has_fast_bfloat16,
+    processor_has,
+    taking_turns,
+)
 from vitpack.backends.pytorch.onednn import OneDnnBackend, onednn_runs
 from vitpack.backends.pytorch.portable import PortableBackend
-from vitpack.backends.pytorch.resolving import resolve_precision
 from vitpack.backends.pytorch.self_check import find_fault
 from vitpack.backends.settings import setting
+from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
 
 _CHECKED: dict[object, str | None] = {}
+
+
+def resolve_device(device: Any) -> torch.device:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        with taking_turns(torch.device(device)):
+            probe = torch.zeros(1, device=device)
+            probe.cpu()
+    except Exception as error:  # each kind of device fails with an error of its own
+        cause = first_line(error).split(". ")[0]
+        raise VitpackError(f"the device '{device}' cannot be used ({cause}); try 'cpu'") from error
+    return probe.device
+
+
+def _computes_in_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and has_fast_bfloat16()
+
+
+def resolve_precision(precision: str, device: torch.device) -> Precision:
+    if precision == "auto":
+        return "bfloat16" if _computes_in_bfloat16(device) else "float32"
+    has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
+    if (precision == "fp8" and not has_fp8) or (precision == "float16" and device.type == "cpu"):
+        cure = "int8 or auto" if precision == "fp8" else "bfloat16 or float32"
+        raise VitpackError(f"the device '{device}' does not compute in {precision}; use {cure}")
+    if precision == "bfloat16" and device.type == "cuda" and not _computes_in_bfloat16(device):
+        raise VitpackError(f"the device '{device}' does not compute in bfloat16; use float16")
+    return cast(Precision, precision)
 
 
 def portable(device_name: str, asked: str) -> PortableBackend:

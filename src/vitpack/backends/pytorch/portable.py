@@ -12,8 +12,7 @@ from torch.nn import functional
 from vitpack.arrays.interop import to_torch
 from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.backends.pytorch.base import TorchBackend, has_fast_bfloat16
-from vitpack.backends.pytorch.int8 import Int8Weight
-from vitpack.backends.pytorch.scaled import FP8, ScaledRows
+from vitpack.backends.pytorch.quantized import FP8, Int8Weight, ScaledRows
 from vitpack.spec import Activation, Packing, Precision
 from vitpack.system.hardware import compute_threads
 

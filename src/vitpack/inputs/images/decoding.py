@@ -19,12 +19,11 @@ from vitpack.arrays.interop import is_tensor
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.images import jpeg, psd
 from vitpack.inputs.images.arrays import from_array
-from vitpack.inputs.images.budget import Budget
 from vitpack.inputs.images.colour.bit_depth import tiff_tags
 from vitpack.inputs.images.colour.icc_profiles import Conversion
 from vitpack.inputs.images.colour.to_rgb import to_rgb
 from vitpack.inputs.images.formats import complete_info, identify
-from vitpack.inputs.images.memory import PIXEL_BYTES, decoding_bytes
+from vitpack.inputs.images.memory import PIXEL_BYTES, Budget, decoding_bytes
 from vitpack.inputs.images.orientation import (
     SIDEWAYS,
     UPRIGHT,

@@ -1,7 +1,7 @@
-"""The definition of int8: rotate both sides of a matmul, then round each row to 8 bits.
+"""The definitions of int8, int16 and fp8: both sides of a matmul are rounded, with a scale a row.
 
-The rotation spreads a few huge channels over their block, so one scale serves a whole row and no
-calibration is needed.
+int8 rotates them first. That spreads a few huge channels over their block, so one scale serves a
+whole row and no calibration is needed.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 ROTATION_BLOCK = 64
+FP8 = torch.float8_e4m3fn
+_LONGEST = 46340  # an int16 row is shorter than the square root of 2^31, so no sum can overflow
 
 
 @cache
@@ -56,3 +58,28 @@ class Int8Weight:
         scale = (rotated.amax(1, keepdim=True).clamp_min(0) - low) / 255
         products = _quantize(rotated - low, scale) @ self.quantized.float().T
         return (products * scale + self.sums * low) * self.scales
+
+
+@dataclass(frozen=True)
+class ScaledRows:
+    """In int16 or fp8."""
+
+    quantized: Tensor
+    scales: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, dtype: torch.dtype) -> "ScaledRows":
+        rows, padded = rows.float(), rows.shape[1] + -rows.shape[1] % 64
+        if dtype == FP8:
+            scales = rows.abs().amax(1).clamp_min(1e-20) / torch.finfo(FP8).max
+            return cls((rows / scales[:, None]).to(FP8), scales)
+        before_rounding = 0.999 * _LONGEST - 0.5 * padded**0.5
+        lengths = (rows.square().sum(1) + 1e-30).sqrt()
+        scales = torch.maximum(lengths / before_rounding, rows.abs().amax(1) / 32767)
+        return cls((rows / scales[:, None]).round_().to(dtype), scales)
+
+    def multiply(self, x: Tensor) -> Tensor:
+        """`x @ self.T` in float32."""
+        other = ScaledRows.of(x, self.quantized.dtype)
+        products = other.quantized.float() @ self.quantized.float().T
+        return products * other.scales[:, None] * self.scales
