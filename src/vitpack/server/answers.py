@@ -5,8 +5,8 @@ import base64
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, chain, pairwise
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -116,16 +116,13 @@ def _raw_vectors(name: str, results: Sequence[Result], described: bool) -> Respo
     """vLLM's form: the vectors end to end, and in a header where each of them lies."""
     vectors = [result.value.astype("<f4", copy=False) for result in results]
     form = {"embed_dtype": "float32", "endianness": "little", "shape": vectors[0].shape}
+    size = vectors[0].nbytes
     data = [
-        {"index": index, "start": start, "end": end, **form}
-        for index, (start, end) in enumerate(_spans(vectors))
+        {"index": index, "start": index * size, "end": (index + 1) * size, **form}
+        for index in range(len(vectors))
     ]
     metadata = _envelope(name, results).model_dump() | {"data": data}
     return _binary(b"", vectors, {"metadata": json.dumps(metadata)} if described else {})
-
-
-def _spans(arrays: Iterable[HostArray]) -> Iterator[tuple[int, int]]:
-    return pairwise(accumulate((array.nbytes for array in arrays), initial=0))
 
 
 def _binary(head: bytes, arrays: Sequence[HostArray], headers: dict[str, str]) -> Response:

@@ -139,7 +139,7 @@ def _status_routes(service: Service) -> APIRouter:
     @router.head("/health", include_in_schema=False)
     @router.get("/health", responses={503: {"description": "No worker is alive."}})
     async def health() -> Response:
-        alive, total = service.workers.alive, service.workers.total
+        alive, total = service.workers.pool.alive, service.workers.pool.size
         status = "ok" if alive == total else "degraded" if alive else "dead"
         return JSONResponse(
             {"status": status, "workers": alive, "of": total}, 200 if alive else 503

@@ -27,11 +27,8 @@ class Failure(VitpackError):
         self.status, self.code, self.headers = status, code, headers
 
     def response(self, index: int | None = None) -> Response:
-        kind = (
-            "server_error"
-            if self.status >= 500
-            else _TYPES.get(self.status, "invalid_request_error")
-        )
+        usual = "server_error" if self.status >= 500 else "invalid_request_error"
+        kind = _TYPES.get(self.status, usual)
         error = {"message": str(self), "type": kind, "param": None, "code": self.code}
         body = {"error": error if index is None else error | {"index": index}}
         return Response(json.dumps(body), self.status, self.headers, "application/json")

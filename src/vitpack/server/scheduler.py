@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vitpack.engine import Modality, Task
-from vitpack.server.failure import Failure
 
 
 @dataclass(frozen=True)
@@ -37,22 +36,17 @@ class Scheduler:
         self._turns = 0
         self._unspent: tuple[Lane | None, int] = None, 0  # of the last turn's budget
         self._changed = threading.Condition()
-        self._closed: Failure | None = None
 
     def put(self, lane: Lane, job: Job) -> None:
         with self._changed:
-            if self._closed is not None:
-                raise self._closed
             self._lanes.setdefault(lane, OrderedDict()).setdefault(job.owner, deque()).append(job)
             self._changed.notify()
 
-    def take(self, budget: int) -> tuple[Lane, list[Job]] | None:
-        """Waits for work. None once the scheduler is closed."""
+    def take(self, budget: int) -> tuple[Lane, list[Job]]:
+        """Waits for work."""
         with self._changed:
-            while self._closed is None:
-                if not self._lanes:
-                    self._changed.wait()
-                    continue
+            while True:
+                self._changed.wait_for(lambda: self._lanes)
                 lane, room = self._next_turn(budget)
                 if batch := self._fill(lane, room):
                     self._unspent = lane, room - sum(job.cost for job in batch)
@@ -60,15 +54,6 @@ class Scheduler:
                     self._last_turn = {k: v for k, v in self._last_turn.items() if k in self._lanes}
                     self._last_turn[lane] = self._turns
                     return lane, batch
-            return None
-
-    def close(self, reason: Failure) -> None:
-        with self._changed:
-            self._closed = reason
-            for lane in list(self._lanes):
-                for job in self._fill(lane, 1 << 62):
-                    job.future.set_exception(reason)
-            self._changed.notify_all()
 
     def _next_turn(self, budget: int) -> tuple[Lane, int]:
         """A turn is a whole budget. Else a text that just missed a small batch of texts would

@@ -96,7 +96,7 @@ class Service:
         # Only so many of a request's items are decoded and waiting at once, which bounds memory.
         has_images = any(given.has("image") for given in inputs)
         tokens = engine.info.images.most_patches if has_images else 16
-        window = 2 * self.workers.total * max(2, self.workers.token_budget // tokens)
+        window = 2 * self.workers.pool.size * max(2, self.workers.token_budget // tokens)
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(min(window, len(inputs))):

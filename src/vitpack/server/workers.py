@@ -42,30 +42,25 @@ def compute(lane: Lane, engines: Sequence[Engine], batch: list[tuple[int, Prepar
 class Workers:
     def __init__(self, workers: Sequence[Worker], metrics: Metrics) -> None:
         self.scheduler, self._metrics = Scheduler(), metrics
-        self._pool = Pool(workers, on_death=log.error, on_restart=metrics.restarts.inc)
-        self.token_budget: int = min(self._pool.start())
-        self.total = self._pool.size
+        self.pool = Pool(workers, on_death=log.error, on_restart=metrics.restarts.inc)
+        self.token_budget: int = min(self.pool.start())
         # Why each of these items was given up. Sent again, it costs no more workers.
         self._fatal: TTLCache[tuple[Lane, bytes], str] = TTLCache(4096, _FATAL_SECONDS)
         self._lock = threading.Lock()
-        metrics.workers.set_function(lambda: self.alive)
+        metrics.workers.set_function(lambda: self.pool.alive)
         for _ in workers:
             threading.Thread(target=self._serve, daemon=True).start()
 
-    @property
-    def alive(self) -> int:
-        return self._pool.alive
-
     def _serve(self) -> None:
-        while work := self.scheduler.take(self.token_budget):
-            lane, jobs = work
+        while True:
+            lane, jobs = self.scheduler.take(self.token_budget)
             if jobs := [job for job in jobs if not self._refuse_if_fatal(lane, job)]:
                 self._run(lane, jobs)
 
     def _run(self, lane: Lane, jobs: list[Job]) -> None:
         start = time.perf_counter()
         batch = list(enumerate(job.item for job in jobs))
-        for part, outcome in self._pool.call_batch(partial(compute, lane), batch):
+        for part, outcome in self.pool.call_batch(partial(compute, lane), batch):
             if isinstance(outcome, Exception):
                 for place, _ in part:
                     self._fail(lane, jobs[place], outcome)
