@@ -37,7 +37,6 @@ class Checkpoint:
         self.architecture = read_architecture(config)
         self.files = files
         self.folder = folder  # within `files`: empty, or ending in a slash
-        self._given: MemoryTensors | None = None
 
     @classmethod
     def open(
@@ -65,7 +64,7 @@ class Checkpoint:
             raise CheckpointError("the config must be a dictionary, as from config.to_dict()")
         checkpoint = cls(config)
         pairs = weights.items() if isinstance(weights, Mapping) else weights
-        checkpoint._given = MemoryTensors(pairs, checkpoint._is_wanted)
+        checkpoint._stored = MemoryTensors(pairs, checkpoint._is_wanted)
         return checkpoint
 
     def image_tower(self) -> ImageTowerSpec:
@@ -146,9 +145,7 @@ class Checkpoint:
 
     @cached_property
     def _stored(self) -> FileTensors | MemoryTensors:
-        if self._given is not None:
-            return self._given
-        assert self.files is not None
+        assert self.files is not None  # `from_weights` sets this attribute itself
         return FileTensors(self.files, self.folder, open_clip.describes(self.config))
 
     @cached_property

@@ -54,7 +54,9 @@ class Files(ABC):
         """
         for name in names:
             if path := self.at_hand(name):
-                self._complete_cache(companions)
+                for companion in companions:  # another program may have left them out
+                    self.fetch_if_reachable(companion)
+                self.require_known(companions)
                 return name, path
         for name in companions:
             self.fetch(name)
@@ -62,12 +64,6 @@ class Files(ABC):
             if path := self.fetch(name):
                 return name, path
         return None
-
-    def _complete_cache(self, companions: Sequence[str]) -> None:
-        """Another program may have left them out."""
-        for name in companions:
-            self.fetch_if_reachable(name)
-        self.require_known(companions)
 
     def require_known(self, names: Sequence[str]) -> None:
         """For files that would change the results, so that their absence cannot be assumed."""

@@ -51,12 +51,10 @@ class HubRepository(Files):
         if self._is_settled(name):
             return super().may_have(name)
         try:
-            return (
-                self._ask(name, dry_run=True, force_download=True, etag_timeout=_PATIENCE)
-                is not None
-            )
+            answer = self._ask(name, dry_run=True, force_download=True, etag_timeout=_PATIENCE)
         except CheckpointError:
             return True
+        return answer is not None
 
     def is_in_doubt(self, name: str) -> bool:
         """Offline mode is the user's word that the cache is whole."""
@@ -129,7 +127,7 @@ class HubRepository(Files):
     def _pin(self, name: str, found: str | Path) -> Path:
         """Towers are read when first used, and must all come from the first file's commit."""
         path = Path(found)
-        snapshot = _snapshot_of(name, path)
+        snapshot = path.parents[name.count("/")]
         self.revision = self.revision or snapshot.name
         if snapshot.name != self.revision:
             self._require_same_files(snapshot)
@@ -159,7 +157,3 @@ class HubRepository(Files):
         if hub_failures.code_of(error) == "RevisionNotFound":
             return CheckpointError(self._dropped_commit())
         return CheckpointError(hub_failures.explain(self.name, name, error))
-
-
-def _snapshot_of(name: str, path: Path) -> Path:
-    return path.parents[name.count("/")]

@@ -26,10 +26,7 @@ class SafetensorsFile(HeldFile):
         super().__init__(path)
         with self._reading("its header"):
             self._start, self._entries = self._read_header()
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._entries)
+        self.names = list(self._entries)
 
     def read(self, name: str) -> HostArray:
         """Each array has a mapping of its own, so that its pages are given back along with it."""

@@ -40,6 +40,9 @@ class ImageSide:
             own = replace(own, resize=own.resize or usual)  # the checkpoint may not resize at all
         self.preprocessing = _as_configured(own, config)
         self.projector = model.projector and _with_budget(model.projector, self.preprocessing)
+        steps = self.projector.steps if self.projector else ()
+        # The budget that the projector fills each image's rows up to, if it does.
+        self.padded_patches = sum(step.patches for step in steps if isinstance(step, PadToBudget))
         table, grid = self.spec.positions, None
         if table and not table.any_grid:
             grid = Grid(table.side, table.side)
@@ -48,7 +51,6 @@ class ImageSide:
             if not asked.area or self.features_of(Extent(asked)).area < 1:
                 raise VitpackError(f"image_size {size} is too small for a single token")
             grid = grid and asked
-        steps = self.projector.steps if self.projector else ()
         merge = math.prod(step.side for step in steps if isinstance(step, MergePatches))
         self.prepare = ImagePreparer(
             self.preprocessing, self.spec.patch_size, grid, merge, config.decoding
@@ -65,7 +67,7 @@ class ImageSide:
         if self.projector and self.projector.stitching and self.projector.stitching.most_tiles:
             # The most rows come from a map that just escapes being shrunk.
             sizes = [s for size in sizes for s in tiling.with_margins(size, self.spec.patch_size)]
-        return max(sizes, key=self._feature_rows)
+        return max(sizes, key=self.feature_rows)
 
     @cached_property
     def most_patches(self) -> int:
@@ -80,18 +82,8 @@ class ImageSide:
             return []
         return tiling.large_sizes(rule, size) if rule else [size]
 
-    @property
-    def most_feature_rows(self) -> int:
-        return self._feature_rows(self.largest_size)
-
     def tower_rows(self, image: Extent) -> int:
         return image.area + image.tiles.count * self.spec.prefix
-
-    @property
-    def padded_patches(self) -> int:
-        """The budget that the projector fills each image's rows up to, if it does."""
-        steps = self.projector.steps if self.projector else ()
-        return sum(step.patches for step in steps if isinstance(step, PadToBudget))
 
     def has_class_token(self, projector: ProjectorSpec | None) -> bool:
         return bool(self._output(Grid(1, 1), projector).prefix)
@@ -105,7 +97,7 @@ class ImageSide:
             return Extent(Grid(1, rows))
         return Extent(grid, image.tiles)
 
-    def _feature_rows(self, size: Size) -> int:
+    def feature_rows(self, size: Size) -> int:
         return self.features_of(self.prepare.extent(size)).area
 
     def _output(self, grid: Grid, projector: ProjectorSpec | None) -> Layout:

@@ -54,7 +54,7 @@ class ModelInfo:
         self.image_tower = Once(checkpoint.image_tower)
         self.text_tower = Once(checkpoint.text_tower)
         self._projector_width = Once(checkpoint.projector_width)
-        self._scorer = Once(partial(Scorer.of, checkpoint))
+        self._scorer = Once(partial(Scorer, checkpoint))
         self.vocabulary = Once(partial(Vocabulary, checkpoint))
 
     @property

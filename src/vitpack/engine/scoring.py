@@ -1,7 +1,6 @@
 """Zero-shot classification: from labels to texts, and from vectors to scores."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,19 +21,13 @@ def label_texts(labels: str | Iterable[str], template: str | None) -> list[str]:
     return [template.replace("{}", label) for label in listed]
 
 
-@dataclass(frozen=True)
 class Scorer:
-    scale: float
-    bias: float
-    sigmoid: bool  # else softmax
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Scorer":
+    def __init__(self, checkpoint: Checkpoint) -> None:
         parameters = checkpoint.parameters("logits")
-        sigmoid = checkpoint.architecture.spec.scoring == "sigmoid"
-        bias = float(as_float32(parameters.take("bias"))) if sigmoid else 0.0
+        self.sigmoid = checkpoint.architecture.spec.scoring == "sigmoid"  # else softmax
+        self.bias = float(as_float32(parameters.take("bias"))) if self.sigmoid else 0.0
         with np.errstate(over="ignore"):
-            return cls(float(np.exp(float(as_float32(parameters.take("scale"))))), bias, sigmoid)
+            self.scale = float(np.exp(float(as_float32(parameters.take("scale")))))
 
     def __call__(self, labels: Vectors, images: Vectors) -> Vectors:
         cosines = np.einsum("...d,ld->...l", images.astype(np.float64), labels.astype(np.float64))

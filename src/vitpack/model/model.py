@@ -126,7 +126,7 @@ class Model:
 
     @property
     def max_image_tokens(self) -> int:
-        return self._info.images.most_feature_rows
+        return self._info.images.feature_rows(self.largest_image_size)
 
     def embed_images(
         self,

@@ -62,12 +62,10 @@ class PatchEmbedding:
         )
         if self.table:
             self.prefix[: spec.class_token] += self.table.prefix
-        mean, std = (
-            np.array(v * area, np.float32) for v in (preprocessing.mean, preprocessing.std)
-        )
-        self.gain, self.offset = (
-            self.ops.upload([v / std]) for v in (preprocessing.rescale, -mean)
-        )
+        mean = np.array(preprocessing.mean * area, np.float32)
+        std = np.array(preprocessing.std * area, np.float32)
+        self.gain = self.ops.upload([preprocessing.rescale / std])
+        self.offset = self.ops.upload([-mean / std])
         self._blank = self.ops.upload([np.zeros((1, 3 * area), np.float32)])
         self._adds = bool(self.table or spec.patch_bias or spec.prefix)
         self._constant_rows = _cached(self._compute_constant_rows)

@@ -42,13 +42,10 @@ class MeanPool:
         self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
     ) -> Array:
         (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
-        if self.spec.norm_last:
-            return self.ops.norm(self._means(x, packing), self.final_norm)
-        return self._means(self.ops.norm(x, self.final_norm), packing)
-
-    def _means(self, x: Array, packing: Packing) -> Array:
+        x = x if self.spec.norm_last else self.ops.norm(x, self.final_norm)
         images = split_rows(x, packing.lengths)
-        return self.ops.concatenate([rows[self.prefix :].mean(0)[None] for rows in images])
+        means = self.ops.concatenate([rows[self.prefix :].mean(0)[None] for rows in images])
+        return self.ops.norm(means, self.final_norm) if self.spec.norm_last else means
 
 
 class AttentionPool:

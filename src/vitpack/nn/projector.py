@@ -78,12 +78,10 @@ def _build_step(build: Builder, step: Step, width: int, last: bool) -> tuple[Run
             return lambda x, _: ops.norm(x, norm), width
         case DropFirstRow():
             return _for_each_image(ops, lambda rows, _: rows[1:]), width
-        case AveragePool(side):
-            return _for_each_image(ops, partial(_average, side)), width
-        case PixelShuffle(side):
-            return _for_each_image(ops, partial(_shuffle, side)), width * side**2
+        case AveragePool():
+            return _for_each_image(ops, partial(_join_squares, step)), width
         case MergePatches(side):
-            return _for_each_image(ops, partial(_merge, side)), width * side**2
+            return _for_each_image(ops, partial(_join_squares, step)), width * side**2
         case PadToBudget():
             return _for_each_image(ops, partial(_pad, ops, step)), width
     raise NotImplementedError(step)
@@ -97,27 +95,16 @@ def _for_each_image(ops: Backend[Any], change: Callable[[Array, Layout], Array])
     return run
 
 
-def _squares(side: int, rows: Array, layout: Layout) -> Array:
-    """`[squares, patches of a square, width]`."""
-    grid = layout.grid
+def _join_squares(step: AveragePool | MergePatches, rows: Array, layout: Layout) -> Array:
+    grid, side = layout.grid, step.side
     down, across = grid.rows // side, grid.columns // side
     plane = rows[layout.prefix :][: grid.area].reshape(grid.rows, grid.columns, -1)
-    squares = plane[: down * side, : across * side].reshape(down, side, across, side, -1)
-    return squares.swapaxes(1, 2).reshape(down * across, side * side, -1)
-
-
-def _average(side: int, rows: Array, layout: Layout) -> Array:
-    return _squares(side, rows, layout).mean(1)
-
-
-def _merge(side: int, rows: Array, layout: Layout) -> Array:
-    squares = _squares(side, rows, layout)
-    return squares.swapaxes(1, 2).reshape(len(squares), -1)
-
-
-def _shuffle(side: int, rows: Array, layout: Layout) -> Array:
-    squares = _squares(side, rows, layout)
-    return squares.reshape(len(squares), -1)
+    plane = plane[: down * side, : across * side].reshape(down, side, across, side, -1)
+    squares = plane.swapaxes(1, 2).reshape(down * across, side * side, -1)
+    if isinstance(step, AveragePool):
+        return squares.mean(1)
+    ordered = squares if isinstance(step, PixelShuffle) else squares.swapaxes(1, 2)
+    return ordered.reshape(len(squares), -1)
 
 
 def _pad(ops: Backend[Any], step: PadToBudget, rows: Array, layout: Layout) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate, pairwise
 
 from vitpack.arrays.interop import Array
@@ -73,27 +72,20 @@ class Transformer:
         windows: Packing | None = None,
     ) -> list[Array]:
         """State 0 is the first block's input. Runs no block after the last of `layers`."""
-        self.require(max(layers))
-        key, blocks = (id(self), tuple(layers)), partial(self._run, layers, windows)
-        if self.replay is None or windows is not None:  # a recording has room for one packing
-            return blocks(x, packing, rotary)
-        return self.replay(key, blocks, x, packing, rotary, self.head_dim)
+        self.require(last := max(layers))
 
-    def _run(
-        self,
-        layers: Sequence[int],
-        windows: Packing | None,
-        x: Array,
-        packing: Packing,
-        rotary: Rotary | None,
-    ) -> list[Array]:
-        last, kept = max(layers), {}
-        for index, block in enumerate(self.blocks[:last]):
-            if index in layers:
-                kept[index] = self.ops.concatenate([self.ops.flush_residual(x)])
-            x = block(x, packing if index in self.full_attention else windows or packing, rotary)
-        kept[last] = self.ops.flush_residual(x)
-        return [kept[layer] for layer in layers]
+        def run(x: Array, packing: Packing, rotary: Rotary | None) -> list[Array]:
+            kept, usual = {}, windows or packing
+            for index, block in enumerate(self.blocks[:last]):
+                if index in layers:
+                    kept[index] = self.ops.concatenate([self.ops.flush_residual(x)])
+                x = block(x, packing if index in self.full_attention else usual, rotary)
+            kept[last] = self.ops.flush_residual(x)
+            return [kept[layer] for layer in layers]
+
+        if self.replay is None or windows is not None:  # a recording has room for one packing
+            return run(x, packing, rotary)
+        return self.replay((id(self), tuple(layers)), run, x, packing, rotary, self.head_dim)
 
     def final_rows(
         self, x: Array, packing: Packing, positions: Sequence[int], rotary: Rotary | None = None

@@ -38,16 +38,13 @@ def open_on_ranks(find: Callable[[], Checkpoint], options: Options) -> "RankEngi
         config = replace(config_from_user(options), device=ranks.device)
         checkpoint, ops = find(), backend_for(config)
         ops.token_budget = min(ranks.gather(ops.token_budget))
-        engine: RankEngine
         if config.parallel == "data":
             local = assemble(checkpoint, config, ops)
-            engine = DataParallel(local, ranks)
         else:
             local = assemble(checkpoint, config, ShardedBackend(ops, ranks), ShardedBuilder)
-            engine = TensorParallel(local, ranks, ops.out_of_memory)
         local.towers.read_weights()  # now, so that one rank's failure cannot strand the others
         ranks.agree((local.info.spec, ops.precision, replace(config, device=None, group=None)))
-    return engine
+    return (DataParallel if config.parallel == "data" else TensorParallel)(local, ranks)
 
 
 class RankEngine(Engine):
@@ -77,17 +74,12 @@ class RankEngine(Engine):
 class TensorParallel(RankEngine):
     """Every rank computes every batch, on its slice of the weights."""
 
-    def __init__(
-        self, local: LocalEngine, ranks: Ranks, out_of_memory: tuple[type[Exception], ...]
-    ) -> None:
-        super().__init__(local, ranks)
-        self._out_of_memory = out_of_memory
-
     def run(self, task: Task, items: list[Prepared]) -> Iterable[Any]:
+        assert isinstance(self.local.ops, ShardedBackend)
         with self.ranks.alone():  # the others are in the middle of a sum
             try:
                 return list(self.local.run(task, items))
-            except self._out_of_memory:
+            except self.local.ops.inner.out_of_memory:
                 raise VitpackError(
                     f"{self.info.device} ran out of memory; use more ranks"
                 ) from None

@@ -1,7 +1,6 @@
 """Tensor parallelism round any back end: it slices weights and sums partial results."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from vitpack.arrays.dtypes import HostArray
 from vitpack.arrays.interop import Array
-from vitpack.backends.base import Backend, Dense, Norm
+from vitpack.backends.base import Backend, Dense
 from vitpack.nn.builder import Builder, Split
 from vitpack.parallel.ranks import Ranks
 from vitpack.spec import Activation
@@ -22,8 +21,23 @@ class _Term:
     layer: Any
 
 
+def _from_inner(name: str) -> Any:
+    return property(lambda sharded: getattr(sharded.inner, name))
+
+
 class ShardedBackend(Backend[Any]):
     """It retries nothing and replays nothing, which would put the ranks' sums out of step."""
+
+    computing = _from_inner("computing")
+    upload = _from_inner("upload")
+    download = _from_inner("download")
+    concatenate = _from_inner("concatenate")
+    cast = _from_inner("cast")
+    pack = _from_inner("pack")
+    norm = _from_inner("norm")
+    linear = _from_inner("linear")
+    attention = _from_inner("attention")
+    pool = _from_inner("pool")
 
     def __init__(self, inner: Backend[Any], ranks: Ranks) -> None:
         super().__init__(inner.device_name, inner.precision)
@@ -50,36 +64,6 @@ class ShardedBackend(Backend[Any]):
             return self.ranks.sum(found)
 
         return find
-
-    def computing(self) -> AbstractContextManager[Any]:
-        return self.inner.computing()
-
-    def upload(self, parts: Sequence[Array]) -> Array:
-        return self.inner.upload(parts)
-
-    def download(self, rows: Array) -> Iterable[HostArray]:
-        return self.inner.download(rows)
-
-    def concatenate(self, parts: Sequence[Array], axis: int = 0) -> Array:
-        return self.inner.concatenate(parts, axis)
-
-    def cast(self, x: Array, dtype: str) -> Array:
-        return self.inner.cast(x, dtype)
-
-    def pack(self, dense: Dense) -> Any:
-        return self.inner.pack(dense)
-
-    def norm(self, x: Array, norm: Norm) -> Array:
-        return self.inner.norm(x, norm)
-
-    def linear(self, x: Array, layer: Any, norm: Norm | None = None) -> Array:
-        return self.inner.linear(x, layer, norm)
-
-    def attention(self, *arguments: Any, **keywords: Any) -> Array:
-        return self.inner.attention(*arguments, **keywords)
-
-    def pool(self, *arguments: Any, **keywords: Any) -> Array:
-        return self.inner.pool(*arguments, **keywords)
 
 
 class ShardedBuilder(Builder):

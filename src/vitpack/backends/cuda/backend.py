@@ -165,13 +165,10 @@ class CudaBackend(TorchBackend[CudaLayer]):
         if set(packing.kv_lengths) == {longest}:
             tokens = tokens.float().unflatten(0, (count, longest))
             return (asking @ tokens.mT).softmax(2).bmm(tokens).flatten(0, 1)
-        places, kv_lengths = (
-            torch.arange(longest, device=self.device),
-            self.indices(packing.kv_lengths)[:, None],
-        )
-        tokens = tokens.float()[
-            self.indices(packing.starts)[:, None] + places.minimum(kv_lengths - 1)
-        ]
+        places = torch.arange(longest, device=self.device)
+        kv_lengths = self.indices(packing.kv_lengths)[:, None]
+        rows = self.indices(packing.starts)[:, None] + places.minimum(kv_lengths - 1)
+        tokens = tokens.float()[rows]
         scores = (asking @ tokens.mT).masked_fill_((places >= kv_lengths)[:, None], -torch.inf)
         return scores.softmax(2).bmm(tokens).flatten(0, 1)
 

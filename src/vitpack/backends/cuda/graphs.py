@@ -5,12 +5,12 @@ each replay; the rows beyond them belong to no item, and nothing reads what beco
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from vitpack.backends.base import Blocks, Rotary
@@ -46,7 +46,7 @@ class _Graph:
 class Graphs:
     def __init__(self, calls: DeviceCalls) -> None:
         self._calls = calls
-        self._graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
+        self._graphs: LRUCache[Hashable, _Graph] = LRUCache(_MOST_GRAPHS)
         self._lock = threading.Lock()  # all graphs share their working memory
 
     def run(
@@ -57,12 +57,8 @@ class Graphs:
         inputs = [x] if rotary is None else [x, rotary.cosines, rotary.sines]
         with self._lock:
             key = (key, budget, packing.causal)
-            graph = self._graphs.pop(key, None) or self._record(
-                blocks, inputs, budget, packing.causal
-            )
-            self._graphs[key] = graph
-            if len(self._graphs) > _MOST_GRAPHS:
-                self._graphs.popitem(last=False)
+            if (graph := self._graphs.get(key)) is None:
+                graph = self._graphs[key] = self._record(blocks, inputs, budget, packing.causal)
             for buffer, values in zip(graph.inputs, inputs, strict=True):
                 buffer[: len(x)] = values
             if graph.lengths != packing.lengths:

@@ -129,9 +129,7 @@ def epilogue(products: Tensor, then: Epilogue) -> None:
 
 def rope(queries: Tensor, keys: Tensor, rotary: Rotary) -> None:
     (rows, width), half_head = queries.shape, rotary.cosines.shape[1]
-    tensors, pairs = (
-        (queries, keys, rotary.cosines, rotary.sines),
-        triton.next_power_of_2(width // 2),
-    )
+    tensors = queries, keys, rotary.cosines, rotary.sines
+    pairs = triton.next_power_of_2(width // 2)
     strides = queries.stride(0), keys.stride(0)
     kernels.rope[(rows,)](*tensors, *strides, width, half_head, pairs, num_warps=_warps(2 * pairs))

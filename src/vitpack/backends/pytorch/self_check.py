@@ -73,10 +73,8 @@ def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
         )
 
     qkv, output, down = layer(3 * _WIDTH), layer(_WIDTH), layer(_WIDTH, _MLP_WIDTH)
-    gated, plain = (
-        layer(2 * _MLP_WIDTH, activation="silu", gated=True),
-        layer(_MLP_WIDTH, activation="gelu_tanh"),
-    )
+    gated = layer(2 * _MLP_WIDTH, activation="silu", gated=True)
+    plain = layer(_MLP_WIDTH, activation="gelu_tanh")
     norm, rms = (Norm(1 + random(_WIDTH) / 4, bias, 1e-5) for bias in (random(_WIDTH) / 4, None))
 
     def blocks(x: Tensor, packing: Packing, rotary: Rotary | None) -> list[Tensor]:

@@ -61,8 +61,8 @@ class ImagePreparer:
             return self.extent(opened.size)
 
     def extent(self, size: Size) -> Extent:
-        final, rule = sizing.final_size(size, self.preprocessing), self.preprocessing.tiling
-        grid = sizing.grid_of(final, self.patch_size)
+        final = self.preprocessing.crop or sizing.resized_size(size, self.preprocessing)
+        grid, rule = sizing.grid_of(final, self.patch_size), self.preprocessing.tiling
         self.check(grid, f"after the checkpoint's preprocessing the image is {final}, which")
         return Extent(grid, tiling.arrange(size, rule, final) if rule else WHOLE)
 

@@ -19,13 +19,10 @@ _MOST_UPSCALING = 100.0
 _THINNEST = 200  # beyond this, an area rule cannot keep to its bound
 
 
-def padded_size(size: Size, preprocessing: Preprocessing) -> Size:
-    side = max(size.width, size.height)
-    return Size(width=side, height=side) if preprocessing.pad_to_square else size
-
-
 def resized_size(size: Size, preprocessing: Preprocessing) -> Size:
-    size = padded_size(size, preprocessing)
+    if preprocessing.pad_to_square:
+        side = max(size.width, size.height)
+        size = Size(width=side, height=side)
     match preprocessing.resize:
         case Stretch(target):
             return target
@@ -42,10 +39,6 @@ def resized_size(size: Size, preprocessing: Preprocessing) -> Size:
             return _within_area(size, bounds)
         case None:
             return size
-
-
-def final_size(size: Size, preprocessing: Preprocessing) -> Size:
-    return preprocessing.crop or resized_size(size, preprocessing)
 
 
 def fixed_size(preprocessing: Preprocessing) -> Size | None:

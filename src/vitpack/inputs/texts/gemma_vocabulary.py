@@ -4,6 +4,7 @@
 one, and stands in for the texts on which the two agree.
 """
 
+import hashlib
 import json
 import re
 import threading
@@ -40,14 +41,11 @@ def read_vocabulary(files: Files, folder: str) -> Vocabulary:
 
 
 def _digest(path: Path) -> str:
-    digest = xxhash.xxh3_128()
     try:
         with path.open("rb") as file:
-            while block := file.read(2**18):
-                digest.update(block)
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     except OSError:  # a file that is needed will be reported when it is read
         return ""
-    return digest.hexdigest()
 
 
 def _read_pieces(path: Path) -> Any:

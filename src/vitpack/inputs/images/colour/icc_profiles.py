@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -35,13 +34,12 @@ def _from_profile(content: bytes, model: str) -> Conversion:
     """As in viewers, a profile is ignored if it is broken, or made for another colour model."""
     from PIL import ImageCms
 
-    def transform(mode: str) -> Any:
+    def from_mode(mode: str) -> Conversion:
         # Threads share it, and LittleCMS keeps the last pixel in a transform unless told not to.
         flags = ImageCms.Flags.NOCACHE | ImageCms.Flags.BLACKPOINTCOMPENSATION
         srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.buildTransform(io.BytesIO(content), srgb, mode, "RGB", flags=flags)
+        built = ImageCms.buildTransform(io.BytesIO(content), srgb, mode, "RGB", flags=flags)
 
-    def applied(built: Any) -> Conversion:
         def convert(image: Image.Image) -> Image.Image:
             result = Image.new("RGB", image.size)
             # Not `built.apply`, which writes out the shared sRGB profile on every call.
@@ -53,12 +51,12 @@ def _from_profile(content: bytes, model: str) -> Conversion:
     try:
         match content[16:20], model:
             case b"CMYK", "CMYK":
-                return applied(transform("CMYK"))
+                return from_mode("CMYK")
             case b"RGB ", "RGB" | "GRAY":
-                return _unless_unseen(applied(transform("RGB")))
+                return _unless_unseen(from_mode("RGB"))
             case b"GRAY", "GRAY":
                 ramp = Image.frombytes("L", (256, 1), bytes(range(256)))
-                table = np.asarray(applied(transform("L"))(ramp))[0].T.ravel().tolist()
+                table = np.asarray(from_mode("L")(ramp))[0].T.ravel().tolist()
                 return _unless_unseen(lambda image: image.point(table))
     except (ImageCms.PyCMSError, ValueError):
         pass
