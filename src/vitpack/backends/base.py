@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Rotary:
 Layer = TypeVar("Layer")
 # The residual stream after `add_linear`. Only `linear`, `add_linear` and `flush_residual` take it.
 Stream = Any
+Blocks = Callable[[Array, Packing, Rotary | None], list[Array]]
 
 
 class Backend(ABC, Generic[Layer]):
@@ -145,19 +146,6 @@ class Backend(ABC, Generic[Layer]):
         repeated = self.concatenate([queries] * count)
         return self.attention(repeated, tokens, tokens, asking, tokens.shape[1], scale)
 
-
-class Choice(NamedTuple):
-    backend: Backend[Any]
-    reason: str
-
-
-Blocks = Callable[[Array, Packing, Rotary | None], list[Array]]
-
-
-@runtime_checkable
-class Replays(Protocol):
-    """A back end that can record a run of blocks, as a CUDA graph, and replay it."""
-
     def replay(
         self,
         key: Hashable,
@@ -167,4 +155,10 @@ class Replays(Protocol):
         rotary: Rotary | None,
         head_dim: int,
     ) -> list[Array]:
-        """Gives what `blocks` would, from a recording made under an equal `key`."""
+        """Runs `blocks`, or replays a recording, such as a CUDA graph, made under an equal key."""
+        return blocks(x, packing, rotary)
+
+
+class Choice(NamedTuple):
+    backend: Backend[Any]
+    reason: str

@@ -1,4 +1,8 @@
-"""A checkpoint on the Hugging Face hub or a mirror of it, read through the client's cache."""
+"""A checkpoint on the Hugging Face hub or a mirror of it, read through the client's cache.
+
+The cache is read by its documented layout, since importing the client would take longer than
+loading a cached model does.
+"""
 
 import filecmp
 import os
@@ -11,7 +15,6 @@ from huggingface_hub import constants
 
 from vitpack.checkpoint import hub_failures
 from vitpack.checkpoint.files import Files, is_inner_path
-from vitpack.checkpoint.hub_cache import CachedRepository
 from vitpack.errors import CheckpointError
 
 _PATIENCE = 3  # seconds for the hub to answer about a file that is not needed
@@ -19,8 +22,8 @@ _PATIENCE = 3  # seconds for the hub to answer about a file that is not needed
 
 class HubRepository(Files):
     def __init__(self, name: str, revision: str | None) -> None:
-        self._cache = CachedRepository(name)
-        if "--" in name or not os.path.isdir(self._cache.root):  # noqa: PTH112 (it never raises)
+        self._cache = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+        if "--" in name or not os.path.isdir(self._cache):  # noqa: PTH112 (it never raises)
             hub_failures.check_name(name)
         if not (revision is None or is_inner_path(revision)):
             raise CheckpointError(f"revision must be a branch, a tag or a commit, not {revision!r}")
@@ -101,20 +104,37 @@ class HubRepository(Files):
                     raise CheckpointError(self._dropped_commit()) from error
                 raise self._failure(name, error) from error
             self._commit_is_served = True
-        self._cache.note_that_mirror_lacks(self.revision, name)
+        with suppress(OSError):  # without the note, the next load only asks again
+            note = self._mirrors_note(name)
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(constants.ENDPOINT, encoding="utf-8")
+
+    def _mirrors_note(self, name: str) -> Path:
+        """Beside the client's own notes but not one of them: a mirror may hold only some files."""
+        return self._in_cache(".no_exist", f"{name}.404")
+
+    def _in_cache(self, section: str, name: str) -> Path:
+        pointer = self._cache / "refs" / self._ref
+        commit = pointer.read_text(encoding="utf-8") if pointer.is_file() else self._ref
+        return self._cache / section / commit / name
 
     def _cached(self, name: str) -> Path | None:
         try:
-            return self._cache.file(self._ref, name)
+            path = self._in_cache("snapshots", name)
+            return path if path.is_file() else None
         except (OSError, ValueError) as error:
             raise CheckpointError(
                 f"looking for {name} of {self.name} in HF_HUB_CACHE failed ({error})"
             ) from error
 
     def _is_settled(self, name: str) -> bool:
-        """Whether the cache has the file, or knows that the commit lacks it."""
-        if self._cached(name) or self._cache.lacks(self._ref, name):
+        """Whether the cache has the file, or the hub or the mirror in use has said it is absent."""
+        if self._cached(name) or self._in_cache(".no_exist", name).is_file():
             return True
+        with suppress(OSError):
+            mirror = self._mirrors_note(name).read_text(encoding="utf-8")
+            if constants.HF_HUB_OFFLINE or mirror == constants.ENDPOINT:
+                return True
         if self.revision is None:
             return False
         # `hf download` leaves no notes of absent files, but in newer clients it leaves a listing.

@@ -59,7 +59,7 @@ def read_architecture(config: Config) -> Architecture:
         raise CheckpointError(_why_unsupported(config))
     kind = config.get("model_type", "open_clip")  # only open_clip's configs have none
     try:
-        return READERS.get(kind, open_clip.both_towers)(config)
+        return open_clip.both_towers(config) if kind == "open_clip" else READERS[kind](config)
     except KeyError as error:
         raise CheckpointError(f"the {kind} config lacks the key {error}") from error
     except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:

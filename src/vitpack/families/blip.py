@@ -6,15 +6,13 @@ from typing import Any
 from vitpack.families import configs, layouts
 from vitpack.families.base import Architecture, Config, Names, Stored, image_encoder
 from vitpack.families.configs import count, token_id
-from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
+from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, stretched
 from vitpack.spec import (
     ClassTokenPooling,
     ImageTowerSpec,
     LearnedPositions,
     PlaceholderSpec,
-    Preprocessing,
     Projection,
-    Stretch,
 )
 
 _DEFAULTS = configs.image_defaults(768, 12, 12, 3072, "gelu", 1e-5, side=384, patch=16)
@@ -39,7 +37,7 @@ def _tower(
     shape = configs.read_transformer(config, without_bias=without_bias)
     positions = LearnedPositions(side // patch)
     tower = ImageTowerSpec(shape, patch, positions, class_token=True, pooling=_NORMED_TWICE)
-    preprocessing = Preprocessing(Stretch(square(side)), BICUBIC, CLIP_MEAN, CLIP_STD)
+    preprocessing = stretched(side, BICUBIC, CLIP_MEAN, CLIP_STD)
     table = {**_NAMES, "projection": Stored(projection_name, outside=True)}
     # Only a tower alone may lack a prefix: a whole model has other `embeddings.` at its top.
     names = Names(layouts.IMAGE_PREFIXES if alone else ("vision_model.",), table)

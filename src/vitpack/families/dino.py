@@ -11,6 +11,7 @@ from vitpack.families.preprocessing import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     square,
+    stretched,
 )
 from vitpack.spec import (
     ClassTokenPooling,
@@ -18,7 +19,6 @@ from vitpack.spec import (
     LearnedPositions,
     Preprocessing,
     ResizeShortestEdge,
-    Stretch,
     TransformerSpec,
 )
 
@@ -121,8 +121,7 @@ def vit(config: Config) -> Architecture:
     config = {**_VIT_DEFAULTS, **config}
     without_bias = configs.qkv_without_bias(config.get("qkv_bias", True))
     tower = _tower(config, configs.read_transformer(config, without_bias=without_bias))
-    size = square(configs.side(config, "image_size"))
-    preprocessing = Preprocessing(Stretch(size), BILINEAR, HALVES, HALVES)
+    preprocessing = stretched(configs.side(config, "image_size"), BILINEAR, HALVES, HALVES)
     return image_encoder("ViT", tower, preprocessing, _names(config, _VIT_NAMES))
 
 
@@ -153,7 +152,5 @@ def dinov3(config: Config) -> Architecture:
     shape = configs.read_transformer(config, gated=gated, without_bias=without_bias, **_DINO_BLOCKS)
     rotary = configs.rotary(config, shape, 100, centred=True)
     tower = replace(_tower(config, shape, _registers(config, 0)), positions=None, rotary=rotary)
-    preprocessing = Preprocessing(
-        Stretch(square(224)), BILINEAR, IMAGENET_MEAN, IMAGENET_STD, rounds=False
-    )
+    preprocessing = stretched(224, BILINEAR, IMAGENET_MEAN, IMAGENET_STD, rounds=False)
     return image_encoder("DINOv3", tower, preprocessing, _names(config, _V3_NAMES, tower.registers))

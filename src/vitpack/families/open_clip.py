@@ -9,15 +9,7 @@ from vitpack.arrays.dtypes import HostArray
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, layouts, timm
 from vitpack.families import open_clip_keys as keys
-from vitpack.families.base import (
-    Architecture,
-    Config,
-    Names,
-    Stored,
-    Table,
-    dual_encoder,
-    image_encoder,
-)
+from vitpack.families.base import Architecture, Config, Names, Stored, Table, dual_encoder
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, BILINEAR, CLIP_MEAN, CLIP_STD, channels, square
 from vitpack.spec import (
@@ -99,7 +91,8 @@ def _image_tower(given: Config, quick: bool, settings: Config) -> Architecture:
     config = keys.read(given, "vision_cfg")
     tower, table = timm.trunk(config) if config["timm_model_name"] else _own_vit(config, quick)
     preprocessing = _preprocessing(settings, configs.side(config, "image_size"))
-    return image_encoder("open_clip", tower, preprocessing, Names(("visual.",), table))
+    spec = ModelSpec("open_clip", image=tower, preprocessing=preprocessing)
+    return Architecture(spec, {"image": Names(("visual.",), table)})
 
 
 def _own_vit(config: Config, quick: bool) -> tuple[ImageTowerSpec, Table]:

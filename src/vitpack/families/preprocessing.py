@@ -36,6 +36,12 @@ def square(side: int) -> Size:
     return Size(width=side, height=side)
 
 
+def stretched(
+    side: int, resample: int, mean: tuple[float, ...], std: tuple[float, ...], **others: Any
+) -> Preprocessing:
+    return Preprocessing(Stretch(square(side)), resample, mean, std, **others)
+
+
 def read_preprocessing(default: Preprocessing, config: Config) -> Preprocessing:
     if config.get("do_pan_and_scan"):
         raise CheckpointError(

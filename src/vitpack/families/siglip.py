@@ -6,7 +6,7 @@ from dataclasses import replace
 from vitpack.families import configs, layouts
 from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder, image_encoder
 from vitpack.families.configs import count
-from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, square
+from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, stretched
 from vitpack.spec import (
     AttentionPooling,
     ImageTowerSpec,
@@ -15,7 +15,6 @@ from vitpack.spec import (
     PatchBudget,
     Preprocessing,
     Projection,
-    Stretch,
     TextTowerSpec,
 )
 
@@ -46,7 +45,7 @@ def image_tower(config: Config, resample: int = BICUBIC) -> Architecture:
         LearnedPositions(side // patch),
         pooling=AttentionPooling() if pooled else None,
     )
-    preprocessing = Preprocessing(Stretch(square(side)), resample, HALVES, HALVES)
+    preprocessing = stretched(side, resample, HALVES, HALVES)
     unused = layouts.OLD_BUFFERS if pooled else (*layouts.OLD_BUFFERS, "head.")
     names = Names(layouts.IMAGE_PREFIXES, _IMAGE_NAMES, unused)
     return image_encoder("SigLIP", tower, preprocessing, names)
@@ -60,9 +59,8 @@ def naflex_tower(config: Config) -> Architecture:
     tower = replace(fixed.spec.image, positions=positions)
     budget = PatchBudget(256, tower.patch_size)
     preprocessing = Preprocessing(budget, BILINEAR, HALVES, HALVES)
-    return image_encoder(
-        "SigLIP 2 NaFlex", tower, preprocessing, replace(fixed.names["image"], table=_NAFLEX_NAMES)
-    )
+    names = replace(fixed.names["image"], table=_NAFLEX_NAMES)
+    return image_encoder("SigLIP 2 NaFlex", tower, preprocessing, names)
 
 
 def text_tower(config: Config) -> Architecture:

@@ -17,7 +17,7 @@ from vitpack.families.preprocessing import (
     HALVES,
     LANCZOS,
     read_canvases,
-    square,
+    stretched,
 )
 from vitpack.spec import (
     AspectTiling,
@@ -29,11 +29,8 @@ from vitpack.spec import (
     Normalize,
     PixelShuffle,
     PlaceholderSpec,
-    Preprocessing,
     ProjectorSpec,
     Stitching,
-    Stretch,
-    Tiling,
 )
 
 _NEXT_CANVASES = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
@@ -72,10 +69,6 @@ _INTERNVL_NAMES = {
 _NEWLINE = tuple(Stored(f"{outer}image_newline", outside=True) for outer in ("", "model."))
 
 
-def _preprocessing(side: int, tiling: Tiling) -> Preprocessing:
-    return Preprocessing(Stretch(square(side)), BICUBIC, CLIP_MEAN, CLIP_STD, tiling=tiling)
-
-
 def _stitched(
     family: str, config: Config, canvases: list[list[int]], stitching: Stitching
 ) -> Architecture:
@@ -94,7 +87,7 @@ def _stitched(
     spec = replace(
         spec,
         image=replace(spec.image, pooling=None),  # it would stand for one tile
-        preprocessing=_preprocessing(resize.size.width, tiling),
+        preprocessing=stretched(resize.size.width, BICUBIC, CLIP_MEAN, CLIP_STD, tiling=tiling),
         projector=replace(spec.projector, stitching=stitching),
     )
     names = {
@@ -131,9 +124,7 @@ def idefics3(config: Config) -> Architecture:
     side, names = count(vision, "image_size", 224), tower.names["image"]
     bucketed = partial(_bucketed, tower.spec.image.positions.side)
     table = {**names.table, "positions": Stored("embeddings.position_embedding.weight", bucketed)}
-    preprocessing = Preprocessing(
-        Stretch(square(side)), LANCZOS, HALVES, HALVES, tiling=LongSideTiling(4 * side)
-    )
+    preprocessing = stretched(side, LANCZOS, HALVES, HALVES, tiling=LongSideTiling(4 * side))
     tower = image_encoder("SigLIP", tower.spec.image, preprocessing, replace(names, table=table))
     shuffle = PixelShuffle(count(config, "scale_factor", 2))
     return vlm.combine(
@@ -163,7 +154,7 @@ def _internvl_tower(config: Config) -> Architecture:
         class_token=True,
         final_norm=None if config["use_mean_pooling"] else "tokens",
     )
-    preprocessing = _preprocessing(side, AspectTiling(1, 12))
+    preprocessing = stretched(side, BICUBIC, CLIP_MEAN, CLIP_STD, tiling=AspectTiling(1, 12))
     names = Names(("",), _INTERNVL_NAMES, ("embeddings.mask_token",))
     return image_encoder("InternViT", tower, preprocessing, names)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from vitpack.arrays.interop import Array
-from vitpack.backends.base import Replays, Rotary, Stream
+from vitpack.backends.base import Rotary, Stream
 from vitpack.errors import VitpackError
 from vitpack.nn.builder import Builder, Split
 from vitpack.nn.qkv import FusedQkv, NormedQkv
@@ -60,7 +60,6 @@ class Transformer:
         self.ops = build.ops
         self.depth, self.head_dim = spec.depth, spec.head_dim
         self.full_attention = spec.full_attention
-        self.replay = build.ops.replay if isinstance(build.ops, Replays) else None
         self.blocks = [Block(build, index, spec) for index in range(blocks)]
 
     def hidden_states(
@@ -83,9 +82,9 @@ class Transformer:
             kept[last] = self.ops.flush_residual(x)
             return [kept[layer] for layer in layers]
 
-        if self.replay is None or windows is not None:  # a recording has room for one packing
+        if windows is not None:  # a recording has room for one packing
             return run(x, packing, rotary)
-        return self.replay((id(self), tuple(layers)), run, x, packing, rotary, self.head_dim)
+        return self.ops.replay((id(self), tuple(layers)), run, x, packing, rotary, self.head_dim)
 
     def final_rows(
         self, x: Array, packing: Packing, positions: Sequence[int], rotary: Rotary | None = None

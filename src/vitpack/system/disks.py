@@ -44,7 +44,7 @@ def delete(path: Path) -> None:
 def _when_closed(path: Path, change: Callable[[], object]) -> None:
     """Windows refuses while a search, an indexer or a virus scanner has the file open."""
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_is_in_use),
+        retry=tenacity.retry_if_exception(lambda error: getattr(error, "winerror", 0) in _IN_USE),
         wait=tenacity.wait_exponential(0.002, _LONGEST_PAUSE_SECONDS),
         stop=tenacity.stop_after_delay(_PATIENCE_SECONDS),
     )
@@ -53,7 +53,3 @@ def _when_closed(path: Path, change: Callable[[], object]) -> None:
     except tenacity.RetryError as error:
         cause = f"{path.name} is open in another program, or is read-only"
         raise PermissionError(errno.EACCES, cause) from error
-
-
-def _is_in_use(error: BaseException) -> bool:
-    return getattr(error, "winerror", None) in _IN_USE

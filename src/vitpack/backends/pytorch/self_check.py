@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from vitpack.arrays.interop import to_numpy
-from vitpack.backends.base import Dense, Norm, Replays, Rotary
+from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.backends.pytorch.base import TorchBackend
 from vitpack.backends.pytorch.portable import PortableBackend
 from vitpack.errors import first_line
@@ -90,10 +90,7 @@ def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
         x, angles = random(rows, _WIDTH), random(rows, _HEAD_DIM // 2)
         rotary = Rotary(angles.cos(), angles.sin())
         results += blocks(x / 8, packing, rotary)
-        if isinstance(ops, Replays):
-            results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_DIM)
-        else:
-            results += blocks(x / 8, packing, rotary)
+        results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_DIM)
         one_query = Packing(packing.lengths, packing.kv_lengths, (1,) * count)
         queries = random(count, _WIDTH)
         results.append(ops.attention(queries, x, x, one_query, _HEAD_DIM, 0.1))
