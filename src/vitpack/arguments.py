@@ -1,7 +1,10 @@
-"""The forms in which a user's arguments may come."""
+"""The forms in which a user's arguments and environment variables may come."""
 
+import os
 from numbers import Integral
 from typing import Any
+
+from vitpack.errors import VitpackError
 
 
 def is_integer(value: object) -> bool:
@@ -16,3 +19,10 @@ def as_list(values: Any) -> list[Any]:
     except TypeError:
         return [values]
     return list(each)
+
+
+def setting(name: str, choices: tuple[str, ...]) -> str:
+    value = os.environ.get(name, "")
+    if value and value not in choices:
+        raise VitpackError(f"{name}={value} is unknown; unset it, or use {' or '.join(choices)}")
+    return value

@@ -3,12 +3,12 @@
 import os
 from typing import cast, get_args
 
+from vitpack.arguments import setting
 from vitpack.arrays.interop import has_torch, require_torch
 from vitpack.backends.base import Choice
 from vitpack.backends.cpu.backend import CpuBackend
 from vitpack.backends.cpu.builds import BUILDS
 from vitpack.backends.cpu.library import Core, library_path, processor_features, usable_builds
-from vitpack.backends.settings import setting
 from vitpack.errors import VitpackError
 from vitpack.spec import Precision
 from vitpack.system.hardware import may_have_gpu

@@ -54,18 +54,14 @@ def open_engine(
     return assemble(Checkpoint.open(model, revision, subfolder), config)
 
 
-def backend_for(config: EngineConfig) -> Backend[Any]:
-    backend, _ = choose_backend(config.device, config.precision)
-    return backend
-
-
 def assemble(
     checkpoint: Checkpoint,
     config: EngineConfig,
     ops: Backend[Any] | None = None,
     builder: type[Builder] = Builder,
 ) -> LocalEngine:
-    ops = ops or backend_for(config)
+    if ops is None:
+        ops, _ = choose_backend(config.device, config.precision)
     if config.stray_projection:
         checkpoint.use_stray_projection()
     spec = checkpoint.architecture.spec

@@ -4,7 +4,7 @@ import math
 
 from vitpack.arrays.interop import Array
 from vitpack.nn.builder import Builder
-from vitpack.nn.interpolation import taps
+from vitpack.nn.positions import taps
 from vitpack.spec import Extent, Grid, Stitching
 
 _SHRINK_ABOVE = 1.1  # times the side that `most_tiles` allows

@@ -12,11 +12,12 @@ import xxhash
 from PIL import Image
 
 from vitpack.arrays.interop import Array, to_numpy
+from vitpack.backends import choose_backend
 from vitpack.checkpoint import Checkpoint
 from vitpack.engine import BatchResult, Engine, Input, Prepared, Task, batches
 from vitpack.engine.config import Options, config_from_user
 from vitpack.engine.interface import Entry
-from vitpack.engine.loading import assemble, backend_for
+from vitpack.engine.loading import assemble
 from vitpack.engine.local import LocalEngine
 from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.batching import map_ahead
@@ -36,7 +37,7 @@ def open_on_ranks(find: Callable[[], Checkpoint], options: Options) -> "RankEngi
     ranks = Ranks(options.get("group"), options.get("device", "auto"))
     with ranks.together():
         config = replace(config_from_user(options), device=ranks.device)
-        checkpoint, ops = find(), backend_for(config)
+        checkpoint, ops = find(), choose_backend(config.device, config.precision).backend
         ops.token_budget = min(ranks.gather(ops.token_budget))
         if config.parallel == "data":
             local = assemble(checkpoint, config, ops)

@@ -39,10 +39,8 @@ class Ranks:
             distributed.all_gather_object(values, value, self.group)
         for rank, other in enumerate(values):
             if isinstance(other, VitpackError):
-                reason = (
-                    f"on rank {rank}: {other.reason if isinstance(other, InputError) else other}"
-                )
-                self._told = type(other)(reason, *other.args[1:])
+                reason = other.reason if isinstance(other, InputError) else other
+                self._told = type(other)(f"on rank {rank}: {reason}", *other.args[1:])
                 raise self._told
         return values
 

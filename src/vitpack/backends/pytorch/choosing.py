@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 
+from vitpack.arguments import setting
 from vitpack.backends.base import Choice
 from vitpack.backends.pytorch.base import (
     TorchBackend,
@@ -17,7 +18,6 @@ from vitpack.backends.pytorch.base import (
 from vitpack.backends.pytorch.onednn import OneDnnBackend, onednn_runs
 from vitpack.backends.pytorch.portable import PortableBackend
 from vitpack.backends.pytorch.self_check import find_fault
-from vitpack.backends.settings import setting
 from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
 

@@ -45,7 +45,6 @@ class OneDnnBackend(PortableBackend):
     def _multiply(
         self, x: Tensor, layer: PortableLayer, activation: Activation | None = None
     ) -> Tensor:
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(
+        return torch.ops.mkldnn._linear_pointwise(
             x.to(self.dtype), layer.weight, layer.bias, *_FUSED[activation]
         )
-        return product

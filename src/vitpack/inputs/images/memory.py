@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from PIL import Image
 
@@ -57,9 +57,8 @@ def release_after(pixels: int) -> None:
     glibc would keep its memory for each thread that decoded one.
     """
     if pixels > _LARGE_PIXELS and sys.platform == "linux":
-        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # musl has none, and needs none
-        if trim is not None:
-            trim(ctypes.c_size_t(0))
+        with suppress(AttributeError):  # musl has none, and needs none
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 class Budget:

@@ -30,7 +30,7 @@ def read_vocabulary(files: Files, folder: str) -> Vocabulary:
     # tokenizer.json is fetched even if no text needs it yet: a later one may, offline.
     path = files.require(f"{folder}tokenizer.json", f"{folder}tokenizer.model")
     if path.name == "tokenizer.model":
-        pieces = _read_pieces(path)
+        pieces = read_pieces(path)
         return lambda text: pieces.encode(text.lower()), pieces.piece_to_id
     if expected := _TWINS.get(_digest(path)):
         twin = files.fetch_if_reachable(f"{folder}tokenizer.model")
@@ -48,7 +48,7 @@ def _digest(path: Path) -> str:
         return ""
 
 
-def _read_pieces(path: Path) -> Any:
+def read_pieces(path: Path) -> Any:
     import sentencepiece
 
     return sentencepiece.SentencePieceProcessor(model_file=str(path))
@@ -85,7 +85,7 @@ class _QuickStart:
     """Reads tokenizer.json only when a text needs it."""
 
     def __init__(self, json_path: Path, model_path: Path) -> None:
-        self._path, self._pieces = json_path, _read_pieces(model_path)
+        self._path, self._pieces = json_path, read_pieces(model_path)
         self._added = _added_tokens(json_path)
         longest_first = sorted(self._added, key=len, reverse=True)
         self._literal = re.compile(f"({'|'.join(map(re.escape, longest_first))})")

@@ -12,8 +12,8 @@ from typing import Any
 from vitpack.checkpoint import Checkpoint
 from vitpack.checkpoint.files import Files, read_json
 from vitpack.errors import CheckpointError, InputError, VitpackError
-from vitpack.inputs.texts import gemma_vocabulary
 from vitpack.inputs.texts.cleaning import clean, compose
+from vitpack.inputs.texts.gemma_vocabulary import read_pieces, read_vocabulary
 from vitpack.inputs.texts.truncation import leading_ids
 from vitpack.spec import OpenClipTokenizer
 
@@ -158,10 +158,8 @@ def _splitter(model: Any) -> Callable[[str], list[int]]:
 
 
 def _siglip(source: _Source) -> Tokenizer:
-    import sentencepiece
-
     # Its tokenizer.json is not equivalent: that keeps some punctuation.
-    model = sentencepiece.SentencePieceProcessor(model_file=str(source.path("spiece.model")))
+    model = read_pieces(source.path("spiece.model"))
     end, unknown = source.token("eos", "</s>"), source.token("unk", "<unk>")
     literal = re.compile(f"({re.escape(end)}|{re.escape(unknown)})")
 
@@ -182,7 +180,7 @@ def _siglip(source: _Source) -> Tokenizer:
 
 def _gemma(source: _Source) -> Tokenizer:
     # SigLIP 2 was trained on lower-case text, whatever its tokenizer's class does.
-    split, token_id = gemma_vocabulary.read_vocabulary(source.files, source.folder)
+    split, token_id = read_vocabulary(source.files, source.folder)
     end, pad = source.token("eos", "<eos>"), source.token("pad", "<pad>")
     return Tokenizer(split, (), int(token_id(end)), int(token_id(pad)))
 
