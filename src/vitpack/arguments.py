@@ -1,10 +1,12 @@
-"""The forms in which a user's arguments and environment variables may come."""
+"""The forms in which a user's values come and go: arguments, the environment and JSON."""
 
+import math
 import os
+from dataclasses import is_dataclass
 from numbers import Integral
 from typing import Any
 
-from vitpack.errors import VitpackError
+from vitpack.errors import InputError, VitpackError
 
 
 def is_integer(value: object) -> bool:
@@ -26,3 +28,23 @@ def setting(name: str, choices: tuple[str, ...]) -> str:
     if value and value not in choices:
         raise VitpackError(f"{name}={value} is unknown; unset it, or use {' or '.join(choices)}")
     return value
+
+
+def strings(values: object, name: str, repeats: bool = False) -> tuple[str, ...]:
+    """An argument that is None, one string or several."""
+    listed = [] if values is None else as_list(values)
+    if not all(isinstance(value, str) for value in listed):
+        raise InputError(f"{name} must be strings, not {values!r}")
+    return tuple(listed if repeats else dict.fromkeys(listed))
+
+
+def plain_json(value: Any) -> Any:
+    """A value as JSON can hold it: null for NaN and infinity, and text for what it has no type."""
+    if is_dataclass(value) or isinstance(value, dict):
+        members = value if isinstance(value, dict) else vars(value)
+        return {name: plain_json(each) for name, each in members.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain_json, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)

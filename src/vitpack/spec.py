@@ -21,6 +21,11 @@ COPY_SCORE = 0.65  # the least cosine at which two rows have their pixels compar
 SIMILAR_SCORE = 0.9
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 512_000_000
+MAX_PAGES = 10_000
+MAX_VIDEO_SECONDS = 24 * 3600
+MAX_VIDEO_FRAMES = 10_000_000  # that are decoded
+MAX_VIDEO_SAMPLES = 100_000
+MAX_FRAME_PIXELS = 8192 * 8192
 
 
 @dataclass(frozen=True)

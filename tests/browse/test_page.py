@@ -5,10 +5,12 @@ import re
 import shutil
 import threading
 from unittest import mock
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.browsing import browsing
+from support.clips import held, write_clip
 from support.pictures import fill_folder, picture
 
 import vitpack
@@ -90,7 +92,7 @@ def test_searching_by_keyboard_and_within_a_folder(page, photos, model):
 def test_names_stay_text_and_a_missing_file_says_so_on_a_phone(page, photos):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(photos.address)
-    expect(card(page, photos.gone)).to_contain_text("File missing")
+    expect(card(page, photos.gone)).to_contain_text("Missing")
     expect(card(page, photos.hostile)).to_contain_text(photos.hostile.name + photos.caption)
     expect(card(page, photos.hostile).locator("img")).to_have_js_property("naturalWidth", 64)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -233,3 +235,149 @@ def test_a_store_of_texts(page, model, tmp_path):
     with browsing(tmp_path / "store", model) as (address, _):
         page.goto(address + "&q=<b>a dog</b>")
         expect(page.locator(".card .text")).to_have_text(["<b>a dog</b>", "a cat"])
+
+
+@pytest.fixture
+def library(model, tmp_path):
+    """A served store of its own, whose files a test may change."""
+    paths = fill_folder(tmp_path / "in/a rather long name/and another below it/holiday 2019", 3)
+    paths += fill_folder(tmp_path / "in/other", 1, 3)
+    vitpack.embed_to_store(model, tmp_path / "in", tmp_path / "store")
+    with browsing(tmp_path / "store", model) as (address, _):
+        yield address, paths
+
+
+def expect_picture(image):
+    expect(image).to_have_js_property("complete", True)
+    expect(image).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_a_picture_that_was_shown_and_is_then_deleted_or_changed(page, library):
+    address, (deleted, changed, touched, _) = library
+    page.goto(address)
+    for path in (deleted, changed, touched):
+        expect_picture(card(page, path).locator("img"))
+        card(page, path).click()
+        expect_picture(page.locator("#large img").last)
+        page.go_back()
+    deleted.unlink(), picture(seed=9).save(changed), touched.touch()
+    card(page, changed).click()
+    expect(page.get_by_role("dialog")).to_contain_text("Changed since it was embedded")
+    page.go_back()
+    page.reload()
+    expect(card(page, deleted)).to_contain_text("Missing")
+    expect(card(page, changed)).to_contain_text("Changed since it was embedded")
+    expect_picture(card(page, touched).locator("img"))
+    expect(card(page, touched).locator("img")).to_have_css("object-fit", "contain")
+
+
+def test_duplicates_are_fresh_after_a_reload(page, library, model, tmp_path):
+    address, paths = library
+    copy = shutil.copy(paths[0], tmp_path / "in/copy.png")
+    vitpack.embed_to_store(model, tmp_path / "in", tmp_path / "store")
+    page.goto(f"{address}&view=duplicates")
+    expect(page.locator(".group")).to_have_count(1)
+    copy.unlink()
+    page.reload()
+    expect(page.locator("#state")).to_contain_text("No duplicates")
+
+
+def test_a_store_that_is_made_anew_is_named(page, library, zoo, tmp_path):
+    page.goto(library[0])
+    expect(page.locator(".card")).to_have_count(4)
+    shutil.rmtree(tmp_path / "store")
+    vitpack.embed_to_store(
+        vitpack.load(zoo("clip").path, fast_decode=True), tmp_path / "in", tmp_path / "store"
+    )
+    page.get_by_role("searchbox").fill("a cat")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("was made anew")
+    expect(page.get_by_role("button", name="Try again")).to_have_count(0)
+
+
+def test_a_stopped_server_is_not_a_missing_file(page, model, tmp_path):
+    (path,) = fill_folder(tmp_path / "in", 1)
+    vitpack.embed_to_store(model, path, tmp_path / "store")
+    with browsing(tmp_path / "store", model) as (address, _):
+        page.goto(address)
+        expect_picture(card(page, path).locator("img"))
+    card(page, path).click()
+    expect(page.get_by_role("dialog")).to_contain_text("Server stopped")
+
+
+def test_folders_stay_in_sight_and_keep_the_search(page, library):
+    address, paths = library
+    page.set_viewport_size({"width": 340, "height": 640})
+    page.goto(f"{address}&q=a+cat")
+    page.get_by_role("searchbox").fill("half a thou")
+    card(page, paths[0]).click()
+    page.get_by_role("dialog").get_by_role("link", name="holiday 2019").click()
+    expect(page.locator(".card")).to_have_count(3)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("a cat")
+    for name in ("All folders", "holiday 2019"):
+        expect(page.locator("#trail").get_by_text(name)).to_be_in_viewport(ratio=1)
+    page.get_by_text("All folders").click()
+    expect(page.locator(".card")).to_have_count(4)
+    expect(page.get_by_role("searchbox")).to_have_value("half a thou")
+
+
+PASTE = """([name, bytes]) => {
+  const event = new Event("paste", { bubbles: true, cancelable: true });
+  event.clipboardData = { files: [new File([new Uint8Array(bytes)], name)] };
+  document.body.dispatchEvent(event);
+}"""
+
+
+def test_a_bad_query_file_is_named_and_costs_nothing(page, library):
+    address, paths = library
+    page.goto(address)
+    expect(page.locator(".card")).to_have_count(4)
+    page.evaluate(PASTE, ["good.png", list(paths[3].read_bytes())])
+    expect_first(page, paths[3:])
+    url = page.url
+    page.evaluate(PASTE, ["notes.docx", list(b"junk")])
+    expect(page.get_by_role("alert")).to_contain_text("notes.docx")
+    expect_first(page, paths[3:])
+    assert page.url == url
+    page.go_back()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Library")
+
+
+def test_a_double_click_on_close_reaches_nothing_beneath(page, library):
+    address, paths = library
+    page.goto(address)
+    card(page, paths[0]).click()
+    close = page.get_by_role("button", name="Close").bounding_box()
+    page.mouse.move(close["x"] + 20, close["y"] + 20)
+    page.mouse.down(), page.mouse.up()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Library")
+
+
+@pytest.mark.parametrize("query", ["", "a cat"])
+def test_a_link_to_any_result_opens_with_its_neighbours(page, photos, model, query):
+    store = vitpack.open_store(photos.store, model=model)
+    order = [match.id for match in store.search(query, k=None)] if query else photos.paths
+    page.goto(f"{photos.address}&{urlencode({'q': query, 'show': order[125]})}")
+    for name, expected in [("Next", 126), ("Previous", 125), ("Previous", 124)]:
+        expect(page.get_by_role("button", name=name)).to_have_attribute("aria-disabled", "false")
+        page.get_by_role("button", name=name).click()
+        expect(page.locator("#facts")).to_contain_text(order[expected])
+
+
+def test_cards_show_captions_and_moments_step_to_their_neighbours(page, model, tmp_path):
+    write_clip(tmp_path / "clip.mp4", held([picture(seed=seed) for seed in range(3)], seconds=5))
+    (tmp_path / "a.csv").write_text("sku,file,blurb\ns1,clip.mp4,our spring film\n")
+    options = {"keep_columns": ["sku", "blurb"], "caption_column": "blurb", "include": "video"}
+    vitpack.embed_to_store(model, tmp_path / "a.csv", tmp_path / "store", **options)
+    with browsing(tmp_path / "store", model) as (address, _):
+        page.goto(address)
+        first = card(page, f"{tmp_path}/clip.mp4#t=0.0")
+        expect(first).to_contain_text("our spring film")
+        expect_picture(first.locator("img"))
+        first.click()
+        for time in ("0:05", "0:10"):
+            page.get_by_text("Next moment").click()
+            expect(page.locator("#facts")).to_contain_text(time)
+        expect(page.get_by_text("Next moment")).to_have_count(0)

@@ -92,7 +92,7 @@ def test_the_browser_is_not_given_the_token_as_an_argument(photos, monkeypatch):
 
     monkeypatch.setattr(browse, "_open_browser", open_browser)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    browse.browse(str(photos.store), 0)
+    browse.browse(store=str(photos.store), port=0, no_open=False, model=None, allow_host=None, precision="auto", device="auto")  # fmt: skip
     address, page, text, others = seen
     assert "token=" in text and "token=" not in address and not others and not page.exists()
 
@@ -123,16 +123,12 @@ def test_a_higher_threshold_gives_what_a_fresh_search_would(photos):
 def test_a_store_that_a_job_is_writing_to(model, tmp_path):
     store, paths = tmp_path / "store", fill_folder(tmp_path / "in", 2)
     vitpack.embed_to_store(model, tmp_path / "in", store)
-    (old,) = store.glob("part-*")
-    content = old.read_bytes()
     with browsing(store) as (address, _):
         assert not ask(address, "duplicates", min=1)["outdated"]
         assert ask(address, "rows")["total"] == 2
         paths += fill_folder(tmp_path / "in", 1, 2)
         shutil.copy(paths[2], paths[0])
         vitpack.embed_to_store(model, tmp_path / "in", store)
-        (store / "part-00000000-0.parquet").write_bytes(content)  # as before the job's tidying
-        (store / "_unfinished").touch()
         listed = ask(address, "rows")
         assert ids(listed) == list(map(str, paths))
         assert str(paths[0].stat().st_mtime_ns) in listed["rows"][0]["version"]

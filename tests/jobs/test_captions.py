@@ -59,7 +59,7 @@ def test_a_list(model, store, tmp_path, scores_are):
     scores_are(store, CAPTIONS)
     changed = ["", CAPTIONS[1], "a bird"]
     report = embed_to_store(model, write_list(tmp_path, changed), store, **options)
-    assert (report.embedded, report.unchanged) == (2, 1)
+    assert (report.embedded, report.unchanged, report.relabelled) == (0, 3, 2)
     scores_are(store, changed)
     paths[2].rename(tmp_path / "z.png")
     changed[2] = "a fish"
@@ -81,8 +81,6 @@ def test_a_shard(model, store, tmp_path, scores_are, order):
     assert kept["txt"] == [*CAPTIONS[:2], None]
     assert (kept["cls"], kept["json"]) == (["0", "1", "2"], ['{"a": 1}'] * 3)
     assert embed_to_store(model, tmp_path, store, **options).unchanged == 3
-    embed_to_store(model, tmp_path, store, **options | {"caption_column": "cls"})
-    scores_are(store, ["0", "1", "2"])
 
 
 def test_joined_shards_and_a_bad_caption(model, store, tmp_path, errors_of):
@@ -107,7 +105,7 @@ def test_the_commands(zoo, store, tmp_path):
     scores = rows_of(store).caption_score
     found = vitpack_command("search", store, "a", "--where", f"caption_score<{scores.mean()}")
     assert [line.split("\t")[1] for line in found.output.splitlines()] == [scores.idxmin()]
-    assert "use the same --caption-column" in vitpack_command(*arguments).errors
+    assert vitpack_command(*arguments).output == "0 embedded, 3 unchanged, 0 failed\n"
 
 
 def test_several_captions_in_a_cell(model, store, tmp_path):

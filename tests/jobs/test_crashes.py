@@ -16,11 +16,9 @@ from vitpack import embed_to_store
 
 
 def committed(store):
-    return {
-        key
-        for part in store.glob("*.parquet")
-        for key in parquet.read_table(part)["id"].to_pylist()
-    }
+    ids = parquet.read_table(store)["id"].to_pylist() if list(store.glob("*.parquet")) else []
+    assert len(ids) == len(set(ids))
+    return set(ids)
 
 
 def test_twenty_kills_lose_nothing_and_repeat_nothing(zoo, model, store, tmp_path, write_shard):
@@ -56,7 +54,7 @@ def test_twenty_kills_lose_nothing_and_repeat_nothing(zoo, model, store, tmp_pat
     ours, calm = rows_of(store), rows_of(tmp_path / "calm")
     assert len(calm) == 99 and ours.drop(columns="embedding").equals(calm.drop(columns="embedding"))
     assert_close(np.stack(ours.embedding), np.stack(calm.embedding))
-    for name in ("_errors.jsonl", "_shards.json"):
+    for name in ("_errors.jsonl", "_containers.json"):
         assert (store / name).read_text() == (tmp_path / "calm" / name).read_text()
     assert len(list(store.iterdir())) == len(list((tmp_path / "calm").iterdir()))
 

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from pyarrow import parquet
 from support.commands import rows_of
 from support.faults import stop_at
 from support.pictures import picture
@@ -59,6 +60,14 @@ class Library(RuleBasedStateMachine):
             picture(16, 16, seed := next(self.seeds)).save(self._file(name))
             os.utime(self._file(name), ns=(TIME, TIME + seed * 10**10))
 
+    @rule(name=NAMES)
+    def overwrite(self, name):
+        """Only the change time shows it."""
+        if self._file(name).exists():
+            before = self._file(name).stat()
+            picture(16, 16, next(self.seeds)).save(self._file(name))
+            os.utime(self._file(name), ns=(TIME, before.st_mtime_ns))
+
     @rule(name=NAMES, other=NAMES)
     def rename(self, name, other):
         with suppress(FileNotFoundError):
@@ -91,11 +100,8 @@ class Library(RuleBasedStateMachine):
         with pytest.MonkeyPatch.context() as patch, suppress(Killed):
             stop_at(step, die, patch.setattr)
             self.job(prune)
-        ids = [
-            match.id
-            for match in open_store(self.store).search(vector=np.ones(self.model.dim), k=None)
-        ]
-        assert len(ids) == len(set(ids))
+        ids = parquet.read_table(self.store)["id"].to_pylist()
+        assert len(ids) == len(set(ids)) == len(open_store(self.store))
 
     def teardown(self):
         self.job(prune=True)
@@ -108,5 +114,6 @@ class Library(RuleBasedStateMachine):
 
 def test_any_history_ends_as_a_fresh_store(model, monkeypatch):
     monkeypatch.setattr("vitpack.system.disks.sync", lambda descriptor: None)
+    monkeypatch.setattr("vitpack.store.parts._GROWING_BYTES", 0)  # so that there are many parts
     limits = settings(max_examples=40, stateful_step_count=25)
     run_state_machine_as_test(lambda: Library(model), settings=limits)

@@ -23,7 +23,7 @@ from vitpack.errors import keyword as keyword_in_message
         ("a.csv", {"id_column": "n"}, "--id-column n", "with id_column=", "with --id-column"),
         ("a.txt", {"id_column": "b"}, "--id-column b", "out id_column=", "out --id-column"),
         ("a.csv", {"keep_columns": ["b"]}, "--keep-column b", "with keep_columns=", "with --keep-column"),
-        ("a.csv", {"keep_columns": ["text"]}, "--keep-column text", "same keep_columns=,", "same --keep-column,"),
+        ("a.csv", {"caption_column": "text"}, "--caption-column text", "same caption_column=,", "same --caption-column,"),
     ],
 )  # fmt: skip
 def test_each_reader_gets_their_own_word(

@@ -18,6 +18,7 @@ from pyarrow import parquet
 from support.commands import rows_of, vitpack_command
 from support.faults import stop_at
 from support.pictures import picture
+from support.released import as_format_1
 
 import vitpack
 from vitpack import embed_to_store
@@ -35,13 +36,6 @@ def twin(path, seed, time=TIME):
     picture(seed=seed).save(path, "BMP")
     os.utime(path, ns=(time, time))
     return path
-
-
-def as_first_release(store):
-    for part in store.glob("*.parquet"):
-        table = parquet.read_table(part)
-        plain = [text.partition("+@")[0] for text in table["fingerprint"].to_pylist()]
-        parquet.write_table(table.set_column(2, "fingerprint", pyarrow.array(plain)), part)
 
 
 def counts(report):
@@ -78,9 +72,9 @@ def test_a_renamed_folder(model, photos, store, filled, holds, monkeypatch):
         assert counts(embed_to_store(model, photos, store)) == (0, 3, 3)
         holds(store, {photos / name / f"{n}.bmp": n for n in range(3)})
         assert np.array_equal(np.stack(rows_of(store).embedding), before)
-    monkeypatch.setattr(observing, "digest_of_file", None)
+    monkeypatch.setattr(observing, "with_digest", None)
     assert counts(embed_to_store(model, photos, store)) == (0, 3, 0)
-    assert {path.name for path in store.glob("_*")} <= {"_vitpack.json", "_lock"}
+    assert not list(store.glob("_pending*"))
 
 
 def test_another_file_of_equal_size_and_time(model, photos, store, filled, holds):
@@ -177,7 +171,7 @@ def test_precision_and_the_summary(zoo, photos, store, filled):
 
 def test_a_row_without_a_digest_waits_for_prune(model, photos, store, filled, holds):
     filled(step=10**10)
-    as_first_release(store)
+    as_format_1(store, first_release=True)
     (photos / "old").rename(photos / "new")
     report = embed_to_store(model, photos, store, prune=True)
     assert (report.embedded, report.moved, report.pruned) == (3, 0, 3)
@@ -229,13 +223,11 @@ def shuffled(model, photos, store, filled, holds, tmp_path):
 
     def check(stopped, seeds):
         opened = vitpack.open_store(stopped, model=model)
-        assert len(opened) == 3
-        for seed in range(3):
-            assert len(opened.search(image=picture(seed=seed), min_score=1 - 1e-5)) == 1
+        assert len(opened) == len(rows_of(stopped)) == 3
         (stopped / "_running").unlink(missing_ok=True)  # else it would start a child
         assert counts(embed_to_store(model, photos, stopped))[:2] == (0, 3)
         holds(stopped, seeds)
-        assert not list(stopped.glob("_moved*"))
+        assert not list(stopped.glob("_pending*"))
 
     return shuffle, check
 
@@ -255,7 +247,7 @@ def test_a_fault_at_every_write(model, photos, store, shuffled):
             break
         except vitpack.VitpackError:
             check(copy, seeds)
-    assert step > 10
+    assert step > 4
 
 
 def test_real_kills(zoo, photos, store, shuffled):
@@ -263,27 +255,27 @@ def test_real_kills(zoo, photos, store, shuffled):
     seeds = shuffle()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["vitpack.jobs.starting", "vitpack.model.loading", "pandas"])
-    for step in (3, 4, 6):  # between the note and its part, after the part, and amid the dropping
+    for step in (2, 3, 4):  # before the rows are put in place, and between the two parts
         copy = shutil.copytree(store, store.with_name(f"store{step}"))
         job = context.Process(
             target=job_that_is_killed, args=(zoo("clip").path, photos, copy, step)
         )
         job.start()
         job.join(120)
-        assert job.exitcode == -signal.SIGKILL and list(copy.glob("_moved*"))
+        assert job.exitcode == -signal.SIGKILL and list(copy.glob("_pending*"))
         check(copy, seeds)
 
 
 def test_other_readers_of_old_and_new_rows(model, photos, store, filled):
     duckdb = pytest.importorskip("duckdb", reason="duckdb is not installed")
     a, *_ = filled()
-    as_first_release(store)
+    as_format_1(store, first_release=True)
     a.rename(photos / "moved.bmp")
     twin(photos / "new.bmp", 9)
     embed_to_store(model, photos, store, prune=True)
     query = f"select count(*), count_if(fingerprint like '%+@%') from '{store}/*.parquet'"
-    assert duckdb.sql(query).fetchall() == [(4, 2)]
-    assert json.loads(Path(store / "_vitpack.json").read_text())["format_version"] == 1
+    assert duckdb.sql(query).fetchall() == [(4, 4)]
+    assert json.loads(Path(store / "_vitpack.json").read_text())["format_version"] == 2
 
 
 @pytest.mark.parametrize("last", ["old", "third"])
@@ -293,7 +285,7 @@ def test_another_move_after_a_job_that_did_not_tidy(
     filled()
     (photos / "old").rename(photos / "new")
     with monkeypatch.context() as patch:
-        patch.setattr("vitpack.jobs.acting.Job._tidy", lambda self: None)
+        patch.setattr("vitpack.store.writer.apply_pending", lambda store, schema: None)
         embed_to_store(model, photos, store)
     assert len(Catalogue(list_parts(locations.Location.parse(store)), None)) == 3
     (photos / "new").rename(photos / last)

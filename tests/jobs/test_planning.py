@@ -15,31 +15,35 @@ from vitpack.jobs.planning import (
     Expand,
     Facts,
     Fail,
-    Move,
+    Relabel,
+    Reuse,
     Unchanged,
+    must_read,
     plan,
 )
-from vitpack.sources.identity import RowKey
+from vitpack.sources.identity import Labels, RowKey
 from vitpack.sources.locations import LocalLocation, Status
 from vitpack.sources.passing import EXCLUDED, HIDDEN, REPEATED, PassedOver
 from vitpack.sources.records import File, Record, Tally
 from vitpack.sources.shards import open_container
-from vitpack.store.file_rows import FileRow
-from vitpack.store.index import RowState
+from vitpack.store.index import Known
+from vitpack.store.stored import Stored
 
 TIME = 1_600_000_001_234_567_891
-CURRENT, OUTDATED = RowState.CURRENT, RowState.OUTDATED
+CURRENT, OUTDATED = Known(1, is_current=True), Known(1)
 
 
-def file(name, inode=1, time=TIME, row_id=None, columns=()):
-    place, status = LocalLocation(f"/photos/{name}"), Status(False, 10, time, 1, inode)
+def file(name, digest="", inode=1, time=TIME, changed=7, row_id=None, caption=None, **labels):
+    place = LocalLocation(f"/photos/{name}")
+    status = Status(False, 10, time, 1, inode, changed_ns=changed)
     key = RowKey.of_file(row_id or name, place, status)
-    return Record(key.with_columns(columns) if columns else key, Input.image(File(place, status)))
+    if labels or caption is not None:
+        key = key.with_labels(Labels(**labels, caption=caption or "", origin="list"))
+    return Record(key.after_reading(digest, status), Input.image(File(place, status)), (), caption)
 
 
-def row(record, digest="aa"):
-    key = record.key.after_reading(digest, record.file.status)
-    return FileRow(key, key.file, "float32")
+def row(name, digest="aa", **facts):
+    return Stored([file(name, digest, **facts).key])
 
 
 A, NOTES = file("a.jpg"), file("notes.xyz")
@@ -53,10 +57,8 @@ TALLY = Tally(SHARD.key, 3, {".json": 3})
     ("facts", "step"),
     [
         (Facts(A), Embed(A)),
-        (Facts(A, OUTDATED), Embed(A)),
         (Facts(A, CURRENT), Unchanged()),
-        (Facts(A, CURRENT, digest="bb"), Embed(A)),
-        (Facts(A, CURRENT, digest=""), Embed(A)),
+        (Facts(A, Known(5, is_current=True)), Unchanged(5)),
         (Facts(A, has_killed=True), Embed(A, alone=True)),
         (Facts(A, CURRENT, Earlier.THE_SAME), REPEATED),
         (Facts(A, CURRENT, Earlier.ANOTHER), Clash(A)),
@@ -67,12 +69,12 @@ TALLY = Tally(SHARD.key, 3, {".json": 3})
         (Facts(LEFT_OUT, CURRENT), Exclude(LEFT_OUT)),
         (HIDDEN, HIDDEN),
         (ContainerFacts(SHARD), Expand(SHARD, whole=True)),
-        (ContainerFacts(SHARD, 0, TALLY), Expand(SHARD, whole=True)),
-        (ContainerFacts(SHARD, has_killed=True), Expand(SHARD, whole=False)),
-        (ContainerFacts(SHARD, 2, TALLY), Expand(SHARD, whole=False)),
-        (ContainerFacts(SHARD, 3), Expand(SHARD, whole=False)),
-        (ContainerFacts(SHARD, 3, TALLY), Unchanged(3, TALLY)),
-        (ContainerFacts(SHARD, 3, TALLY, is_repeated=True), REPEATED),
+        (ContainerFacts(SHARD, 0, 0, TALLY), Expand(SHARD, whole=True)),
+        (ContainerFacts(SHARD, needs_plans=True), Expand(SHARD, whole=False)),
+        (ContainerFacts(SHARD, 2, 3, TALLY), Expand(SHARD, whole=False)),
+        (ContainerFacts(SHARD, 3, 3), Expand(SHARD, whole=False)),
+        (ContainerFacts(SHARD, 3, 4, TALLY), Unchanged(4, TALLY)),
+        (ContainerFacts(SHARD, 3, 3, TALLY, is_repeated=True), REPEATED),
     ],
 )
 def test_one_input(facts, step):
@@ -80,35 +82,64 @@ def test_one_input(facts, step):
     assert (type(found), found) == (type(step), step)
 
 
-B = file("b.jpg", 2)
-MOVES = {  # the files with their digests; the rows, and whether their files have left; the moves
-    "renamed": ([(file("new"), "aa")], [(row(A), True)], {"new": "a.jpg"}),
-    "copied": ([(file("new", 5), "aa")], [(row(A), False)], {}),
-    "other content": ([(file("new"), "bb")], [(row(A), True)], {}),
-    "unreadable": ([(file("new"), "")], [(row(A), True)], {}),
-    "rounded time": ([(file("new", 5, 1_600_000_002 * 10**9), "aa")], [(row(A), True)], {"new": "a.jpg"}),
-    "another time": ([(file("new", 5, TIME + 5), "aa")], [(row(A), True)], {}),
-    "swapped": (
-        [(file("a.jpg", 2), "bb"), (file("b.jpg", 1), "aa")],
-        [(row(A), True), (row(B, "bb"), True)],
-        {"b.jpg": "a.jpg", "a.jpg": "b.jpg"},
-    ),
-    "the inode decides": ([(file("copy", 5), "aa"), (file("new"), "aa")], [(row(A), True)], {"new": "a.jpg"}),
-    "its own name decides": ([(file("copy"), "aa"), (file("a.jpg", 5), "aa")], [(row(A), False)], {"a.jpg": "a.jpg"}),
-    "two rows, one file": ([(file("new", 5), "aa")], [(row(A), True), (row(B), True)], {"new": "a.jpg"}),
-    "an id names a new path": ([(file("new", row_id="x", columns=(2,)), "aa")], [(row(file("old", row_id="x", columns=(1,))), False)], {"x": "x"}),
-    "only its columns changed": ([(file("a", columns=(2,)), "aa")], [(row(file("a", columns=(1,))), False)], {}),
+IN_DOUBT = {  # the stored input; the file, with the digest that reading gives; must it be read?; the step
+    "another time": (row("a"), file("a", time=5), False, Embed),
+    "replaced": (row("a"), file("a", "bb", changed=8), True, Embed),
+    "its mode changed": (row("a"), file("a", "aa", changed=8), True, Relabel),
+    "its time was rounded": (row("a"), file("a", "aa", time=1_600_000_002 * 10**9), True, Relabel),
+    "from before digests": (row("a", "", changed=0), file("a", "aa"), True, Relabel),
+    "a new price": (row("a", columns="x"), file("a", columns="y"), False, Relabel),
+    "a new caption": (row("a", caption="x"), file("a", caption="y"), False, Reuse),
+    "no caption now": (row("a", caption="x"), file("a", caption=""), False, Reuse),
+    "a new price beside a caption": (row("a", caption="x"), file("a", caption="x", columns="y"), False, Relabel),
+    "a new text": (row("a", text="x"), file("a", text="y"), False, Embed),
+    "a list's, met in its folder": (row("a", columns="x"), file("a"), False, Unchanged),
+    "its id names a copy": (row("a", row_id="x"), file("b", "aa", row_id="x"), True, Relabel),
+    "its id names another": (row("a", row_id="x"), file("b", "bb", row_id="x"), True, Embed),
+    "the same, with no digest": (row("a", "", row_id="x"), file("b", "bb", row_id="x"), True, Embed),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", IN_DOUBT)
+def test_an_input_whose_row_is_in_doubt(case):
+    stored, record, is_read, kind = IN_DOUBT[case]
+    facts = Facts(record, OUTDATED, stored=stored)
+    (step,) = plan(Batch([facts]))
+    assert (must_read(facts, has_twins=False), type(step)) == (is_read, kind)
+    if kind in (Relabel, Reuse):
+        assert step.record.key.parsed.digest == "aa"
+
+
+def test_a_new_inode_matters_only_among_twins():
+    facts = Facts(file("a", inode=2), Known(1, True, has_other_inode=True), stored=row("a"))
+    assert must_read(facts, has_twins=True) and not must_read(facts, has_twins=False)
+
+
+def test_an_input_out_of_reach_keeps_its_row_and_gets_its_columns():
+    record, stored = file("a", changed=8, columns="y"), row("a", columns="x")
+    relabel, failure = plan(Batch([Facts(record, OUTDATED, stored=stored, error=InputError("no"))]))
+    assert relabel.record.key == row("a", columns="y").key and not relabel.counts
+    assert (failure.record.key.fingerprint, failure.reason) == ("", "no")
+
+
+MOVES = {  # the files; the rows, and whether their files have left; the moves
+    "renamed": ([file("new", "aa")], [(row("a"), True)], {"new": "a"}),
+    "copied": ([file("new", "aa", 5)], [(row("a"), False)], {}),
+    "other content": ([file("new", "bb")], [(row("a"), True)], {}),
+    "unreadable": ([file("new")], [(row("a"), True)], {}),
+    "another text": ([file("new", "aa", text="y")], [(row("a", text="x"), True)], {}),
+    "rounded time": ([file("new", "aa", 5, 1_600_000_002 * 10**9)], [(row("a"), True)], {"new": "a"}),
+    "another time": ([file("new", "aa", 5, TIME + 5)], [(row("a"), True)], {}),
+    "swapped": ([file("a", "bb", 2), file("b", "aa", 1)], [(row("a"), True), (row("b", "bb", inode=2), True)], {"b": "a", "a": "b"}),
+    "the inode decides": ([file("copy", "aa", 5), file("new", "aa")], [(row("a"), True)], {"new": "a"}),
+    "two rows, one file": ([file("new", "aa", 5)], [(row("a"), True), (row("b", inode=2), True)], {"new": "a"}),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("case", MOVES)
 def test_moves(case):
-    files, rows, expected = MOVES[case]
-    inputs = [Facts(record, digest=digest) for record, digest in files]
-    steps = plan(Batch(inputs, [Candidate(*candidate) for candidate in rows]))
-    moves = [step for step in steps if isinstance(step, Move)]
-    assert {move.record.key.id: move.row.key.id for move in moves} == expected
-    assert all(move.record.key.file.digest == move.row.file.digest for move in moves)
-    assert steps[len(moves) :] == [
-        Embed(record) for record, _ in files if record.key.id not in expected
-    ]
+    records, rows, expected = MOVES[case]
+    steps = plan(Batch(list(map(Facts, records)), [Candidate(*candidate) for candidate in rows]))
+    moves = [step for step in steps if isinstance(step, Reuse)]
+    assert {move.record.key.id: move.stored.key.id for move in moves} == expected
+    assert steps[len(moves) :] == [Embed(each) for each in records if each.key.id not in expected]

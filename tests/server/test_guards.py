@@ -17,11 +17,11 @@ from support.pictures import encode, picture
 from support.serving import data_uri, open_request, serving, wait_until
 
 import vitpack
-from vitpack.server.fetching import is_public
 from vitpack.server.gate import Gate
 from vitpack.server.metrics import Metrics
 from vitpack.server.recording import Recorder
 from vitpack.server.settings import Settings
+from vitpack.sources.web import is_public
 
 KEY = {"Authorization": "Bearer secret"}
 

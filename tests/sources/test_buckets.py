@@ -13,9 +13,9 @@ from support.pictures import encode, picture
 
 import vitpack
 from vitpack import embed_to_store
-from vitpack.sources import Sources
-from vitpack.sources.lists import ListOptions
+from vitpack.sources import Sources, places_of
 from vitpack.sources.locations import Location
+from vitpack.sources.options import SourceOptions
 from vitpack.store import endpoints
 
 
@@ -70,7 +70,7 @@ def test_a_list_on_s3_is_fetched_in_large_pieces(s3, caplog):
     with system.open_output_stream("bucket/list.csv") as file:
         file.write(b"text\n" + (b"a" * 99 + b"\n") * 5000)
     with caplog.at_level("INFO", "werkzeug"):
-        rows = list(Sources(f"s3://bucket/list.csv{query}", None, ListOptions(texts=True)))
+        rows = list(Sources(places_of(f"s3://bucket/list.csv{query}"), SourceOptions(texts=True)))
     assert len(rows) == 5000 and 0 < caplog.text.count("GET /bucket/list.csv") < 10
 
 

@@ -12,8 +12,8 @@ from support.pictures import fill_folder
 import vitpack
 from vitpack import embed_to_store
 from vitpack.engine import Input
-from vitpack.sources import Sources
-from vitpack.sources.lists import ListOptions
+from vitpack.sources import Sources, places_of
+from vitpack.sources.options import SourceOptions
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def read(tmp_path_factory):
 
     def run(name, content, **options):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        items = Sources(folder / name, None, ListOptions(texts=True, **options))
+        items = Sources(places_of(folder / name), SourceOptions(texts=True, **options))
         contents = (
             item.content.only_part().source if isinstance(item.content, Input) else item.content
             for item in items
@@ -95,11 +95,6 @@ def test_what_the_csv_module_writes_is_read_back(read, texts, delimiter, quoting
     assert read("a.tsv" if delimiter == "\t" else "a.csv", file.getvalue()) == texts
 
 
-def test_a_quotation_that_may_have_joined_rows_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="line 2 of .* joins 3 lines"):
-        assert len(read("a.csv", 'id,text\n1,"best day\n2,a cat\n3,pizza 12"\n')) == 1
-
-
 @pytest.mark.parametrize(
     ("name", "content", "error"),
     [
@@ -144,9 +139,9 @@ def test_a_header_above_file_names_is_one_whatever_comes_before(tmp_path, start)
     (tmp_path / "list.csv").write_text(
         f"{start}\n{paths[0].name}\n{paths[1].name}\n{paths[2].name},x\n"
     )
-    assert [item.key.id for item in Sources(tmp_path / "list.csv", None, ListOptions())] == list(
-        map(str, paths)
-    )
+    assert [
+        item.key.id for item in Sources(places_of(tmp_path / "list.csv"), SourceOptions())
+    ] == list(map(str, paths))
 
 
 def test_a_title_above_texts_of_several_lines(read):
@@ -156,6 +151,5 @@ def test_a_title_above_texts_of_several_lines(read):
     ]
 
 
-def test_a_tsv_that_can_be_read_both_ways_says_so(read):
-    with pytest.warns(UserWarning, match="line 2 .* read as text"):
-        assert read("a.tsv", 'id\ttext\n1\t"a\n2\tb"\n') == ['"a', 'b"']
+def test_a_tsv_whose_quotation_would_join_rows_has_none(read):
+    assert read("a.tsv", 'id\ttext\n1\t"a\n2\tb"\n') == ['"a', 'b"']

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 from support.commands import rows_of
 from support.pictures import encode, picture
+from support.released import as_format_1
 
 from vitpack import VitpackError, embed_to_store, open_store
 from vitpack.checkpoint.files import is_inner_path
@@ -180,6 +181,7 @@ def test_pruning_a_list_keeps_the_rows_of_an_unplugged_drive(drives, model, hold
 
 def test_rows_whose_ids_have_backslashes_are_taken_over(drives, model, holds):
     embed_to_store(model, r"C:\Photos", r"C:\store")
+    as_format_1(drives / "C:/store", first_release=True)
     (part,) = (drives / "C:/store").glob("*.parquet")
     table = parquet.read_table(part)
     old = [[escape(name.replace("C:/", "c:\\")) for name in table["id"].to_pylist()]]

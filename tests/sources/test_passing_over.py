@@ -31,7 +31,7 @@ files = st.lists(st.sampled_from(FILES), max_size=4)
 @settings(max_examples=25)
 @given(
     loose=files,
-    shards=st.lists(st.lists(files, min_size=1, max_size=3), max_size=2),
+    shards=st.lists(st.lists(files.filter(bool), min_size=1, max_size=3), max_size=2),
     rows=st.lists(st.tuples(st.sampled_from(ROWS), st.integers(0, 2)), max_size=6),
     compress=st.sampled_from([bytes, gzip.compress]),
 )
@@ -142,9 +142,8 @@ def test_exclude(model, store, tmp_path, monkeypatch, glob, left_out, as_list):
     given, glob = top / "list.txt" if as_list else top, glob.format(top.parent)
     embed_to_store(model, given, store)
     report = embed_to_store(model, given, store, exclude=glob)
-    assert (report.unchanged, len(rows_of(store))) == (6 - len(left_out), 6)
+    assert (report.unchanged, report.pruned) == (6 - len(left_out), len(left_out))
     assert report.passed_over_by_kind.get("excluded", 0) == len(left_out)
-    embed_to_store(model, given, store, exclude=[glob], prune=True)
     assert {name[-5] for name in rows_of(store).index} == set("abcdef") - set(left_out)
 
 

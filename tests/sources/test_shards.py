@@ -15,12 +15,14 @@ from support.archives import tar_of
 from support.commands import rows_of
 from support.measures import assert_close
 from support.pictures import encode, fill_folder, picture
+from support.released import as_format_1
 
 import vitpack
 from vitpack import embed_to_store
 from vitpack.engine import Input
 from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location
+from vitpack.sources.options import SourceOptions
 from vitpack.sources.tracing import read_again
 
 
@@ -79,7 +81,7 @@ def test_joined_shards_that_use_the_same_names(model, store, tmp_path, holds):
     embed_to_store(model, path, store)
     holds(store, {f"{path}/0": 0, f"{path}/0.png": 1, f"{path}/0.png#2": 2})
     rows, near = rows_of(store), Location.parse(path)
-    assert [read_again(RowKey("", source), near) for source in rows.source] == [
+    assert [read_again(RowKey("", source), near, SourceOptions()) for source in rows.source] == [
         Input.image(png(n)) for n in range(3)
     ]
 
@@ -92,8 +94,7 @@ def test_a_shard_that_was_noted_as_finished_at_its_first_end_marker(
     with monkeypatch.context() as patch:  # leaves the store as version 0.1.0 does
         patch.setattr(tarfile, "open", lambda **k: real_open(**k | {"ignore_zeros": False}))
         embed_to_store(model, path, store)
-    (store / "_shards.json").write_text(json.dumps({rows_of(store).fingerprint.item(): 1}))
-    (store / "_passed_over.json").unlink(missing_ok=True)
+    as_format_1(store, first_release=True)
     report = embed_to_store(model, path, store)
     assert (report.embedded, report.unchanged, report.failed) == (2, 1, 0)
     holds(store, {f"{path}/{seed}": seed for seed in range(3)})
@@ -170,8 +171,7 @@ def test_a_row_that_a_third_namesake_took_over_is_mended(model, store, tmp_path,
     (part,) = store.glob("*.parquet")
     rows = parquet.read_table(part)
     parquet.write_table(rows.take([0, 2]).set_column(0, "id", rows["id"][:2]), part)
-    (store / "_passed_over.json").unlink()
-    (store / "_shards.json").write_text(json.dumps({rows["fingerprint"][0].as_py(): 2}))
+    as_format_1(store, first_release=True)
     report = embed_to_store(model, shard, store)
     assert (report.embedded, report.unchanged) == (2, 1)
     holds(store, {f"{shard}/a": 0, f"{shard}/a.png": 1, f"{shard}/a.png#2": 2})

@@ -201,7 +201,9 @@ def test_copies_in_shards_and_parquet_files(groups, folder):
     parquet.write_table(pyarrow.table({"image": [encode(CAT, "JPEG"), encode(CAT)]}), table)
     assert groups([shard, table]) == ([["1", "0", "small"]], [])
     changed = groups([shard, table], lambda: shard.write_bytes(tar_of(members[::-1])))
-    assert changed == ([["1", "0"]], ["other", "small"])
+    assert changed == ([["1", "0", "small"]], [])  # its members are what they were
+    changed = groups([shard, table], lambda: shard.write_bytes(tar_of(members[1:])))
+    assert changed == ([["1", "0"]], ["small"])
 
 
 def test_copies_in_a_bucket(model, s3):

@@ -125,8 +125,8 @@ def test_the_advice_rebuilds_files_and_shards(model, store, tmp_path, write_shar
 def test_a_job_tidies_at_any_step_of_a_read(model, photos, store, tmp_path, monkeypatch, read):
     folder, untidy = photos[0].parent, tmp_path / "untidy"
     picture(seed=9).save(photos[0])
-    with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("vitpack.store.writer.Writer.drop_outdated", None)
+    with monkeypatch.context() as patch:
+        patch.setattr("vitpack.store.writer.apply_pending", lambda store, schema: None)
         embed_to_store(model, folder, store)
     shutil.copytree(store, untidy)
     opened, steps_left = vitpack.open_store(store, model=model), 0
@@ -151,7 +151,7 @@ def test_a_job_tidies_at_any_step_of_a_read(model, photos, store, tmp_path, monk
         opened = vitpack.open_store(store, model=model)  # with nothing in memory
         steps_left = step
         assert read(opened) == 4
-        assert not (store / "_unfinished").exists()
+        assert not list(store.glob("_pending*"))
 
 
 def test_a_store_that_is_deleted_while_open(model, photos, store):

@@ -95,9 +95,9 @@ def test_only_the_layout_of_a_type_may_change(store, embed, value, first, second
     if not has_parts:  # as a job leaves it that is killed before its first commit
         next(store.glob("part-*")).unlink()
     again = pyarrow.array([value] * 2, second)
-    if same:
+    if same or not has_parts:  # without a row, the type is still open
         embed(kept=again)
-        assert parquet.read_table(store)["kept"].to_pylist() == [value] * 2
+        assert parquet.read_table(store)["kept"].to_pylist() == again.to_pylist()
     else:
         with pytest.raises(vitpack.VitpackError, match="other columns"):
             embed(kept=again)

@@ -19,10 +19,8 @@ from support.commands import COMMAND, files_in, vitpack_command
 from support.pictures import encode, fill_folder, picture
 
 import vitpack
-from vitpack.engine import ModelIdentity
 from vitpack.sources.locations import Location
 from vitpack.store import parts
-from vitpack.store.manifest import Manifest
 from vitpack.store.query import duplicates
 from vitpack.store.query.blocks import Block
 from vitpack.store.query.filters import Filter
@@ -36,17 +34,18 @@ SIGNS = {"=": operator.eq, "!=": operator.ne, "<": operator.lt, ">=": operator.g
 
 
 def add_part(folder, number, rows):
-    schema = parts.schema_for(DIM, [pyarrow.field(*field) for field in KEPT], "float32")
+    schema = parts.schema_for(DIM, [pyarrow.field(*field) for field in KEPT], "")
+    schema = schema.with_metadata({"vitpack.precision": "float32"})
     table = pyarrow.Table.from_pylist(rows, schema)
     parts.Part.new(Location.parse(folder), number).write(schema, [table])
 
 
 def synthetic(folder, sizes, seed):
-    """Some ids come again in later parts, as after a job that was killed. Returns what counts."""
+    """Some ids come again in later parts, as a killed job left them in format 1. Returns what counts."""
     columns = {name: str(kind) for name, kind in KEPT}
-    Manifest(ModelIdentity("absent", None, "0"), "images", DIM, {}, {}, columns).write(
-        Location.parse(folder)
-    )
+    model = {"model": "absent", "subfolder": None, "revision": "0", "load_options": {}}
+    rest = {"inputs": "images", "dim": DIM, "preprocessing": {}, "columns": columns, "root": None}
+    (folder / "_vitpack.json").write_text(json.dumps({"format_version": 1, **model, **rest}))
     (folder / "_unfinished").touch()
     random, current = np.random.default_rng(seed), {}
     centres = random.normal(size=(8, DIM))
@@ -135,7 +134,7 @@ def test_duplicates_equal_brute_force(tmp_path_factory, sizes, seed, chosen, lea
     assert steps[-1:] == [(len(rows) * (len(rows) - 1) // 2,) * 2][: len(rows)]
 
 
-@pytest.mark.parametrize(("memory", "reads"), [(None, 0), (0.006, 1), (0, 2)])
+@pytest.mark.parametrize(("memory", "reads"), [(None, 0), (0.004, 1), (0, 2)])
 def test_later_searches_read_only_what_is_over_the_budget(tmp_path, monkeypatch, memory, reads):
     rows = synthetic(tmp_path, [30, 30], 0)
     store, query, opened = vitpack.open_store(tmp_path, memory_mb=memory), np.ones(DIM), []
@@ -304,11 +303,16 @@ def test_info_on_a_store(library, zoo, tmp_path):
 )
 def test_conditions_on_each_type(cells, kind, where, expected):
     block = Block(np.empty((len(cells), 0)), pyarrow.table({"c": pyarrow.array(cells, kind)}))
-    assert np.flatnonzero(Filter(None, where, ["c"])(block)).tolist() == expected
+    assert (
+        np.flatnonzero(
+            Filter().where(where, ["c"], lambda name: [block.labels[name]])(block)
+        ).tolist()
+        == expected
+    )
 
 
 def test_equal_vectors_tie_and_reach_a_score_of_one():
-    random, everything = np.random.default_rng(0), Filter(None, None, [])
+    random, everything = np.random.default_rng(0), Filter()
     labels = pyarrow.table({name: list(map(str, range(103))) for name in parts.OWN_COLUMNS[:3]})
     for vector, query in random.standard_normal((20, 2, 768), np.float32):
         vector /= np.linalg.norm(vector)

@@ -168,9 +168,9 @@ def test_another_model_or_preprocessing_is_refused(zoo, model, photos, store, tm
 
 def test_a_newer_format_is_refused(model, photos, store):
     manifest = store / "_vitpack.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     for call in (lambda: embed_to_store(model, photos, store), lambda: vitpack.open_store(store)):
-        with pytest.raises(vitpack.VitpackError, match=r"format version 2.*upgrade"):
+        with pytest.raises(vitpack.VitpackError, match=r"format version 3.*upgrade"):
             call()
 
 
@@ -208,17 +208,15 @@ def test_a_damaged_part_is_named(model, photos, store):
         embed_to_store(model, photos, store)
 
 
-def test_search_passes_over_outdated_rows_of_an_unfinished_job(
+def test_a_changed_file_has_its_old_row_until_the_new_one_takes_its_place(
     model, photos, store, monkeypatch, holds
 ):
     picture(seed=9).save(photos[0])
-    with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("vitpack.store.writer.Writer.drop_outdated", None)
+    with monkeypatch.context() as patch:  # as if it were killed after its last commit
+        patch.setattr("vitpack.store.writer.apply_pending", lambda store, schema: None)
         embed_to_store(model, photos, store)
-    opened = vitpack.open_store(store, model=model)
-    assert len(parquet.read_table(store)) == 5 and len(opened) == 4
-    matches = opened.search(image=picture(seed=0))
-    assert len(matches) == 4 and matches[0].score < 0.9999
+    holds(store, dict(zip(photos, range(4), strict=True)))
+    monkeypatch.setattr("vitpack.jobs.workers.embed_records", None)
     embed_to_store(model, photos, store)
     holds(store, {photos[0]: 9, photos[1]: 1, photos[2]: 2, photos[3]: 3})
 
@@ -243,9 +241,7 @@ def test_the_contact_sheet(model, store, tmp_path, write_shard):
     gone.unlink()
     assert vitpack_command("search", store, "<b>cat", "--html", tmp_path / "page.html").status == 0
     page = (tmp_path / "page.html").read_text()
-    assert (
-        html.escape(hostile.name) in page and "<b>cat" not in page and "no longer readable" in page
-    )
+    assert html.escape(hostile.name) in page and "<b>cat" not in page and ">missing<" in page
     assert (
         re.findall(r'<img alt="[^"]*" src="(.{11})', page)
         == ["data:image/"] * page.count("<img")
@@ -253,12 +249,14 @@ def test_the_contact_sheet(model, store, tmp_path, write_shard):
     )
 
 
-@given(st.lists(st.tuples(st.integers(0, 40).map(str), st.sampled_from("ab")), max_size=120))
+@given(
+    st.lists(st.tuples(st.integers(0, 40).map(str), st.sampled_from([0, 2**63 + 1])), max_size=120)
+)
 def test_seen_ids_act_as_a_dictionary(entries):
     seen, plain = index.SeenIds(), {}
     seen._RECENT = 3
     for key, meaning in entries:
-        assert seen.add(key, meaning) == (plain[key] == meaning if key in plain else None)
+        assert seen.add(key, meaning) == plain.get(key)
         plain.setdefault(key, meaning)
 
 

@@ -9,6 +9,7 @@ import transformers as hf
 from support.commands import rows_of
 from support.measures import assert_close
 from support.pictures import fill_folder
+from support.released import as_format_1
 
 import vitpack
 from vitpack import embed_to_store, open_store
@@ -40,8 +41,7 @@ def made_store(checkpoint, paths, store, applied):
     engine = open_engine(checkpoint, precision="float32", stray_projection=applied)
     embed_to_store(vitpack.Model(engine), paths, store)
     if applied:
-        path = store / "_vitpack.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"load_options": {}}))
+        as_format_1(store, first_release=True)
 
 
 @pytest.mark.parametrize("applied", [True, False])

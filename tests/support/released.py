@@ -1,6 +1,12 @@
 """The library that the committed stores of earlier releases were made from."""
 
+import json
 import os
+import re
+from collections import Counter
+
+import pyarrow
+from pyarrow import parquet
 
 from support.archives import tar_of
 from support.pictures import encode, picture
@@ -40,3 +46,26 @@ def reorganise(folder, pictures):
     ]:
         (folder / old).rename(folder / new)
         pictures[new] = pictures.pop(old)
+
+
+def as_format_1(store, first_release=False):
+    """Rewrites a store of folders and shards as a release of format 1 left it."""
+    shards = Counter()
+    for part in store.glob("*.parquet"):
+        table = parquet.read_table(part)
+        marks = [re.sub(r"\+~\d+", "", text) for text in table["fingerprint"].to_pylist()]
+        in_shard = [re.match(r"\d+:\d+:\w+", text) for text in marks]
+        shards.update(found[0] for found in in_shard if found)
+        marks = [found[0] if found else text for found, text in zip(in_shard, marks, strict=True)]
+        marks = [text.partition("+@")[0] for text in marks] if first_release else marks
+        table = table.set_column(2, "fingerprint", pyarrow.array(marks, pyarrow.string()))
+        precision = {"vitpack.precision": table.schema.metadata[b"vitpack.precision"]}
+        parquet.write_table(table.replace_schema_metadata(precision), part)
+    (store / "_shards.json").write_text(json.dumps(shards))
+    for name in ("_jobs.json", "_containers.json", "_folders.json"):
+        (store / name).unlink(missing_ok=True)
+    manifest = json.loads((store / "_vitpack.json").read_text()) | {"format_version": 1}
+    del manifest["aspects"], manifest["unmarked_parts"]
+    if first_release:
+        del manifest["load_options"]["stray_projection"]
+    (store / "_vitpack.json").write_text(json.dumps(manifest))

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from vitpack.sources.identity import folders_of
-from vitpack.store import superseded
 from vitpack.store.parts import Part
-from vitpack.store.query.matches import Match, matches_at
+from vitpack.store.query.matches import Match, key_of, matches_at
 
 
 class Catalogue:
@@ -25,13 +24,8 @@ class Catalogue:
         self._tables = [table for tables in self.labels.values() for table in tables]
         self._starts = np.cumsum([0, *map(len, self._tables)])
         ids = self._column("id")
-        order = _numbers(compute.sort_indices(ids))  # stable, so an id's newest row is its last
-        ids, is_newest = ids.take(order), np.ones(len(order), bool)
-        if len(order) > 1:
-            is_newest[:-1] = _numbers(compute.not_equal(ids[:-1], ids[1:]))
-        if (moved := superseded.mask(parts)) is not None:
-            is_newest &= ~moved[order]
-        self._ids, self._order = ids.filter(is_newest), order[is_newest]
+        self._order = _numbers(compute.sort_indices(ids))
+        self._ids = ids.take(self._order)
         sources = self._column("source").take(self._order)
         folders = folders_of(sources).dictionary_encode()
         self._folders = compute.replace_substring_regex(folders.dictionary, "$", "/")
@@ -48,6 +42,14 @@ class Catalogue:
         at = bisect_left(self._ids, row_id, key=_value)
         return self._row(at) if at < len(self) and _value(self._ids[at]) == row_id else None
 
+    def neighbours(self, row: Match) -> list[Match]:
+        """All the moments or pages of the row's file, in their order."""
+        whole = key_of(row).whole.id
+        first, end = (bisect_left(self._ids, whole + mark, key=_value) for mark in "#$")
+        rows = filter(None, [self.find(whole), *map(self._row, range(first, end))])
+        own = (each for each in rows if key_of(each).whole.id == whole)
+        return sorted(own, key=lambda each: each.seconds or each.page or 0)
+
     def count(self, folder: str) -> int:
         """Here, a folder's name ends with a slash."""
         return int(self._counts[self._under(folder)].sum())
@@ -57,6 +59,17 @@ class Catalogue:
         start = 0 if after is None else bisect_right(self._ids, after, key=_value)
         rows = np.flatnonzero(self._under(folder)[self._folder_of[start:]])[:size] + start
         return list(map(self._row, rows.tolist()))
+
+    def around(self, folder: str, row_id: str) -> list[Match | None]:
+        """The folder's rows before and after this one."""
+        rows = np.flatnonzero(self._under(folder)[self._folder_of])
+        first, end = (
+            rows.searchsorted(find(self._ids, row_id, key=_value))
+            for find in (bisect_left, bisect_right)
+        )
+        return [
+            self._row(int(rows[at])) if 0 <= at < len(rows) else None for at in (first - 1, end)
+        ]
 
     def subfolders(self, folder: str, most: int) -> tuple[list[tuple[str, int]], int]:
         """The first ones by name, each with its number of rows; and how many there are."""
@@ -84,7 +97,7 @@ class Catalogue:
 
 
 def _labels_of(part: Part) -> list[Any]:
-    return list(part.tables([name for name in part.describe()[1].names if name != "embedding"]))
+    return list(part.tables([name for name in part.schema.names if name != "embedding"]))
 
 
 def _numbers(array: Any) -> NDArray[np.int64]:

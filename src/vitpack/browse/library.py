@@ -3,6 +3,8 @@
 import math
 import threading
 from concurrent.futures import wait
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from vitpack.browse.catalogue import Catalogue
@@ -10,15 +12,16 @@ from vitpack.browse.duplicates import Duplicates, Run
 from vitpack.browse.queries import Queries
 from vitpack.engine import open_image
 from vitpack.errors import InputError, VitpackError
+from vitpack.sources.identity import short_digest
 from vitpack.sources.lists import as_text
 from vitpack.sources.locations import unescape
-from vitpack.sources.records import File
+from vitpack.sources.tables import canonical
 from vitpack.spec import COPY_SCORE, SIMILAR_SCORE, DecodeSettings
-from vitpack.store.consistency import read_consistently
-from vitpack.store.originals import for_decoder, thumbnail
-from vitpack.store.parts import Part, list_parts
+from vitpack.store.history import read_history
+from vitpack.store.originals import describe_absence, thumbnail
+from vitpack.store.parts import Part
 from vitpack.store.query.filters import Filter
-from vitpack.store.query.matches import Match, key_of
+from vitpack.store.query.matches import Match, describe_position, key_of
 from vitpack.store.reader import Reader
 
 PAGE_ROWS = 60
@@ -27,6 +30,7 @@ _PAGE_GROUPS, _GROUP_ROWS = 20, 24
 _MOST_FOLDERS = 200
 _LEAST_SCORE = 0.8  # below it, a whole library chains into one group
 _CAPTION_LENGTH, _VALUE_LENGTH = 200, 5000
+_CAPTION_NAMES = ("caption", "txt", "text", "title", "name", "description", "alt", "alt_text")
 _QUICK_SECONDS = 0.3  # a run this short shows no progress bar
 
 Answer = dict[str, Any]
@@ -46,7 +50,7 @@ class Library:
     def describe(self) -> Answer:
         return {
             "name": self._reader.location.name,
-            "inputs": self._reader.manifest.inputs,
+            "inputs": "texts" if self._reader.originals.are_texts else "images",
             "model": self.queries.describe(),
             "usual_score": SIMILAR_SCORE,
             "least_score": _LEAST_SCORE,
@@ -64,7 +68,7 @@ class Library:
         rows = catalogue.page(folder, after, PAGE_ROWS + 1)
         return {
             "total": catalogue.count(folder),
-            "rows": list(map(_card, rows[:PAGE_ROWS])),
+            "rows": list(map(self._card, rows[:PAGE_ROWS])),
             "more": len(rows) > PAGE_ROWS,
         }
 
@@ -77,13 +81,16 @@ class Library:
         else:
             query = stored
         (found,) = self._reader.nearest(query[None], MOST_MATCHES + 1, -math.inf, wanted)
-        return {"rows": [_scored(match) for match in found if match.id != like][:MOST_MATCHES]}
+        own = self._catalogue.find(like) if like else None
+        whole = key_of(own).whole.id if own else like
+        others = (match for match in found if key_of(match).whole.id != whole)
+        return {"rows": list(map(self._scored, others))[:MOST_MATCHES]}
 
     def duplicates(self, under: str, min_score: float | None, start: int, afresh: bool) -> Answer:
         """Groups of copies or, with `min_score`, of similar rows."""
         if min_score is not None and not _LEAST_SCORE <= min_score <= 1:
             raise InputError(f"the least similarity is from {_LEAST_SCORE} to 1, not {min_score}")
-        parts = list_parts(self._reader.location)
+        parts = self._reader.read(lambda parts: list(map(replace, parts)))
         asked = Run(min_score or COPY_SCORE, min_score is not None, self._folder(under), parts)
         run = self._duplicates.run(asked, self._filter(under), afresh)
         if not wait([run.groups], _QUICK_SECONDS).done:
@@ -94,45 +101,68 @@ class Library:
             "unchecked": run.unchecked,
             "outdated": run.parts != parts,
             "groups": [
-                {"size": len(group), "rows": list(map(_scored, group[:_GROUP_ROWS]))}
+                {"size": len(group), "rows": list(map(self._scored, group[:_GROUP_ROWS]))}
                 for group in groups[start : start + _PAGE_GROUPS]
             ],
         }
 
-    def details(self, row_id: str) -> Answer:
-        row = self._row(row_id)
+    def details(self, row_id: str, under: str | None = None) -> Answer:
+        """With `under`, also the rows beside it in that folder."""
+        row = self._row(row_id, fresh=True)
         kept = [[name, _cut(as_text(value), _VALUE_LENGTH)] for name, value in row.columns.items()]
-        answer = {
-            **_card(row),
-            "source": row.source,
-            "folder": key_of(row).folder,
-            "columns": kept,
-        }
+        key, catalogue = key_of(row), self._catalogue
+        answer = {**self._card(row), "source": row.source, "folder": key.folder, "columns": kept}
+        if under is not None:
+            answer["beside"] = [
+                each and each.id for each in catalogue.around(self._folder(under), row_id)
+            ]
+        if key.parsed.fragment:
+            ids = [None, *(each.id for each in catalogue.neighbours(row)), None]
+            answer["parts"] = ids[ids.index(row_id) - 1 : ids.index(row_id) + 2 : 2]
         try:
-            content = self._reader.originals.find(key_of(row))
-            if isinstance(content, str):
-                return {**answer, "text": _cut(content, _VALUE_LENGTH)}
-            with open_image(for_decoder(content), DecodeSettings()) as opened:
-                answer |= {"width": opened.size.width, "height": opened.size.height}
+            found = self._reader.originals.find(key)
+            if isinstance(found.content, str):
+                return {**answer, "text": _cut(found.content, _VALUE_LENGTH)}
+            if found.image is not None and not key.parsed.fragment:
+                with open_image(found.image, DecodeSettings()) as opened:
+                    answer |= {"width": opened.size.width, "height": opened.size.height}
         except InputError as error:
-            return {**answer, "missing": error.reason}
-        return {
-            **answer,
-            "bytes": content.status.size if isinstance(content, File) else len(content),
-        }
+            return {**answer, "absence": describe_absence(error), "missing": error.reason}
+        return {**answer, "bytes": found.size}
 
-    def picture(self, row_id: str, side: int) -> bytes:
-        """Always a JPEG that is made here, so no file's own bytes reach the browser."""
-        row = self._row(row_id)
-        if self._reader.originals.are_texts:
+    def picture(self, row_id: str, side: int, held: str | None) -> tuple[str, bytes | None]:
+        """A tag for its present state, and a JPEG unless that is the tag `held`.
+
+        The JPEG is always made here, so no file's own bytes reach the browser.
+        """
+        key, originals = key_of(self._row(row_id)), self._reader.originals
+        if originals.are_texts:
             raise NotFound(f"{row_id} is a text")
         try:
-            return thumbnail(self._reader.originals.image(key_of(row)), side)
+            found = originals.find(key)
+            tag = f'"{short_digest((found.digest, key.parsed.fragment, side))}"'
+            return tag, None if tag == held else thumbnail(found.picture(key, side), side)
         except InputError as error:
             raise NotFound(error.reason) from error
 
-    def _row(self, row_id: str) -> Match:
-        if row := self._catalogue.find(row_id) or self._current().find(row_id):
+    def _card(self, row: Match) -> Answer:
+        texts = {canonical(k): v for k, v in row.columns.items() if isinstance(v, str) and v}
+        caption = next((texts[name] for name in self._caption_columns if name in texts), None)
+        card = {"id": row.id, "version": row.fingerprint, "caption": _cut(caption, _CAPTION_LENGTH)}
+        return card | ({"position": at} if (at := describe_position(row)) else {})
+
+    def _scored(self, match: Match) -> Answer:
+        return {**self._card(match), "score": round(match.score, 4)}
+
+    @cached_property
+    def _caption_columns(self) -> list[str]:
+        """The likeliest first."""
+        history = read_history(self._reader.location, self._reader.manifest.root)
+        named = (each.options.caption_column or each.options.text_column for each in history)
+        return [*(canonical(name).lstrip(".") for name in named if name), *_CAPTION_NAMES]
+
+    def _row(self, row_id: str, fresh: bool = False) -> Match:
+        if row := (not fresh and self._catalogue.find(row_id)) or self._current().find(row_id):
             return row
         raise NotFound(f"the store has no row {row_id}")
 
@@ -146,22 +176,13 @@ class Library:
         return self._reader.filter(unescape(self._folder(under)) or None)
 
     def _current(self) -> Catalogue:
-        def read(parts: list[Part], unfinished: bool) -> Catalogue:
+        def read(parts: list[Part]) -> Catalogue:
             if parts != self._catalogue.parts:
                 self._catalogue = Catalogue(parts, self._catalogue)
             return self._catalogue
 
         with self._lock:
-            return read_consistently(self._reader.location, read)
-
-
-def _card(row: Match) -> Answer:
-    caption = next((value for value in row.columns.values() if isinstance(value, str)), None)
-    return {"id": row.id, "version": row.fingerprint, "caption": _cut(caption, _CAPTION_LENGTH)}
-
-
-def _scored(match: Match) -> Answer:
-    return {**_card(match), "score": round(match.score, 4)}
+            return self._reader.read(read)
 
 
 def _cut(text: str | None, length: int) -> str | None:

@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl
 from vitpack.browse.library import Library, NotFound
 from vitpack.errors import InputError, VitpackError, first_line
 from vitpack.sources.locations import cause_of
+from vitpack.store.reader import Remade
 
 USUAL_PORT = 8400
 MAX_UPLOAD_BYTES = 64_000_000
@@ -42,7 +43,7 @@ class _Reply(NamedTuple):
     content: bytes
     kind: str
     status: HTTPStatus = HTTPStatus.OK
-    caching: str = "no-store"
+    tag: str = ""  # with one, a browser may keep it
 
 
 def _json(answer: object, status: HTTPStatus = HTTPStatus.OK) -> _Reply:
@@ -95,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = self._guard(path, query.get("token", "")) or route(path, query)
         except NotFound as error:
             reply = _refusal(HTTPStatus.NOT_FOUND, str(error))
+        except Remade as error:
+            reply = _refusal(HTTPStatus.CONFLICT, f"{error}, by starting vitpack browse anew")
         except InputError as error:
             reply = _refusal(HTTPStatus.BAD_REQUEST, error.reason)
         except (VitpackError, OSError) as error:
@@ -124,8 +127,10 @@ class _Handler(BaseHTTPRequestHandler):
         library, under, row_id = self.server.library, query.get("under", ""), query.get("id", "")
         match path:
             case "/thumbnail" | "/picture":
-                jpeg = library.picture(row_id, _SIDES[path])
-                return _Reply(jpeg, "image/jpeg", caching="private, max-age=600")
+                # The browser asks each time, since the file may have changed or gone.
+                tag, jpeg = library.picture(row_id, _SIDES[path], self.headers["If-None-Match"])
+                status = HTTPStatus.NOT_MODIFIED if jpeg is None else HTTPStatus.OK
+                return _Reply(jpeg or b"", "image/jpeg", status, tag)
             case "/upload":
                 return _Reply(library.queries.image(row_id).preview, "image/jpeg")
             case "/api/store":
@@ -135,7 +140,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "/api/rows":
                 return _json(library.rows(under, query.get("after")))
             case "/api/row":
-                return _json(library.details(row_id))
+                return _json(library.details(row_id, under if "beside" in query else None))
             case "/api/search":
                 text, like, image = (query.get(name, "") for name in ("q", "like", "image"))
                 if not (text or like or image):
@@ -165,7 +170,8 @@ class _Handler(BaseHTTPRequestHandler):
         own = {
             "Content-Type": reply.kind,
             "Content-Length": str(len(reply.content)),
-            "Cache-Control": reply.caching,
+            "Cache-Control": "private, no-cache" if reply.tag else "no-store",
+            **({"ETag": reply.tag} if reply.tag else {}),
         }
         for name, value in (own | _HEADERS).items():
             self.send_header(name, value)

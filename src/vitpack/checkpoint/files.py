@@ -16,6 +16,7 @@ _LFS_POINTER = b"version https://git-lfs"
 class Files(ABC):
     name: str
     revision: str | None = None  # the commit, on the hub
+    follows_hub = False  # whether the commit is just the newest, and nobody's choice
 
     @abstractmethod
     def at_hand(self, name: str) -> Path | None:

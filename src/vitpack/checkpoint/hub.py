@@ -29,6 +29,7 @@ class HubRepository(Files):
             raise CheckpointError(f"revision must be a branch, a tag or a commit, not {revision!r}")
         self.name = name
         self._requested = revision or "main"
+        self.follows_hub = self._requested == "main"
         self._used: dict[str, Path] = {}
         self._commit_is_served = False
         self._reachable = True  # until `fetch_if_reachable` fails

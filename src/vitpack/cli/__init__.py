@@ -9,7 +9,20 @@ from typing import Annotated
 
 import typer
 
-from vitpack.cli import browse, check, classify, duplicates, embed, features, info, search, serve
+from vitpack.cli import (
+    browse,
+    check,
+    classify,
+    duplicates,
+    embed,
+    export,
+    features,
+    info,
+    merge,
+    search,
+    serve,
+    update,
+)
 from vitpack.cli.output import FAILED, prepare_streams, say
 from vitpack.errors import VitpackError
 from vitpack.system.installation import distribution
@@ -23,10 +36,13 @@ app = typer.Typer(
 )
 for _command in (
     embed.embed,
+    update.update,
     search.search,
     duplicates.duplicates,
     browse.browse,
     classify.classify,
+    export.export,
+    merge.merge,
     features.features,
     check.check,
     info.info,
@@ -61,7 +77,8 @@ def main() -> None:
 
 
 def _flag(keyword: str) -> str:
-    return "--keep-column" if keyword == "keep_columns" else f"--{keyword.replace('_', '-')}"
+    singular = {"keep_columns": "keep_column", "allow_hosts": "allow_host"}.get(keyword, keyword)
+    return f"--{singular.replace('_', '-')}"
 
 
 def run() -> int:

@@ -32,13 +32,14 @@ def browse(
     ] = None,
     no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
     model: options.StoreModel = None,
+    allow_host: options.AllowHost = None,
 ) -> None:
     """Look through a store and search it, on a page that only you can open."""
     from vitpack.browse.library import Library
     from vitpack.browse.server import serving
     from vitpack.store.reader import Reader
 
-    reader = Reader(store)
+    reader = Reader(store, hosts=options.split_commas(allow_host))
     library = Library(reader)
     with serving(library, port) as address, ExitStack() as stack, suppress(KeyboardInterrupt):
         print(address, flush=True)

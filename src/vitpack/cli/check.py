@@ -1,6 +1,5 @@
 """`vitpack check`."""
 
-import json
 import statistics
 import time
 from itertools import islice
@@ -14,7 +13,7 @@ from vitpack.cli.loading import (
     load_engine,
     loading_options,
 )
-from vitpack.cli.output import SOME_SKIPPED, printable
+from vitpack.cli.output import SOME_SKIPPED, print_json, printable
 from vitpack.errors import InputError
 from vitpack.spec import DEFAULT_MODEL
 
@@ -79,7 +78,7 @@ def check(
         "speed_up": seconds[1] / seconds[0],
     }
     if as_json:
-        print(json.dumps(report, indent=2))
+        print_json(report)
     else:
         print(
             f"{report['precision']} against float32, {report['compared']} of {len(images)} images"

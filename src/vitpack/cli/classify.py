@@ -1,63 +1,126 @@
 """`vitpack classify`."""
 
-import json
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vitpack.cli import options
-from vitpack.cli.loading import (
-    Loading,
-    load_engine,
-    loading_options,
-)
-from vitpack.cli.output import SOME_SKIPPED, printable
-from vitpack.spec import DEFAULT_MODEL
+from vitpack.cli import matches, options
+from vitpack.cli.loading import Loading, loading_options
+from vitpack.cli.output import SOME_SKIPPED, print_json, printable
+
+if TYPE_CHECKING:
+    from vitpack.cli.labelling import Scores
+
+_SMALLEST_PLAIN_SCORE = 0.001
 
 
 @loading_options("revision subfolder no_color_profiles")
 def classify(
     loading: Loading,
-    images: options.Images,
-    label: Annotated[list[str], typer.Option("--label", "-l", help="A label; give several.")],
+    images: Annotated[
+        list[str],
+        typer.Argument(
+            callback=options.expand_wildcards, help="Images, folders, lists or a store."
+        ),
+    ],
+    label: Annotated[
+        list[str] | None, typer.Option("--label", "-l", help="A label; give several.")
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A text file with one label a line.")
+    ] = None,
     template: Annotated[str | None, typer.Option(help="As in 'a photo of {}'.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Show only so many labels.")] = None,
+    softmax: Annotated[bool, typer.Option("--softmax", help="Make the scores sum to 1.")] = False,
     as_json: options.AsJson = False,
-    model: options.ModelName = DEFAULT_MODEL,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print id, label and score.")] = False,
+    under: matches.Under = None,
+    where: matches.Where = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", help="A hub name or a folder.")
+    ] = None,
+    allow_host: options.AllowHost = None,
 ) -> None:
-    """Score images against labels, with no training."""
+    """Score images, or a store's rows, against labels."""
     if template is not None and "{}" not in template:
         raise typer.BadParameter("--template needs {} where the label goes")
-    label = list(dict.fromkeys(label))  # a repeat would take a share of CLIP's softmax
+    if as_json and as_csv:
+        raise typer.BadParameter("give either --json or --csv")
+    from vitpack.cli import labelling
+    from vitpack.cli.images import Images
+    from vitpack.store.reader import Reader, is_store
+
+    # A repeat would take a share of the softmax.
+    names = list(
+        dict.fromkeys([*(label or ()), *(labelling.read_labels(labels) if labels else ())])
+    )
+    asked, found = labelling.Question(names, template, softmax, model, loading), None
+    if any(map(is_store, images)):
+        if len(images) > 1:
+            raise typer.BadParameter("give a store alone, with no other input")
+        reader = Reader(images[0], 0)
+        names, scores = labelling.of_store(asked, reader, reader.filter(under, where))
+    elif under or where:
+        raise typer.BadParameter("--under and --where choose among a store's rows")
+    else:
+        found = Images(images, options.split_commas(allow_host))
+        names, scores = labelling.of_images(asked, found)
+    (_print_json if as_json else _print_csv if as_csv else _print_text)(_ranked(scores, top), names)
+    if found and found.skipped:
+        raise typer.Exit(SOME_SKIPPED)
+
+
+_Ranked = Iterable[tuple[list[str], list[list[int]], list[list[float]]]]
+
+
+def _ranked(scores: Iterable["Scores"], top: int | None) -> _Ranked:
+    """For each batch: its ids, and for each of those the best labels' numbers and scores."""
     import numpy as np
 
-    from vitpack.cli.images import Images
-    from vitpack.engine import Embed, Input, label_texts
+    for ids, rows in scores:
+        order = rows.argmax(1)[:, None] if top == 1 else (-rows).argsort(1, kind="stable")[:, :top]
+        yield ids, order.tolist(), np.take_along_axis(rows, order, 1).tolist()
 
-    found, texts = Images(images), label_texts(label, template)
-    engine = load_engine(model, **loading)
-    stream = engine.stream(Embed(), map(Input.text, texts))
-    label_vectors = np.concatenate([batch.results for batch in stream])
-    names: list[str] = []
 
-    def sources() -> Iterator[Input]:
-        for name, source in found:
-            names.append(name)
-            yield source
+def _print_json(ranked: _Ranked, labels: Sequence[str]) -> None:
+    print_json(
+        [
+            {"image": name, "scores": {labels[at]: s for at, s in zip(order, scores, strict=True)}}
+            for batch in ranked
+            for name, order, scores in zip(*batch, strict=True)
+        ]
+    )
 
-    results = []
-    for batch in engine.stream(Embed(), sources(), skip=True):
-        for error in batch.errors:
-            found.skip(error.reason)
-        scores = engine.info.scorer()(label_vectors, batch.results).tolist()
-        for index, row in zip(batch.indices, scores, strict=True):
-            ranked = dict(sorted(zip(label, row, strict=True), key=lambda pair: -pair[1]))
-            if as_json:
-                results.append({"image": names[index], "scores": ranked})
-            else:
-                print(printable(names[index]))
-                print("\n".join(f"  {score:.4f}  {printable(n)}" for n, score in ranked.items()))
-    if as_json:
-        print(json.dumps(results, indent=2))
-    if found.skipped:
-        raise typer.Exit(SOME_SKIPPED)
+
+def _print_csv(ranked: _Ranked, labels: Sequence[str]) -> None:
+    import sys
+
+    from vitpack.store.exporting import csv_lines, spreadsheet_text
+
+    shown = printable if sys.stdout.isatty() else str
+    labels = [shown(spreadsheet_text(label)) for label in labels]
+    print(csv_lines([["id", "label", "score"]]), end="")
+    for ids, orders, rows in ranked:
+        each = zip(map(shown, map(spreadsheet_text, ids)), orders, rows, strict=True)
+        print(
+            csv_lines(
+                (name, labels[at], f"{score:.6g}")
+                for name, order, scores in each
+                for at, score in zip(order, scores, strict=True)
+            ),
+            end="",
+        )
+
+
+def _print_text(ranked: _Ranked, labels: Sequence[str]) -> None:
+    labels = list(map(printable, labels))
+
+    def lines(name: str, order: list[int], scores: list[float]) -> Iterator[str]:
+        yield printable(name)
+        for at, score in zip(order, scores, strict=True):
+            yield f"  {score:{'.4f' if score >= _SMALLEST_PLAIN_SCORE else '.1e'}}  {labels[at]}"
+
+    for batch in ranked:
+        if text := "\n".join(line for row in zip(*batch, strict=True) for line in lines(*row)):
+            print(text)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import matches, options
-from vitpack.cli.output import say
+from vitpack.cli.output import print_json, say
 from vitpack.spec import COPY_SCORE, SIMILAR_SCORE
 
 _MOST_REASONS = 5
@@ -28,21 +28,28 @@ def duplicates(
     where: matches.Where = None,
     as_json: options.AsJson = False,
     html: matches.Html = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="STORE", help="Find only pairs across the two stores.")
+    ] = None,
+    allow_host: options.AllowHost = None,
 ) -> None:
     """List groups of copies, each with its best first. Nothing is deleted."""
     from vitpack.cli.progress import progress_bar
     from vitpack.store.contact_sheet import Section
     from vitpack.store.reader import Reader
 
-    reader = Reader(store, memory_mb=0)
+    hosts = options.split_commas(allow_host)
+    reader, other = Reader(store, 0, hosts), None if against is None else Reader(against, 0, hosts)
     wanted, usual = reader.filter(under, where), SIMILAR_SCORE if similar else COPY_SCORE
     reasons: list[str] = []
     with progress_bar("pairs compared" if similar else "compared in this pass") as show:
         least = usual if min_score is None else min_score
-        groups = reader.duplicates(least, similar, wanted, show, lambda _, why: reasons.append(why))
+        groups = reader.duplicates(
+            least, similar, wanted, show, lambda _, why: reasons.append(why), other
+        )
     if as_json:
         marked = [[{**vars(m), "best": m is group[0]} for m in group] for group in groups]
-        matches.print_json(groups if similar else marked)
+        print_json(groups if similar else marked)
     else:
         for number, group in enumerate(groups, 1):
             if similar:
@@ -61,4 +68,9 @@ def duplicates(
             Section(f"Group {number}", group, are_copies=not similar)
             for number, group in enumerate(groups, 1)
         ]
-        matches.write_sheet(html, reader, "Similar rows" if similar else "Duplicates", sections)
+        matches.write_sheet(
+            html,
+            reader.originals_with(other),
+            "Similar rows" if similar else "Duplicates",
+            sections,
+        )

@@ -84,7 +84,7 @@ def features(
     folder = Location.parse(output)
     try:
         folder.make_folder()
-        for indices, results, errors in engine.stream(request, sources, skip=True):
+        for indices, results, errors, _ in engine.stream(request, sources, skip=True):
             for error in errors:
                 found.skip(error.reason)
                 del waiting[error.index or 0]

@@ -6,19 +6,21 @@ from collections.abc import Iterator
 from vitpack.cli.output import say
 from vitpack.engine import Input
 from vitpack.errors import InputError
-from vitpack.sources import Sources
+from vitpack.sources import Sources, places_of
+from vitpack.sources.addresses import FetchRules
 from vitpack.sources.fetching import fetch, is_image
-from vitpack.sources.lists import ListOptions
+from vitpack.sources.options import SourceOptions
 from vitpack.sources.passing import PassedOver, describe_passed_over
 from vitpack.sources.records import Entry, Record, Tally
+from vitpack.sources.splitting import rows_of
 from vitpack.spec import DecodeSettings
 
 
 class Images:
     """Making one refuses wrong arguments at once."""
 
-    def __init__(self, arguments: list[str]) -> None:
-        self._sources = Sources(arguments, None, ListOptions())
+    def __init__(self, arguments: list[str], hosts: tuple[str, ...] = ()) -> None:
+        self._sources = Sources(places_of(arguments), SourceOptions(), web=FetchRules(hosts))
         self._sources.require_some()
         self.skipped = 0
 
@@ -27,14 +29,21 @@ class Images:
         passed: Counter[str] = Counter()
         for entry in fetch(map(_unless_no_image, self._sources), DecodeSettings()):
             match entry:
-                case PassedOver(kind):
+                case PassedOver(kind) | Record(_, PassedOver(kind)):
                     passed[kind] += 1
-                case Record(key, Input() as given):
-                    yield key.id, given
+                case Record(_, Input()):
+                    yield from self._pages(entry)
                 case Record(_, InputError(reason=reason)) | Tally(error=str(reason)):
                     self.skip(reason)
         for line in describe_passed_over(passed):
             say(line)
+
+    def _pages(self, record: Record) -> Iterator[tuple[str, Input]]:
+        try:
+            for key, given in rows_of(record, DecodeSettings(), lambda size: size):
+                yield key.id, given
+        except InputError as error:
+            self.skip(error.reason)
 
     def skip(self, reason: str) -> None:
         say(f"skipped: {reason}")

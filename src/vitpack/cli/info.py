@@ -1,6 +1,5 @@
 """`vitpack info`."""
 
-import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -54,16 +53,16 @@ def _print(lines: dict[str, str]) -> None:
 
 
 def _describe_store(name: str) -> dict[str, str] | None:
-    from vitpack.sources.locations import LocalLocation, Location
-    from vitpack.store.manifest import MANIFEST, required_manifest
+    from vitpack.sources.locations import Location, RemoteLocation
     from vitpack.store.query.summary import summarise
+    from vitpack.store.reader import Reader, is_store
 
-    if name.startswith(("http://", "https://")):
-        return None
-    place = Location.parse(name)
-    if isinstance(place, LocalLocation) and not os.path.exists(place / MANIFEST):  # noqa: PTH110 (never raises)
-        return None
-    return summarise(place, required_manifest(name))
+    is_remote = (
+        "://" in name
+        and not name.startswith("http")
+        and isinstance(Location.parse(name), RemoteLocation)
+    )
+    return summarise(Reader(name, 0)) if is_remote or is_store(name) else None
 
 
 def _shape(spec: TransformerSpec) -> str:

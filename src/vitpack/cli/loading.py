@@ -91,7 +91,10 @@ def split_devices(loading: Loading) -> list[str]:
 
 
 def load_stored_engine(reader: "Reader", model: str | None, loading: Loading) -> "Engine":
-    return load_engine(**reader.manifest.keywords() | loading | ({"model": model} if model else {}))
+    stored = reader.manifest.keywords()
+    if model and not reader.manifest.is_of(model):  # it may be the same, in another place
+        stored["revision"] = None
+    return load_engine(**stored | loading | ({"model": model} if model else {}))
 
 
 def load_engine(model: str, **options: Any) -> "Engine":

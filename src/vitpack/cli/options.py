@@ -29,3 +29,10 @@ Images = Annotated[
     list[str],
     typer.Argument(callback=expand_wildcards, help="Image files, folders, shards or lists."),
 ]
+AllowHost = Annotated[
+    list[str] | None, typer.Option(help="Fetch image URLs from this host; '*' for public ones.")
+]
+
+
+def split_commas(entries: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for entry in entries or () for name in entry.split(","))

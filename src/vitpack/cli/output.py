@@ -1,11 +1,18 @@
-"""Exit statuses, and messages on standard error."""
+"""Exit statuses, and text that is safe for a terminal."""
 
 import io
+import json
 import os
+import re
 import sys
+from typing import Any
+
+from vitpack.arguments import plain_json
 
 FAILED = 1
 SOME_SKIPPED = 3
+# Controls, line breaks, marks that reorder a line, and bytes that are no text.
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def prepare_streams() -> None:
@@ -23,4 +30,8 @@ def say(message: str) -> None:
 
 def printable(text: str) -> str:
     """One line with no control characters, which a file's name could hold."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(plain_json(value), indent=2))

@@ -13,7 +13,6 @@ from vitpack.cli.output import say
 from vitpack.errors import VitpackError
 from vitpack.jobs.report import JobReport
 from vitpack.sources import Sources
-from vitpack.sources.lists import ListOptions
 from vitpack.sources.records import Container, Record
 
 _SHOWN_ERRORS = 10
@@ -41,32 +40,32 @@ def progress_bar(words: str) -> Iterator[Callable[[int, int | None], None]]:
         yield show
 
 
-@contextmanager
-def job_progress(inputs: list[str], exclude: list[str]) -> Iterator[Callable[[JobReport], None]]:
-    total: list[int | None] = [None]
-    errors = 0
+class JobProgress:
+    """Its methods are a job's callbacks."""
 
-    def show(report: JobReport) -> None:
-        nonlocal errors
-        if errors < report.failed <= _SHOWN_ERRORS:
+    def __init__(self, update: Callable[[int, int | None], None]) -> None:
+        self._update, self._errors = update, 0
+        self._total: int | None = None
+
+    def on_start(self, jobs: list[Sources]) -> None:
+        if sys.stderr.isatty():
+            threading.Thread(target=self._count_files, args=[jobs], daemon=True).start()
+
+    def on_progress(self, report: JobReport) -> None:
+        if self._errors < report.failed <= _SHOWN_ERRORS:
             say(f"skipped: {report.last_error}")
-        errors = report.failed
-        update(report.embedded + report.unchanged + report.failed, total[-1])
+        self._errors = report.failed
+        self._update(report.embedded + report.unchanged + report.failed, self._total)
 
-    if sys.stderr.isatty():
-        count = lambda: total.append(_count_files(inputs, exclude))  # noqa: E731
-        threading.Thread(target=count, daemon=True).start()
-    with progress_bar("inputs done") as update:
-        yield show
-
-
-def _count_files(inputs: list[str], exclude: list[str]) -> int | None:
-    """An estimate. None where shards or lists would have to be read for it."""
-    with suppress(VitpackError, OSError):  # the job itself reports these
-        sources, total = Sources(inputs, None, ListOptions(), exclude), 0
-        for entry in sources:
-            if sources.lists or isinstance(entry, Container):
-                return None
-            total += isinstance(entry, Record) and not (entry.file and entry.file.is_doubtful)
-        return total
-    return None
+    def _count_files(self, jobs: list[Sources]) -> None:
+        """An estimate. There is none where a file can have many rows."""
+        total = 0
+        with suppress(VitpackError, OSError):  # the job itself reports these
+            for sources in (Sources(each.inputs, each.options, each.root) for each in jobs):
+                for entry in sources:
+                    if sources.lists or sources.options.include or isinstance(entry, Container):
+                        return
+                    total += isinstance(entry, Record) and not (
+                        entry.file and entry.file.is_doubtful
+                    )
+            self._total = total

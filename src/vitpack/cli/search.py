@@ -13,7 +13,7 @@ from vitpack.cli.loading import (
     load_stored_engine,
     loading_options,
 )
-from vitpack.cli.output import printable, say
+from vitpack.cli.output import print_json, printable, say
 from vitpack.errors import InputError
 
 _USUAL_MATCHES = 10
@@ -45,6 +45,10 @@ def search(
     paths: Annotated[bool, typer.Option("--paths", help="Print only the paths.")] = False,
     null: Annotated[bool, typer.Option("--null", "-0", help="Paths, each ended by NUL.")] = False,
     html: matches.Html = None,
+    all_parts: Annotated[
+        bool, typer.Option("--all-parts", help="Every moment and page, not just each file's best.")
+    ] = False,
+    allow_host: options.AllowHost = None,
     model: options.StoreModel = None,
 ) -> None:
     """Find a store's best matches for texts, images or vectors."""
@@ -59,7 +63,7 @@ def search(
     from vitpack.store.contact_sheet import Section
     from vitpack.store.reader import Reader
 
-    reader = Reader(store, memory_mb=0)
+    reader = Reader(store, 0, options.split_commas(allow_host))
     wanted = reader.filter(under, where)
     if vector is not None:
         queries = list(map(reader.as_query, _read_vectors(vector)))
@@ -71,12 +75,12 @@ def search(
         engine, names = reader.engine_for_queries(loaded), text or image or []
         queries = [reader.embed(engine, (Input.text if text else Input.image)(n)) for n in names]
     least, usual = (-math.inf, _USUAL_MATCHES) if min_score is None else (min_score, None)
-    found = reader.nearest(np.stack(queries), k or usual, least, wanted)
+    found = reader.nearest(np.stack(queries), k or usual, least, wanted, all_parts)
     results = list(zip(names, found, strict=True))
 
     if as_json:
         several = [{"query": name, "matches": own} for name, own in results]
-        matches.print_json(several if len(found) > 1 else found[0])
+        print_json(several if len(found) > 1 else found[0])
     elif paths or null:
         matches.print_paths((m for own in found for m in own), b"\0" if null else b"\n")
     else:
@@ -89,7 +93,7 @@ def search(
             Section(f"Matches for {printable(name)}", own, name if image else None)
             for name, own in results
         ]
-        matches.write_sheet(html, reader, sections[0].heading, sections)
+        matches.write_sheet(html, reader.originals_with(), sections[0].heading, sections)
 
 
 def _read_vectors(path: Path) -> list[Any]:

@@ -4,16 +4,27 @@ import os
 import re
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vitpack.cli.loading import Loading, load_engine, loading_options, split_devices
+from vitpack.cli import options
+from vitpack.cli.loading import (
+    Loading,
+    load_engine,
+    load_stored_engine,
+    loading_options,
+    split_devices,
+)
 from vitpack.errors import VitpackError
 from vitpack.server import hosts
 from vitpack.server.settings import LogFormat, LogLevel, Settings
 from vitpack.spec import DEFAULT_MODEL
 from vitpack.system.installation import distribution
+
+if TYPE_CHECKING:
+    from vitpack.engine import Engine
+    from vitpack.store.reader import Reader
 
 
 @loading_options(
@@ -39,9 +50,8 @@ def serve(
     proxy_host: Annotated[
         list[str] | None, typer.Option(help="Answer to this name in Host, as a proxy passes it on.")
     ] = None,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(help="Fetch image URLs from this host; '*' for public ones.")
-    ] = None,
+    allow_host: options.AllowHost = None,
+    store: Annotated[str | None, typer.Option(help="Add /v1/search, for this store.")] = None,
     accept_token_ids: Annotated[
         bool, typer.Option("--accept-token-ids", help="Take ids of the model's own tokenizer.")
     ] = False,
@@ -66,32 +76,44 @@ def serve(
 ) -> None:
     """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang."""
     given = dict(locals())  # most options are fields of Settings, by the same name
-    paths = model or [DEFAULT_MODEL]
+    reader = None if store is None else _open_store(store)
+    paths = model or [reader.manifest.model.name if reader else DEFAULT_MODEL]
     names = served_model_name or paths
     if len(set(names)) != len(paths) or len(names) != len(paths):
         raise typer.BadParameter("give each --model a --served-model-name of its own")
     _check_key(api_key, no_auth)
-    address, proxies = hosts.resolve(host), tuple(map(_host_name, _split(proxy_host)))
+    address, proxies = hosts.resolve(host), tuple(map(_host_name, options.split_commas(proxy_host)))
     is_local = hosts.is_loopback(address)
     if not (is_local or api_key or no_auth):
         raise typer.BadParameter(
             f"other machines can reach {address}; set --api-key (or VITPACK_API_KEY), "
             "or pass --no-auth to serve anyone"
         )
-    origins = tuple(map(_origin, _split(cors_origin)))
+    origins = tuple(map(_origin, options.split_commas(cors_origin)))
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client", "httpx"))):
         raise VitpackError(f"the server needs more packages: install '{distribution()[0]}[serve]'")
     from vitpack.server.running import run
 
     devices = split_devices(loading)
-    models = {name: load_engine(path, **loading) for name, path in zip(names, paths, strict=True)}
+    models: dict[str, Engine] = {}
+    for name, path in zip(names, paths, strict=True):
+        if reader and not models:  # the first model is the store's
+            models[name] = reader.engine_for_queries(load_stored_engine(reader, path, loading))
+        else:
+            models[name] = load_engine(path, **loading)
     settings = replace(
         Settings(**{name: value for name, value in given.items() if hasattr(Settings, name)}),
         host_names=(host.lower(), *proxies) if is_local or proxies else None,
-        allowed_hosts=_split(allow_host),
+        allowed_hosts=options.split_commas(allow_host),
         cors_origins=origins,
     )
-    run(models, devices, settings, address, port)
+    run(models, devices, settings, address, port, reader)
+
+
+def _open_store(store: str) -> "Reader":
+    from vitpack.store.reader import Reader
+
+    return Reader(store)
 
 
 def _check_key(api_key: str | None, no_auth: bool) -> None:
@@ -105,10 +127,6 @@ def _host_name(typed: str) -> str:
     if not (name := hosts.name_in(typed)):
         raise typer.BadParameter(f"--proxy-host takes a name, as embed.example, not {typed!r}")
     return name
-
-
-def _split(entries: list[str] | None) -> tuple[str, ...]:
-    return tuple(name.strip() for entry in entries or () for name in entry.split(","))
 
 
 def _origin(typed: str) -> str:

@@ -82,6 +82,9 @@ class ImageSide:
             return []
         return tiling.large_sizes(rule, size) if rule else [size]
 
+    def resized_size(self, size: Size) -> Size:
+        return sizing.resized_size(size, self.preprocessing)
+
     def tower_rows(self, image: Extent) -> int:
         return image.area + image.tiles.count * self.spec.prefix
 

@@ -23,6 +23,7 @@ class ModelIdentity:
     name: str = field(compare=False)  # on the hub, or a folder; empty from `from_weights`
     subfolder: str | None
     revision: str
+    aspects: dict[str, str] | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return "/".join(filter(None, [self.name, self.subfolder])) or "from_weights"
@@ -42,6 +43,7 @@ class ModelInfo:
         self.name = checkpoint.files.name if checkpoint.files else ""  # none from `from_weights`
         self.subfolder = checkpoint.folder.rstrip("/") or None
         self.commit = checkpoint.files.revision if checkpoint.files else None  # on the hub
+        self.follows_hub = bool(checkpoint.files and checkpoint.files.follows_hub)
         self.config = config
         self.device, self.precision = backend.device_name, backend.precision
         self.feature_dtype = FEATURE_DTYPES[backend.precision]

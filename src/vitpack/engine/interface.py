@@ -29,6 +29,7 @@ class BatchResult(NamedTuple):
     indices: list[int]
     results: Any
     errors: list[InputError]
+    texts_cut: int = 0
 
     def in_order(self) -> list[Any]:
         """For each input, its result or its error."""
@@ -119,7 +120,8 @@ class Engine(ABC):
                 good.append(result)
         if errors and not skip:
             raise errors[0]
-        return BatchResult(indices, task.finish(self.info, good, indices), errors)
+        cut = sum(item.was_cut for _, item in batch if isinstance(item, Prepared))
+        return BatchResult(indices, task.finish(self.info, good, indices), errors, cut)
 
 
 def _cost(entry: Entry) -> int:

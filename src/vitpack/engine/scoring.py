@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from vitpack.arguments import as_list
-from vitpack.arrays.dtypes import Vectors, as_float32
+from vitpack.arrays.dtypes import HostArray, Vectors, as_float32
 from vitpack.checkpoint import Checkpoint
 from vitpack.errors import InputError, VitpackError
 
@@ -31,12 +31,17 @@ class Scorer:
 
     def __call__(self, labels: Vectors, images: Vectors) -> Vectors:
         cosines = np.einsum("...d,ld->...l", images.astype(np.float64), labels.astype(np.float64))
+        return self.of_cosines(cosines)
+
+    def of_cosines(self, cosines: HostArray, softmax: bool = False) -> Vectors:
+        """`softmax` makes the scores sum to 1, also where the model gives each label its own."""
         with np.errstate(all="ignore"):
-            logits = cosines * self.scale + self.bias
-            if self.sigmoid:
+            logits = cosines.astype(np.float64) * self.scale + self.bias
+            if self.sigmoid and not softmax:
                 scores = 1 / (1 + np.exp(-logits))
             else:
-                scores = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+                scores = np.exp(logits - logits.max(-1, keepdims=True))
+                scores /= scores.sum(-1, keepdims=True)
         if not np.isfinite(scores).all():
             raise VitpackError("the checkpoint's logit scale or bias is not finite; it is damaged")
         return scores.astype(np.float32)

@@ -27,6 +27,7 @@ class Prepared:
     tokens: int  # the rows that are not padding
     held_bytes: int = 0
     grid_thw: tuple[int, int, int] | None = None  # of an image, if the model's images vary in size
+    was_cut: bool = False  # of a text
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Embed(Task):
         if modality == "image":
             return prepare_image(info, source, fits, self.ignore_profiles)
         text, own = info.texts(source, pooled_only=True, max_tokens=self.max_tokens)
-        return Prepared("text", text, len(text.ids), own)
+        return Prepared("text", text, len(text.ids), own, was_cut=text.was_cut)
 
     def compute(self, towers: Towers, batch: list[Prepared]) -> Iterable[Any]:
         started = {}

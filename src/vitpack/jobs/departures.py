@@ -1,29 +1,35 @@
 """Tells a file that has left its place from one that was copied, or whose drive is not mounted."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from unicodedata import normalize
 
 from vitpack.errors import VitpackError
 from vitpack.sources import Sources
 from vitpack.sources.fetching import digest_of_file
-from vitpack.sources.locations import LocalLocation
-from vitpack.store.file_rows import FileRow
+from vitpack.sources.identity import RowKey
+from vitpack.sources.locations import LocalLocation, Location
 
 
-def has_left(row: FileRow, is_renamed: bool, sources: Sources) -> bool:
-    """When in doubt, it has not. `is_renamed`: whether the job has met its inode elsewhere."""
-    file, source = row.file, row.key.source
-    if not (is_renamed or sources.covers(source)):
-        return False
+def has_left(
+    key: RowKey, is_renamed: bool, is_met: Callable[[Location], bool], sources: Sources
+) -> bool:
+    """When in doubt, it has not. `is_renamed`: whether the job has met its inode elsewhere.
+
+    `is_met` tells whether a link leads from a place to a file that the job has met instead.
+    """
+    file, source = key.parsed, key.source
     try:
-        place = sources.locate(source).canonical_on_disk()
-        if status := place.status():
+        if is_met(place := sources.locate(source)):
+            return True
+        if not (is_renamed or sources.covers(source)):
+            return False
+        if status := (place := place.canonical_on_disk()).status():
             has_other_case = normalize("NFC", str(place)) != normalize("NFC", source)
-            if has_other_case or (status.size, status.modified_ns) != (file.size, file.modified_ns):
+            if has_other_case or (status.size, status.modified_ns) != file.size_and_time:
                 return True
-            is_other_file = status.inode != file.inode
-            return is_other_file and digest_of_file(place, status) not in ("", file.digest)
+            return status.inode != file.inode and digest_of_file(place, status) != file.digest
         if not isinstance(place, LocalLocation):
             return True
         return place.is_gone() and (is_renamed or _is_mounted(Path(place), file.device))

@@ -1,24 +1,23 @@
-"""`embed_to_store`: brings a store up to date with its inputs."""
+"""`embed_to_store`: checks a caller's arguments, and runs the job."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from typing import Any
 
-from vitpack.arguments import as_list
-from vitpack.engine import Embed, Engine, Modality
-from vitpack.errors import InputError, VitpackError, keyword
-from vitpack.jobs.acting import Job
+from vitpack.arguments import as_list, strings
+from vitpack.errors import InputError, keyword
 from vitpack.jobs.report import JobReport
-from vitpack.jobs.workers import Workers
+from vitpack.jobs.running import RunSettings, run_job
 from vitpack.model.arguments import flag
 from vitpack.model.model import Model, engine_of
-from vitpack.sources import CAPTION_SCORE, PathLike, Sources
-from vitpack.sources.lists import ListOptions
-from vitpack.sources.locations import Location, cause_of, literal_location, unescape
-from vitpack.store.lock import write_lock
-from vitpack.store.manifest import Manifest, existing_manifest
-from vitpack.store.parts import OWN_COLUMNS
-from vitpack.store.roots import follow_root
-from vitpack.store.upgrades import upgrade_files
-from vitpack.store.writer import Writer
+from vitpack.sources import PathLike, places_of
+from vitpack.sources.addresses import FetchRules
+from vitpack.sources.exclusions import Exclusions
+from vitpack.sources.locations import Location
+from vitpack.sources.options import MEDIA, SourceOptions
+
+_MOST_FPS = 1000  # a moment's id has its time in milliseconds
 
 
 def embed_to_store(
@@ -36,83 +35,85 @@ def embed_to_store(
     devices: Sequence[str] = (),
     commit_seconds: float = 20.0,
     on_progress: Callable[[JobReport], None] | None = None,
-    exclude: PathLike | Iterable[PathLike] = (),
+    exclude: PathLike | Iterable[PathLike] | None = None,
     caption_column: str | None = None,
+    text_column: str | None = None,
+    encoding: str | None = None,
+    include: str | Iterable[str] = (),
+    fps: float | None = None,
+    shard: str | tuple[int, int] | None = None,
+    allow_hosts: str | Iterable[str] = (),
 ) -> JobReport:
-    """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does."""
-    engine = engine_of(model)
-    texts, prune = flag(texts, "texts"), flag(prune, "prune")
-    kept = list(dict.fromkeys(_strings(keep_columns, "keep_columns")))
-    scores = [CAPTION_SCORE] if caption_column else []
-    if taken := [name for name in kept if name.lower() in (*OWN_COLUMNS, *scores)]:
-        raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
+    """Embeds the inputs that are new, changed or failed before, as `vitpack embed` does.
+
+    An option that is left out keeps the value that the store remembers for it.
+    """
+    engine, given = engine_of(model), source_options(locals())
     if not (isinstance(commit_seconds, int | float) and commit_seconds > 0):
         raise InputError(f"commit_seconds must be above 0, not {commit_seconds!r}")
-    names = {"column": column, "id_column": id_column, "caption_column": caption_column, "ray": ray}
-    for name, value in names.items():
-        if not isinstance(value, str | None):
-            raise InputError(f"{name} must be a string, not {value!r}")
     if on_progress is not None and not callable(on_progress):
         raise InputError(f"on_progress must be a function, not {on_progress!r}")
-    if caption_column and texts:
-        captions, texts_option = keyword("caption_column"), keyword("texts")
-        raise InputError(f"{captions} scores images against texts; leave it out, or {texts_option}")
-    place, stored = Location.parse(store), existing_manifest(store)
-    if stored is not None:
-        engine = stored.engine_as_made(engine, place)
-    if caption_column:
-        _require_text_tower(engine)
-    top = None if root is None else Location.parse(root)
-    if top is None and stored is not None and stored.root is not None:
-        top = literal_location(unescape(stored.root))
-    if stored is not None and {*kept, *scores} == set(stored.columns):
-        # Fingerprints and parts depend on the order.
-        kept = [name for name in stored.columns if name in kept]
-    globs = [] if exclude is None else as_list(exclude)
-    sources = Sources(
-        inputs, top, ListOptions(column, id_column, kept, texts, caption_column), globs
+    settings = RunSettings(
+        flag(prune, "prune"),
+        _name(ray, "ray"),
+        strings(devices, "devices", repeats=True),
+        commit_seconds,
+        on_progress or RunSettings.on_progress,
+        FetchRules(strings(allow_hosts, "allow_hosts")),
     )
-    fields = sources.kept_fields()
-    modality: Modality = "text" if texts else "image"
-    task = Embed() if stored is None or texts else stored.image_task(engine.info, place)
-    manifest = Manifest.of(engine.info, modality, task, fields, sources.root)
-    towers: tuple[Modality, ...] = (modality, "text") if caption_column else (modality,)
-    workers = Workers(engine, task, towers, ray, _strings(devices, "devices"))
+    top = None if root is None else Location.parse(root)
+    return run_job(engine, places_of(inputs), Location.parse(store), top, given, settings)
+
+
+def source_options(given: dict[str, Any]) -> SourceOptions:
+    """From the arguments of `embed_to_store`, by name."""
+    exclude, fps = given["exclude"], given["fps"]
+    include = [
+        name.strip().lower()
+        for each in strings(given["include"], "include")
+        for name in each.split(",")
+    ]
+    if unknown := set(include) - set(MEDIA):
+        raise InputError(f"{keyword('include')} takes {' or '.join(MEDIA)}, not {min(unknown)!r}")
+    if fps is not None and not (
+        isinstance(fps, Real) and 1 / _MOST_FPS**2 < float(fps) <= _MOST_FPS
+    ):
+        raise InputError(f"{keyword('fps')} must be above 0, and at most {_MOST_FPS}, not {fps!r}")
+    return SourceOptions(
+        column=_name(given["column"], "column"),
+        id_column=_name(given["id_column"], "id_column"),
+        caption_column=_name(given["caption_column"], "caption_column"),
+        text_column=_name(given["text_column"], "text_column"),
+        keep_columns=strings(given["keep_columns"], "keep_columns"),
+        texts=flag(given["texts"], "texts"),
+        encoding=_encoding(_name(given["encoding"], "encoding")),
+        exclude=None if exclude is None else Exclusions(as_list(exclude)).globs,
+        include=tuple(include),
+        fps=None if fps is None else float(fps),
+        shard=_shard(given["shard"]),
+    )
+
+
+def _name(value: object, name: str) -> str | None:
+    if not isinstance(value, str | None):
+        raise InputError(f"{name} must be a string, not {value!r}")
+    return value or None
+
+
+def _encoding(name: str | None) -> str | None:
     try:
-        if stored is not None:
-            stored.require_match(manifest, fields, place)
-        else:
-            sources.require_members()
-        sources.require_some(each=prune)
-        place.make_folder()
-        with write_lock(place):
-            existing = Manifest.read(place)  # it may have appeared or changed meanwhile
-            if existing is None:
-                manifest.write(place)
-            else:
-                existing.require_match(manifest, fields, place)
-                follow_root(place, existing, sources.root)
-                upgrade_files(place, sources.locate)
-            writer = Writer(place, manifest.dim, fields)
-            job = Job(sources, writer, workers, prune, on_progress or (lambda report: None))
-            return job.run(commit_seconds)
-    except OSError as error:
-        raise VitpackError(
-            f"the job stopped, as {place} or an input could not be written or read: "
-            f"{cause_of(error)}. What was committed is safe; mend that and run the job again"
-        ) from error
+        b"a".decode(name or "utf-8", "ignore")
+    except (LookupError, ValueError):
+        cure = "use one such as windows-1252, shift_jis or utf-16-le"
+        raise InputError(f"{keyword('encoding')} does not know {name!r}; {cure}") from None
+    return name
 
 
-def _require_text_tower(engine: Engine) -> None:
-    try:
-        engine.info.dim_of("text")
-    except VitpackError as error:
-        need = f"{keyword('caption_column')} needs a model that embeds texts"
-        raise VitpackError(f"{need}, and {error}") from error
-
-
-def _strings(values: object, name: str) -> list[str]:
-    listed = [] if values is None else as_list(values)
-    if not all(isinstance(value, str) for value in listed):
-        raise InputError(f"{name} must be strings, not {values!r}")
-    return listed
+def _shard(value: object) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    text = "/".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise InputError(f"{keyword('shard')} takes I/N, where I is from 0 to N - 1, not {value!r}")
+    return int(found[1]), int(found[2])

@@ -14,8 +14,7 @@ from vitpack.jobs.planning import Fail
 from vitpack.jobs.pooled import PoolEmbedder, pool_embedder
 from vitpack.sources.locations import Location
 from vitpack.sources.records import Container, Record
-
-RUNNING = "_running"
+from vitpack.store.notes import RUNNING
 
 
 @contextmanager

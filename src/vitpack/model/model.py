@@ -272,7 +272,7 @@ class Model:
 def _batches(stream: Iterable[BatchResult]) -> Iterator[EmbeddingBatch]:
     for done in stream:
         warn_of_skipped(done.errors)
-        yield EmbeddingBatch(*done)
+        yield EmbeddingBatch(done.indices, done.results, done.errors)
 
 
 def engine_of(model: object) -> Engine:

@@ -19,6 +19,7 @@ class Tokens:
     positions: Sequence[int]
     embeddings: Array | None = None  # in place of the rows that `ids` name
     can_pool: bool = True  # False if the ids lack the end token, so `pooled_at` means nothing
+    was_cut: bool = False
 
     def up_to_pooled(self) -> "Tokens":
         """Without the tokens that, in a causal tower, cannot change the pooled vector."""

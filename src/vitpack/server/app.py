@@ -22,13 +22,15 @@ from vitpack.server.failure import error_response
 from vitpack.server.gate import Gate
 from vitpack.server.parsing import CountedRoute, Limits
 from vitpack.server.recording import Recorder
+from vitpack.server.search import add_search
 from vitpack.server.service import Service
+from vitpack.store.reader import Reader
 from vitpack.system.installation import distribution
 
 _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"description": "An error, in OpenAI's form."}}
 
 
-def make_app(service: Service) -> FastAPI:
+def make_app(service: Service, store: Reader | None = None) -> FastAPI:
     app = FastAPI(
         title="vitpack",
         version=distribution()[1],
@@ -37,6 +39,8 @@ def make_app(service: Service) -> FastAPI:
     )
     app.state.limits = Limits(service.settings.max_items, service.most_token_ids)
     routers = _model_routes(service), _status_routes(service)
+    if store is not None:
+        add_search(routers[0], service, store)
     for router in routers:
         app.include_router(router)
     for kind in (VitpackError, RequestValidationError, HTTPException):

@@ -18,6 +18,7 @@ from vitpack.server.connections import KEEP_ALIVE_SECONDS, impatient_protocol
 from vitpack.server.logs import announcement, logging_as
 from vitpack.server.service import Service
 from vitpack.server.settings import Settings
+from vitpack.store.reader import Reader
 
 _DRAIN_SECONDS = 60
 # A batch asks for the GIL again after each operation, and Python's own 5 ms would add up.
@@ -27,7 +28,12 @@ _PILLOW_BLOCK_BYTES = 1 << 26
 
 
 def run(
-    models: Mapping[str, Engine], devices: Sequence[str], settings: Settings, host: str, port: int
+    models: Mapping[str, Engine],
+    devices: Sequence[str],
+    settings: Settings,
+    host: str,
+    port: int,
+    store: Reader | None = None,
 ) -> None:
     with ExitStack() as stack:
         # First, so that a port in use is reported before the weights are read.
@@ -37,7 +43,7 @@ def run(
         if len(devices) > 1:
             recipes = [Recipe.of(engine.info) for engine in models.values()]
             workers = stack.enter_context(worker_processes(recipes, devices))
-        app = make_app(Service(models, workers, settings))
+        app = make_app(Service(models, workers, settings), store)
         config = uvicorn.Config(
             app,
             http=impatient_protocol(settings.stall_seconds),

@@ -12,13 +12,14 @@ from vitpack.parallel.pool import Worker
 from vitpack.server import wire
 from vitpack.server.cache import Cache, Result
 from vitpack.server.failure import Failure
-from vitpack.server.fetching import Fetcher, decode_inline, is_url
+from vitpack.server.fetching import RequestFetcher, decode_inline
 from vitpack.server.memory import MemoryReservation
 from vitpack.server.metrics import Metrics
 from vitpack.server.preparing import Threads, Turns
 from vitpack.server.scheduler import Job, Lane
 from vitpack.server.settings import Settings
 from vitpack.server.workers import Workers
+from vitpack.sources.addresses import is_url
 
 _TOKEN_IDS_REFUSED = (
     "token ids are refused, since some clients send another tokenizer's; send text (in LangChain, "
@@ -45,7 +46,7 @@ class Service:
         self.models, self.settings, self.metrics = models, settings, Metrics()
         self.workers = Workers(workers, self.metrics)
         self._cache = Cache(settings.cache_mb * 1e6, self.metrics.cache_hits.inc)
-        self._fetcher = Fetcher(settings)
+        self._fetcher = RequestFetcher(settings)
         self._threads = Threads()
 
     @property

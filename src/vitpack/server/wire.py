@@ -129,7 +129,7 @@ class EmbeddingRequest(Body):
 
     def _item(self, value: str | MixedItem | list[Any], index: int) -> Input:
         if isinstance(value, MixedItem):
-            return _from_parts([value.text], value.images, index)
+            return item_of([value.text], value.images, index)
         if isinstance(value, list) and value and isinstance(value[0], Message):
             return _from_messages(value, index)
         if isinstance(value, str) and _medium_of(value) in ("audio", "video"):
@@ -156,12 +156,10 @@ def _from_messages(messages: list[Message], index: int) -> Input:
         else:
             texts += [part.text for part in message.content]
             urls += [part.image_url for part in message.content]
-    return _from_parts(
-        texts, [url.url if isinstance(url, ImageUrl) else url for url in urls], index
-    )
+    return item_of(texts, [url.url if isinstance(url, ImageUrl) else url for url in urls], index)
 
 
-def _from_parts(texts: list[str | None], images: list[str | None], index: int) -> Input:
+def item_of(texts: list[str | None], images: list[str | None], index: int) -> Input:
     given, pictures = [text for text in texts if text is not None], [url for url in images if url]
     for text in given:
         _require_words(text, index)

@@ -12,12 +12,15 @@ import pyarrow
 from vitpack.engine import FORMATS, Input, image_suffixes
 from vitpack.errors import InputError, keyword
 from vitpack.model.columns import values_of
+from vitpack.sources.addresses import Address, FetchRules
+from vitpack.sources.archives import ReadFailure
 from vitpack.sources.exclusions import Exclusions
 from vitpack.sources.fetching import is_image
-from vitpack.sources.folders import walk
-from vitpack.sources.identity import RowKey
-from vitpack.sources.lists import InputList, ListOptions
+from vitpack.sources.folders import Walked, real_path, walk
+from vitpack.sources.identity import WEB, RowKey
+from vitpack.sources.lists import InputList
 from vitpack.sources.locations import (
+    LocalLocation,
     Location,
     RemoteLocation,
     Status,
@@ -25,16 +28,24 @@ from vitpack.sources.locations import (
     literal_location,
     unescape,
 )
-from vitpack.sources.passing import EXCLUDED, PassedOver, describe_passed_over, is_system_folder
-from vitpack.sources.records import Deleted, Entry, File, Record, failure
+from vitpack.sources.options import USUAL_FPS, SourceOptions
+from vitpack.sources.passing import EXCLUDED, OTHER_SHARE, PassedOver, describe_passed_over
+from vitpack.sources.records import Container, Deleted, Entry, File, Record, failure
 from vitpack.sources.samples import MemberColumns, as_extension, members_of, split_name
 from vitpack.sources.shards import open_container
-from vitpack.sources.suffixes import is_container, is_other_format, suffix_of
+from vitpack.sources.suffixes import is_container, is_other_format, medium_of, suffix_of
 from vitpack.system.paths import ignores_case
 
 PathLike = str | os.PathLike[str]
-CAPTION_SCORE = "caption_score"
 _SAMPLED_SHARDS = 4
+
+
+def places_of(inputs: PathLike | Iterable[PathLike | Location]) -> list[Location]:
+    """A user's own arguments."""
+    listed = list(values_of(inputs, "inputs"))
+    if not listed or not all(isinstance(e, str | os.PathLike | Location) and e for e in listed):
+        raise InputError("inputs are the paths of one or more files, folders, shards or lists")
+    return list(dict.fromkeys(Location.parse(entry).canonical_on_disk() for entry in listed))
 
 
 class Sources:
@@ -42,38 +53,35 @@ class Sources:
 
     def __init__(
         self,
-        inputs: PathLike | Iterable[PathLike | Location],
-        root: PathLike | Location | None,
-        options: ListOptions,
-        exclude: Iterable[PathLike] = (),
+        inputs: Iterable[Location],
+        options: SourceOptions,
+        root: Location | None = None,
+        web: FetchRules = FetchRules(),  # noqa: B008
+        may_be_missing: bool = False,
     ) -> None:
-        listed = list(values_of(inputs, "inputs"))
-        if not listed or not all(
-            isinstance(entry, str | os.PathLike | Location) and entry for entry in listed
-        ):
-            raise InputError("inputs are the paths of one or more files, folders, shards or lists")
-        self.options, self._exclusions = options, Exclusions(exclude)
-        places = (Location.parse(entry).canonical_on_disk() for entry in listed)
-        self.inputs = {place: _require(place) for place in places}
+        self.options, self.exclusions, self.web = options, Exclusions(options.exclude or ()), web
+        found = {place: _status_of(place, may_be_missing) for place in inputs}
+        self.inputs = {place: status for place, status in found.items() if status}
+        self.missing = found.keys() - self.inputs.keys()
         # One place in each bucket that has been met, which tells the bucket's endpoint.
         self.buckets = {
             each.bucket: each for each in self.inputs if isinstance(each, RemoteLocation)
         }
-        self.root = (
-            None if root is None else self._as_given(Location.parse(root)).canonical_on_disk()
-        )
-        self._excluded = set(filter(self._exclusions.matches, self.inputs))
+        self.root = root and self._as_given(root).canonical_on_disk()
+        self._excluded = set(filter(self.exclusions.matches, self.inputs))
+        folders = (p for p, status in self.inputs.items() if status.is_folder)
+        self.walked = Walked([real_path(p) for p in folders if isinstance(p, LocalLocation)])
+        self.listed_folders: set[str] = set()  # the paths of those that hold listed files
         self.lists: dict[Location, InputList] = {}  # and those of folders, once they are met
         self._first_shards: list[Location] = []  # those of folders only if columns are named
         for place, status in sorted(self.inputs.items(), key=lambda pair: pair[1].is_folder):
             if place not in self._excluded:
                 self._check(place, status)
-        lists_only = options.column or options.id_column
-        if not self.lists and options.name_columns and (lists_only or not self._first_shards):
-            raise InputError(
-                "columns belong to lists (.csv, .jsonl, .parquet), and no input is one"
-                + ("" if lists_only else ", or a shard")
-            )
+
+    @property
+    def has_shards(self) -> bool:
+        """In folders, they are sought only if columns are named."""
+        return bool(self._first_shards)
 
     def locate(self, source: str) -> Location:
         """The file that a stored row names."""
@@ -83,7 +91,8 @@ class Sources:
         """With the options that an input has for its bucket, unless it has its own."""
         if not isinstance(place, RemoteLocation) or place.options:
             return place
-        return self.buckets.get(place.bucket, next(iter(self.inputs))).lend_options(place)
+        lender = self.buckets.get(place.bucket) or next(iter(self.inputs), LocalLocation("/"))
+        return lender.lend_options(place)
 
     def _check(self, place: Location, status: Status) -> None:
         if not status.is_folder and (found := InputList.open(place, self.options)):
@@ -91,7 +100,9 @@ class Sources:
             return
         has_lists = False
         self._note_if_shard(place, status)
-        if status.is_folder and (self.options.texts or self.options.name_columns):
+        if status.is_folder and (
+            self.options.texts or self.options.required(*self.options.columns)
+        ):
             has_lists = self._find_lists(place)  # now, since their types shape the store
         if self.options.texts and not has_lists:
             more = ", and holds no Parquet file with that column" if status.is_folder else ""
@@ -105,7 +116,7 @@ class Sources:
 
     def _find_lists(self, folder: Location) -> bool:
         opened, errors = False, []
-        for place, status in walk(folder, self._exclusions):
+        for place, status in walk(folder, self.exclusions, Walked(self.walked.tops)):
             if not isinstance(status, Status):
                 continue
             self._note_if_shard(place, status)
@@ -122,36 +133,53 @@ class Sources:
         """A column keeps its Parquet type if all lists agree on it. Otherwise it is text."""
         fields = []
         for index, name in enumerate(self.options.keep_columns):
-            types = {each.table.type_of(each.kept[index]) for each in self.lists.values()}
+            columns = ((each.table, each.kept[index]) for each in self.lists.values())
+            types = {table.type_of(column) for table, column in columns if column}
             fields.append(pyarrow.field(name, types.pop() if len(types) == 1 else pyarrow.string()))
-        if self.options.caption_column:
-            fields.append(pyarrow.field(CAPTION_SCORE, pyarrow.float32()))
         return fields
+
+    def supplied_columns(self) -> list[str]:
+        """The kept columns that the user has named, or that a list has."""
+        return [
+            name
+            for index, name in enumerate(self.options.keep_columns)
+            if self.options.required(name) or any(each.kept[index] for each in self.lists.values())
+        ]
 
     @cached_property
     def _member_columns(self) -> MemberColumns:
-        kept = self.kept_fields()[: len(self.options.keep_columns)]
+        kept = self.kept_fields()
         texts = pyarrow.string(), pyarrow.large_string()
         extensions = (as_extension(field.name) if field.type in texts else "" for field in kept)
         return MemberColumns(tuple(extensions), as_extension(self.options.caption_column or ""))
 
     def require_members(self) -> None:
         """So that a mistyped name does not make a store with a column of nulls."""
-        wanted, found = self._member_columns.wanted, set[str]()
+        wanted = set(map(as_extension, self.options.required(*self.options.columns)))
+        wanted, found = wanted & self._member_columns.wanted, set[str]()
         shards = [] if self.lists or not wanted else self._first_shards
-        for name, _ in (member for shard in shards for member in members_of(shard)):
-            found.add(split_name(name)[1])
-            if wanted <= found:
-                return
+        try:
+            for name, _ in (member for shard in shards for member in members_of(shard)):
+                found.add(extension := split_name(name)[1])
+                wanted = {each for each in wanted if not f".{extension}".endswith(f".{each}")}
+                if not wanted:
+                    return
+        except ReadFailure:  # the job will report it
+            return
         if found:
             raise InputError(
                 f"{', '.join(map(str, shards))}: no member has the extension "
-                f"{min(wanted - found)!r}; there are {', '.join(sorted(found)[:20])}"
+                f"{min(wanted)!r}; there are {', '.join(sorted(found)[:20])}"
             )
 
     def __iter__(self) -> Iterator[Entry]:
-        for place in self.inputs:
-            yield from self.entries(place)
+        entries = (entry for place in self.inputs for entry in self.entries(place))
+        return entries if self.options.shard is None else filter(self._is_own, entries)
+
+    def _is_own(self, entry: Entry) -> bool:
+        if isinstance(entry, Record) and entry.content is OTHER_SHARE:
+            return False
+        return not isinstance(entry, Record | Container) or self.options.is_own(entry.key.id)
 
     def entries(self, place: Location) -> Iterator[Entry]:
         status = self.inputs[place]
@@ -189,17 +217,17 @@ class Sources:
                 passed[entry.kind] += 1
             elif not isinstance(entry, Record):
                 return True
+            elif isinstance(entry.content, PassedOver) and entry.content is not OTHER_SHARE:
+                passed[entry.content.kind] += 1
             elif entry.file and not is_image(entry.file):
                 passed[PassedOver.by_suffix(entry.key.source).kind] += 1
             elif not (strictly and isinstance(entry.content, InputError)):
                 return True
         return False
 
-    def leaves_out(self, place: Location, top: Location) -> bool:
-        """Whether a place at or below the input `top` is excluded, or in a system folder."""
-        names = place.path.removeprefix(top.path).split("/")
-        excluded = top in self._excluded or self._exclusions.covers(place, top)
-        return excluded or any(map(is_system_folder, names))
+    def excludes(self, place: Location, top: Location) -> bool:
+        """For a place at or below the input `top`."""
+        return top in self._excluded or self.exclusions.covers(place, top)
 
     def covers(self, source: str) -> bool:
         """Whether a file lies in an input folder, in the folder of a list, or under the root."""
@@ -223,7 +251,7 @@ class Sources:
         return self.root is not None and f"{place}/".startswith(str(self.root / ""))
 
     def _folder(self, folder: Location) -> Iterator[Entry]:
-        for place, status in walk(folder, self._exclusions):
+        for place, status in walk(folder, self.exclusions, self.walked):
             suffix = suffix_of(place.name)
             if isinstance(status, PassedOver):
                 yield status
@@ -233,7 +261,7 @@ class Sources:
                 continue  # it is read in its own turn
             elif suffix == "parquet":
                 yield from self._data_set(place)
-            elif self.options.texts or is_other_format(suffix):
+            elif self.options.texts or (is_other_format(suffix) and not self._includes(suffix)):
                 yield PassedOver.by_suffix(place.name)
             elif is_container(place.name):
                 yield open_container(self.id_of(place), place, status, self._member_columns)
@@ -253,23 +281,36 @@ class Sources:
         return self.lists.get(place)
 
     def _rows(self, place: Location) -> Iterator[Record]:
-        find_file = partial(self._listed_file, place.parent)
-        return self.lists[place].records(self.id_of(place), find_file)
+        find = partial(self._listed, place.parent)
+        return self.lists[place].records(self.id_of(place), find)
 
     def _key(self, place: Location) -> RowKey:
         return RowKey(self.id_of(place), str(place))
 
-    def _file(self, place: Location, status: Status, doubtful: bool = False) -> Record:
-        key = RowKey.of_file(self.id_of(place), place, status)
-        return Record(key, Input.image(File(place, status, doubtful)))
+    def _includes(self, suffix: str) -> bool:
+        return medium_of(suffix) in self.options.include
 
-    def _listed_file(self, folder: Location, place: Location) -> Record:
+    def _file(self, place: Location, status: Status, doubtful: bool = False) -> Record:
+        key, file = RowKey.of_file(self.id_of(place), place, status), File(place, status, doubtful)
+        if medium := medium_of(suffix_of(place.name)):
+            if medium not in self.options.include:
+                return Record(key, PassedOver.by_suffix(place.name))
+            file = File(place, status, False, medium, self.options.fps or USUAL_FPS)
+        return Record(key, Input.image(file))
+
+    def _listed(self, folder: Location, place: Location | str, row_id: str | None) -> Record:
+        if isinstance(place, str):
+            return Record(RowKey(place, place, WEB), Input.image(Address(place, self.web)))
         if ignores_case() or not place.path.isascii():
             place = place.canonical_on_disk()
-        if self._exclusions.covers(place, folder):
+        if self.exclusions.covers(place, folder):
             return Record(RowKey(self.id_if_any(place), str(place)), EXCLUDED)
+        if self.options.shard and not (row_id or self.options.is_own(self.id_if_any(place))):
+            return Record(RowKey("", ""), OTHER_SHARE)
         if isinstance(place, RemoteLocation):
             self.buckets.setdefault(place.bucket, place)
+        else:
+            self.listed_folders.add(place.path.rpartition("/")[0])
         try:
             if status := place.status():
                 return self._file(place, status)
@@ -288,11 +329,11 @@ class Sources:
         return failure(self._key(place), f"{place} cannot be read: {cause_of(error)}")
 
 
-def _require(place: Location) -> Status:
+def _status_of(place: Location, may_be_missing: bool) -> Status | None:
     try:
         status = place.status()
     except OSError as error:
         raise InputError(f"{place} cannot be read: {cause_of(error)}") from error
-    if status is None:
+    if status is None and not may_be_missing:
         raise InputError(f"{place} does not exist; check the path, and that its drive is mounted")
     return status

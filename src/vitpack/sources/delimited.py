@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
@@ -16,7 +15,12 @@ from vitpack.sources.tables import NOT_UTF_8, Row, Table, canonical, has_bad_byt
 _HEADER_SEARCH_ROWS = 30
 _QUOTING_SEARCH_ROWS = 1000
 _FILE_NAME = re.compile(r".*\.[a-z]\w{1,4}", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 _JOINS_ROWS = "a quotation mark joins rows"
+_IN_DOUBT = (
+    "opens a quotation that joins {} lines, which may be rows of their own; if so, write a cell "
+    'such as 12" as "12""", and if not, quote every cell or use JSON Lines'
+)
 
 
 class _Record(NamedTuple):
@@ -26,26 +30,26 @@ class _Record(NamedTuple):
 
 
 class Csv(Table):
-    def __init__(self, location: Location, expected: Sequence[str], texts: bool) -> None:
-        super().__init__(location)
+    def __init__(
+        self, location: Location, expected: Sequence[str], texts: bool, encoding: str | None
+    ) -> None:
+        super().__init__(location, encoding)
         # By default a long cell is an error, and a reader has no limit of its own.
         csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         self.names, self._delimiter, self._header_line = [], ",", 0
         self._find_header({canonical(name) for name in expected}, texts)
+        self._is_unquoted, self._patterns = False, dict[int, re.Pattern[str]]()
+        start = list(islice(self._records(), _QUOTING_SEARCH_ROWS))
+        self._patterns = _patterns_of(start, self._delimiter, len(self.names))
+        start = list(islice(self._records(), _QUOTING_SEARCH_ROWS))
+        is_quoted = any(map(_shows_quoting, start))
+        self._quotes_cells = is_quoted or any(
+            _is_sound(each) and '"' in each.lines[0] and not self._may_be_rows(each.lines)
+            for each in start
+        )
         # Spreadsheets quote the cells of a TSV file. Most scripts do not.
-        self._may_be_unquoted, self._is_unquoted = self._delimiter == "\t", False
-        if self._may_be_unquoted:
-            start = list(islice(self._records(), _QUOTING_SEARCH_ROWS))
-            is_quoted = any(map(_shows_quoting, start))
-            faults = [record for record in start if isinstance(record.cells, csv.Error)]
-            self._is_unquoted, self._may_be_unquoted = bool(faults) and not is_quoted, not is_quoted
-            if self._is_unquoted and all(str(fault.cells) == _JOINS_ROWS for fault in faults):
-                warnings.warn(
-                    f"{self.where(faults[0].number)} opens a quotation that would join rows, so "
-                    "the file's quotation marks are read as text; if they do quote, use CSV or "
-                    "JSON Lines",
-                    stacklevel=1,
-                )
+        self._may_be_unquoted = self._delimiter == "\t" and not is_quoted
+        self._is_unquoted = self._may_be_unquoted and not all(map(_is_sound, start))
 
     def _find_header(self, expected: set[str], texts: bool) -> None:
         """It is the first row that names an `expected` column, and is neither a title nor data."""
@@ -74,20 +78,15 @@ class Csv(Table):
 
     def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
         places = [self.names.index(column) for column in columns]
-        has_warned = False
         for number, lines, cells in self._records():
             if isinstance(cells, csv.Error) and self._may_be_unquoted:
                 cells = lines[0].split("\t")
             if isinstance(cells, csv.Error):
                 yield number, InputError(f"is not valid CSV ({cells}); check its quotation marks")
                 continue
-            if len(lines) > 1 and not has_warned and all(map(self._is_full_row, lines)):
-                has_warned = True
-                warnings.warn(
-                    f"{self.where(number)} opens a quotation that joins {len(lines)} lines into "
-                    'one row; if they are rows of their own, write a cell such as 12" as "12"""',
-                    stacklevel=1,
-                )
+            if self._may_be_rows(lines) and not (self._quotes_cells or self._patterns):
+                yield number, InputError(_IN_DOUBT.format(len(lines)))
+                continue
             stripped = [cell.strip() for cell in cells]
             if any(stripped) and not (stripped == self.names and len(stripped) > 1):
                 yield number, self._row(stripped, places)
@@ -117,7 +116,7 @@ class Csv(Table):
         while True:
             try:
                 for cells in csv.reader(lines(), **dialect):
-                    if len(taken) > 1 and self._joins_rows(taken):
+                    if self._joins_rows(taken):
                         raise csv.Error(_JOINS_ROWS)
                     yield _Record(number, taken, cells)
                     number, taken = number + len(taken), []
@@ -127,12 +126,41 @@ class Csv(Table):
                 again.extendleft(reversed(taken[1:]))
                 number, taken = number + 1, []
 
+    def _may_be_rows(self, lines: list[str]) -> bool:
+        """Whether the lines of one record would also do as rows, were their quotation text."""
+        return len(lines) > 1 and self._is_full_row(lines[0]) and self._is_full_row(lines[-1])
+
     def _joins_rows(self, lines: list[str]) -> bool:
-        has_rows = self._is_full_row(lines[0]) and any(map(self._is_full_row, lines[1:]))
-        return self._may_be_unquoted and len(self.names) > 1 and has_rows
+        """Whether a later line has a number or a file's name wherever the other rows have one."""
+        if not (self._patterns and len(lines) > 1 and self._is_full_row(lines[0])):
+            return False
+        return any(
+            all(
+                pattern.fullmatch(cells[at].strip(' "\r\n'))
+                for at, pattern in self._patterns.items()
+            )
+            for cells in (line.split(self._delimiter) for line in lines[1:])
+            if len(cells) == len(self.names)
+        )
 
     def _is_full_row(self, line: str) -> bool:
         return line.count(self._delimiter) == len(self.names) - 1
+
+
+def _is_sound(record: _Record) -> bool:
+    return not isinstance(record.cells, csv.Error)
+
+
+def _patterns_of(records: list[_Record], delimiter: str, width: int) -> dict[int, re.Pattern[str]]:
+    """The columns that hold only numbers, or only files' names."""
+    firsts = (record.lines[0].split(delimiter) for record in records)
+    rows = [[cell.strip(' "\r\n') for cell in cells] for cells in firsts if len(cells) == width]
+    return {
+        at: pattern
+        for at, column in enumerate(zip(*rows, strict=True))
+        for pattern in (_NUMBER, _FILE_NAME)
+        if all(map(pattern.fullmatch, column))
+    }
 
 
 def _dialect(delimiter: str, **more: object) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from vitpack.system.paths import folded, ignores_case, with_slashes
 
 class Exclusions:
     def __init__(self, globs: Iterable[str | os.PathLike[str]] = ()) -> None:
-        self.globs = [_anchored(glob) for glob in globs]
+        self.globs = tuple(map(_anchored, globs))
         self._matcher = _compile(self.globs) if self.globs else None
 
     def matches(self, place: Location) -> bool:
@@ -42,7 +42,7 @@ def _anchored(glob: object) -> str:
     return str(literal_location(text)) if names_a_place else text
 
 
-def _compile(globs: list[str]) -> Any:
+def _compile(globs: Iterable[str]) -> Any:
     from wcmatch import glob  # slow to import
 
     def either_reading(name: str) -> str:

@@ -8,7 +8,8 @@ import xxhash
 
 from vitpack.engine import FileContent, Input, looks_like_image, map_ahead
 from vitpack.errors import InputError
-from vitpack.sources.identity import digest
+from vitpack.sources.addresses import Address
+from vitpack.sources.identity import RowKey, digest
 from vitpack.sources.locations import LocalLocation, Location, Status, cause_of, unescape
 from vitpack.sources.records import Container, Entry, File, Record
 from vitpack.spec import DecodeSettings
@@ -41,26 +42,54 @@ def expand(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry
 
 
 def fetch(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry]:
-    """Containers are expanded. A file's record gets its content and its digest, or an error."""
+    """Containers are expanded. A record gets its content and its digest, or an error."""
 
     def read(entry: Entry) -> Entry:
-        if not (isinstance(entry, Record) and (file := entry.file)):
+        if not (isinstance(entry, Record) and entry.unread):
             return entry
         try:
-            found = read_file(file.place, file.status, settings)
+            return _read(entry, entry.unread, settings)
         except InputError as error:
             return entry._replace(content=error)
-        key = entry.key.after_reading(digest(found.content), file.status)
-        return entry._replace(key=key, content=Input.image(found))
 
-    def is_file(entry: Entry) -> bool:
-        return isinstance(entry, Record) and entry.file is not None
+    return side_by_side(read, expand(entries, settings), _is_unread, size_of)
 
-    return side_by_side(read, expand(entries, settings), is_file, size_of)
+
+def _is_unread(entry: Entry) -> bool:
+    return isinstance(entry, Record) and entry.unread is not None
+
+
+def _read(record: Record, unread: File | Address, settings: DecodeSettings) -> Record:
+    if isinstance(unread, Address):
+        from vitpack.sources.downloading import download
+
+        content, stamp = download(unread)
+        assert content is not None
+        key = record.key.having(stamp=stamp).after_reading(digest(content))
+        return record.having_read(key, FileContent(unread.url, content))
+    if unread.medium != "image":  # it may be too large for memory, so its decoder reads it
+        return with_digest(record, None)
+    read = read_file(unread.place, unread.status, settings)
+    return record.having_read(record.key.after_reading(digest(read.content), unread.status), read)
+
+
+def with_digest(record: Record, stored: RowKey | None) -> Record:
+    """Its content is not kept. With `stored`, a host can say that nothing has changed."""
+    unread = record.unread
+    if isinstance(unread, File):
+        found = digest_of_file(unread.place, unread.status)
+        return record._replace(key=record.key.after_reading(found, unread.status))
+    from vitpack.sources.downloading import download
+
+    assert unread and stored
+    old = stored.parsed
+    content, stamp = download(unread, old.stamp if stored.source == unread.url else "")
+    found = old.digest if content is None else digest(content)
+    return record._replace(key=record.key.having(stamp=stamp).after_reading(found))
 
 
 def size_of(entry: Entry) -> int:
-    """The bytes that it holds once it has been fetched."""
+    """The bytes that it holds once it has been fetched, as far as they are known."""
     if not (isinstance(entry, Record) and isinstance(entry.content, Input)):
         return 0
     return file.status.size if (file := entry.file) else entry.content.held_bytes
@@ -89,12 +118,16 @@ def is_image(file: File) -> bool:
 
 
 def digest_of_file(place: Location, status: Status) -> str:
-    """Empty if it cannot be read, or is no longer the file that `status` describes."""
+    """Raises InputError if it cannot be read, or is no longer the file that `status` describes."""
     found = xxhash.xxh3_128()
     try:
+        if status.is_folder or status.is_special:
+            raise OSError("it is not a regular file")
         with io.FileIO(place) if isinstance(place, LocalLocation) else place.open() as file:
             for start in range(0, status.size, _READ_BYTES):
                 found.update(file.read(min(_READ_BYTES, status.size - start)))
-        return found.hexdigest() if place.status() == status else ""
-    except OSError:
-        return ""
+        if place.status() != status:
+            raise OSError("it is being changed")
+    except OSError as error:
+        raise InputError(f"{unescape(str(place))} cannot be read: {cause_of(error)}") from error
+    return found.hexdigest()

@@ -5,6 +5,7 @@ import stat
 import sys
 from collections import deque
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vitpack.engine import image_suffixes
@@ -13,20 +14,31 @@ from vitpack.sources.locations import LocalLocation, Location, Status
 from vitpack.sources.passing import (
     EXCLUDED,
     HIDDEN,
+    PREVIEWS,
     REPEATED,
     STORE,
     PassedOver,
     hidden_kind,
+    holds_previews,
 )
 from vitpack.sources.suffixes import is_container, suffix_of
 
 Found = tuple[Location, Status | OSError | PassedOver]
 
 
-def walk(folder: Location, exclusions: Exclusions) -> Iterator[Found]:
+@dataclass
+class Walked:
+    """What the walks of one job have learnt of its folders."""
+
+    tops: Collection[str] = ()  # the real paths of its input folders, each with a final slash
+    entered: set[LocalLocation] = field(default_factory=set)
+    repeated: set[str] = field(default_factory=set)  # links to folders that have another name
+
+
+def walk(folder: Location, exclusions: Exclusions, walked: Walked) -> Iterator[Found]:
     """Every file below `folder`, in a stable order. A folder that is passed over is not entered."""
     if isinstance(folder, LocalLocation):
-        return _walk_local(folder, exclusions)
+        return _walk_local(folder, exclusions, walked)
     return _walk_remote(folder, exclusions)
 
 
@@ -39,30 +51,44 @@ def _is_store(names: Collection[str]) -> bool:
 
 
 def _walk_remote(folder: Location, exclusions: Exclusions) -> Iterator[Found]:
-    children = folder.children()
-    if _is_store(children):
+    try:
+        children = sorted(folder.listing(), key=lambda child: child[0])
+    except OSError as error:
+        yield folder, error
+        return
+    if _is_store(dict(children)):
         yield folder, STORE
         return
-    for name, status in sorted(children.items()):
+    folders = {name for name, status in children if status.is_folder}
+    for name, status in children:
         place = folder / name
         if passed := _unwanted(place, exclusions):
             yield place, passed
+        elif not (status.is_folder or status.size) and name in folders:
+            continue  # it only marks the folder
+        elif status.is_folder and holds_previews(folder.name, name):
+            yield place, PREVIEWS
         elif status.is_folder:
             yield from _walk_remote(place, exclusions)
         else:
             yield place, status
 
 
-def _walk_local(top: LocalLocation, exclusions: Exclusions) -> Iterator[Found]:
+def _walk_local(top: LocalLocation, exclusions: Exclusions, walked: Walked) -> Iterator[Found]:
     # Linked folders wait until the end, so that a file gets its real name where it has one.
-    waiting, visited = deque([top]), set()
+    waiting, visited, links = deque([top]), set(), set()
+    others = tuple(set(walked.tops) - {real_path(top)})
     while waiting:
         folder = waiting.popleft()
         try:
-            if (identity := _identity(Path(folder))) in visited:
+            if (identity := _identity(Path(folder))) in visited or (
+                folder in links and real_path(folder).startswith(others)
+            ):
+                walked.repeated.add(str(folder))
                 yield folder, REPEATED
                 continue
             visited.add(identity)
+            walked.entered.add(folder)
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError as error:
@@ -79,8 +105,13 @@ def _walk_local(top: LocalLocation, exclusions: Exclusions) -> Iterator[Found]:
                     yield place, passed
                 elif _is_marked_hidden(entry):
                     yield place, HIDDEN
+                elif entry.is_dir() and holds_previews(folder.name, name):
+                    yield place, PREVIEWS
+                elif entry.is_dir() and _is_link(entry):
+                    waiting.append(place)
+                    links.add(place)
                 elif entry.is_dir():
-                    (waiting.append if _is_link(entry) else below.append)(place)
+                    below.append(place)
                 elif entry.is_file() or not Path(place).exists():
                     found = os.stat(place)  # noqa: PTH116 (an entry would keep the result)
                     yield place, Status.of(found)
@@ -90,6 +121,11 @@ def _walk_local(top: LocalLocation, exclusions: Exclusions) -> Iterator[Found]:
                 matters = _may_hold_images(name) or not entry.is_symlink()
                 yield place, error if matters else PassedOver("broken link")
         waiting.extendleft(reversed(below))
+
+
+def real_path(folder: LocalLocation) -> str:
+    """With no link in it, and with a final slash."""
+    return os.path.join(os.path.realpath(folder), "")  # noqa: PTH118
 
 
 def _identity(folder: Path) -> object:
@@ -115,4 +151,5 @@ def _is_marked_hidden(entry: os.DirEntry[str]) -> bool:
 
 
 def _may_hold_images(name: str) -> bool:
-    return suffix_of(name) in image_suffixes() or suffix_of(name) == "parquet" or is_container(name)
+    suffix = suffix_of(name)
+    return suffix in (*image_suffixes(), "parquet") or is_container(name)

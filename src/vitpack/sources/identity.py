@@ -1,6 +1,6 @@
 """A row's identity: its id, source and fingerprint. No other module builds or splits them.
 
-docs/store.md defines their forms, which are part of the store's format.
+docs/reference/store.md defines their forms, which are part of the store's format.
 """
 
 import re
@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from vitpack.sources.locations import Location, Status
 from vitpack.sources.suffixes import LIST_SUFFIXES, is_container, suffix_of
 
+WEB = "web"  # the version of every address, which says nothing of its content
 _INSIDE = "::"  # in a source, between a container or list and the place within it
-_AFTER_READING = "+@"  # in a fingerprint, before what is known only once the file has been read
-_OF_FILE = re.compile(r"(\d+):(-?\d+)(\+\w+)?(?:\+@(\w+):(\d+):(\d+))?")
+_AFTER_READING = "+@"  # in a fingerprint, before what is known only once the input has been read
+_FINGERPRINT = re.compile(
+    r"([^+#]*)(?:\+([\w.]+))?(?:\+~([\w=-]+))?(?:\+@(\w*):(\d+):(\d+))?(#.*)?", re.ASCII
+)
 # Only what fits 64 bits, which leaves out times after the year 2255.
-_SIZE_AND_TIME = r"^(?P<size>\d{1,18}):(?P<time>-?[0-8]?\d{1,18})(?:\+\w+)?\+@"
+_SIZE_AND_TIME = r"^(?P<size>\d{1,18}):(?P<time>-?[0-8]?\d{1,18})(?:[+:]|$)"
 _FILE_NAME = rf"(?s)(\.\w+){_INSIDE}.*$|/[^/]*$"  # a container or a list counts as a folder
 
 
@@ -27,13 +30,56 @@ def digest(content: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(content)
 
 
-class FileFingerprint(NamedTuple):
-    size: int
-    modified_ns: int
-    columns: str  # a digest of what its list says of it
-    digest: str  # of the content. Like the next two, it is absent until the file has been read.
-    device: int
-    inode: int  # 0 on an object store
+def short_digest(value: object) -> str:
+    """Empty for an empty value."""
+    return xxhash.xxh3_64_hexdigest(ascii(value).encode()) if value else ""
+
+
+class Labels(NamedTuple):
+    """Short digests of what a list or a shard says of an input."""
+
+    columns: str = ""
+    caption: str = ""
+    text: str = ""  # which is embedded together with the image
+    origin: str = ""  # the list's id
+
+    def __str__(self) -> str:
+        return ".".join(self) if any(self) else ""
+
+
+class Fingerprint(NamedTuple):
+    version: str  # a file's size and time, or the digest of a list's bytes or text
+    labels: Labels = Labels()
+    stamp: str = ""  # a file's change time, or an address's validator
+    digest: str = ""  # of the content. Like the next two, it is absent until that has been read.
+    device: int = 0
+    inode: int = 0
+    fragment: str = ""  # as in "#page=3", if the input has several rows
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (found := _FINGERPRINT.fullmatch(text)):
+            return cls(text)
+        version, labels, stamp, content, device, inode, fragment = found.groups("")
+        numbers = int(device or 0), int(inode or 0)
+        return cls(version, Labels(*labels.split(".")[:4]), stamp, content, *numbers, fragment)
+
+    def __str__(self) -> str:
+        labels = str(self.labels)
+        read = self.digest and f"{_AFTER_READING}{self.digest}:{self.device}:{self.inode}"
+        found = (labels and f"+{labels}") + (self.stamp and f"+~{self.stamp}")
+        return self.version + found + read + self.fragment
+
+    @property
+    def size_and_time(self) -> tuple[int, int] | None:
+        """Of the file or the container."""
+        size, time, *_ = *self.version.split(":"), ""
+        return (int(size), int(time)) if time else None
+
+    @property
+    def container(self) -> str:
+        """A digest of the id of a member's container."""
+        return "".join(self.version.split(":")[2:])
 
 
 class RowKey(NamedTuple):
@@ -43,14 +89,26 @@ class RowKey(NamedTuple):
 
     @classmethod
     def of_file(cls, row_id: str, place: Location, status: Status) -> Self:
-        return cls(row_id, str(place), f"{status.size}:{status.modified_ns}")
+        stamp = f"+~{status.changed_ns}" if status.changed_ns else ""
+        return cls(row_id, str(place), f"{status.size}:{status.modified_ns}{stamp}")
 
     @classmethod
-    def of_container(cls, row_id: str, place: Location, status: Status, caption: str) -> Self:
+    def of_container(
+        cls, row_id: str, place: Location, status: Status, caption: str, kept: tuple[str, ...]
+    ) -> Self:
         """All its rows, and no others, have its fingerprint: counting them shows if it is whole."""
         named = f"{row_id}\0{caption}" if caption else row_id
-        fingerprint = f"{status.size}:{status.modified_ns}:{digest(named.encode())[:16]}"
-        return cls(row_id, str(place), fingerprint)
+        version = f"{status.size}:{status.modified_ns}:{digest(named.encode())[:16]}"
+        labels = Labels(short_digest(kept), short_digest(caption))
+        return cls(row_id, str(place), str(Fingerprint(version, labels, str(status.changed_ns))))
+
+    @property
+    def parsed(self) -> Fingerprint:
+        return Fingerprint.parse(self.fingerprint)
+
+    def having(self, **fields: Any) -> "RowKey":
+        """With these fields of its fingerprint changed."""
+        return RowKey(self.id, self.source, str(self.parsed._replace(**fields)))
 
     def member(self, name_in_id: str, name: str) -> "RowKey":
         return RowKey(f"{self.id}/{name_in_id}", f"{self.source}{_INSIDE}{name}", self.fingerprint)
@@ -65,49 +123,69 @@ class RowKey(NamedTuple):
     def with_content(self, content: bytes) -> "RowKey":
         return RowKey(self.id, self.source, digest(content))
 
-    def with_columns(self, values: tuple[Any, ...]) -> "RowKey":
-        noted = digest(ascii(values).encode())[:16]
-        return RowKey(self.id, self.source, f"{self.fingerprint}+{noted}")
+    def with_labels(self, labels: Labels) -> "RowKey":
+        """For a key that has none yet."""
+        version, plus, rest = self.fingerprint.partition("+")
+        return RowKey(self.id, self.source, f"{version}+{'.'.join(labels)}{plus}{rest}")
 
-    def after_reading(self, content_digest: str, status: Status) -> "RowKey":
-        read = f"{_AFTER_READING}{content_digest}:{status.device}:{status.inode}"
-        return RowKey(self.id, self.source, self.fingerprint + read)
+    def after_reading(self, content_digest: str, status: Status | None = None) -> "RowKey":
+        place = f"{status.device}:{status.inode}" if status else "0:0"
+        read = f"{_AFTER_READING}{content_digest}:{place}" if content_digest else ""
+        return RowKey(self.id, self.source, self.before_reading + read)
 
     @property
-    def file(self) -> FileFingerprint | None:
-        """None for a container's member, and for a list's bytes or text."""
-        if not (found := _OF_FILE.fullmatch(self.fingerprint)):
-            return None
-        size, time, columns, content, device, inode = found.groups("")
-        return FileFingerprint(
-            int(size), int(time), columns, content, int(device or 0), int(inode or 0)
-        )
+    def before_reading(self) -> str:
+        """The fingerprint as a walk would find it."""
+        return self.fingerprint.partition("#")[0].partition(_AFTER_READING)[0]
+
+    def says_more_than(self, old: "RowKey") -> bool:
+        """Whether a list has given the input other columns or another caption since."""
+        ours, theirs = (key.fingerprint.partition("+")[2].split(".")[:-2] for key in (self, old))
+        return bool(theirs) and ours != theirs
+
+    def at(self, fragment: str, in_id: bool = True) -> "RowKey":
+        """The key of one moment or page of this input."""
+        return RowKey(self.id + fragment * in_id, self.source, self.fingerprint + fragment)
+
+    def like(self, row: "RowKey") -> "RowKey":
+        """This input's key for the moment or page that `row` is of another."""
+        _, mark, rest = row.fingerprint.partition("#")
+        return self.at(mark + rest, row.id.endswith(mark + rest)) if mark else self
+
+    @property
+    def whole(self) -> "RowKey":
+        """The key of the input that this row is of."""
+        plain, mark, rest = self.fingerprint.partition("#")
+        return RowKey(self.id.removesuffix(mark + rest), self.source, plain) if mark else self
+
+    @property
+    def is_first_row(self) -> bool:
+        return self.fingerprint.partition("#")[2] in ("", "t=0.0", "page=1")
+
+    def position(self, name: str) -> float | None:
+        """The number in a fragment, by its name: "t" or "page"."""
+        number = self.fingerprint.partition(f"#{name}=")[2]
+        return float(number) if number else None
 
     def describes(self, holder: Status, content_digest: str) -> bool:
         """Whether the input is what it was: by its digest if that was noted, else by its file."""
-        noted = file.digest if (file := self.file) else ""
-        if noted or self.holder_size is None:
-            return content_digest == (noted or self.content_digest)
-        return re.split("[:+]", self.fingerprint)[:2] == [str(holder.size), str(holder.modified_ns)]
+        own = self.parsed
+        if own.digest or own.size_and_time is None:
+            return content_digest == (own.digest or own.version)
+        return own.size_and_time == (holder.size, holder.modified_ns)
 
     @property
-    def holder_size(self) -> int | None:
-        """The size of the file or the container. None for a list's bytes or text."""
-        size, colon, _ = self.fingerprint.partition(":")
-        return int(size) if colon else None
+    def plain_source(self) -> str:
+        """Equal for two spellings of one name."""
+        return self.source if self.source.isascii() else normalize("NFC", self.source)
 
     @property
-    def content_digest(self) -> str:
-        """The digest of a list's bytes or text."""
-        return self.fingerprint.partition("+")[0]
-
-    @property
-    def file_and_columns(self) -> str:
-        return normalize("NFC", self.source) + self.fingerprint.partition("+")[2]
+    def is_web(self) -> bool:
+        return self.fingerprint.startswith(WEB)
 
     def split_source(self) -> tuple[str, str]:
         """The file that holds the input, and the place within it, which a plain file lacks."""
-        pieces = self.source.split(_INSIDE)
+        pieces = [] if self.is_web else self.source.split(_INSIDE)
         for count in range(1, len(pieces)):
             holder = _INSIDE.join(pieces[:count])
             if is_container(holder) or suffix_of(holder) in LIST_SUFFIXES:
@@ -140,29 +218,47 @@ def folders_of(sources: Any) -> Any:
     return compute.replace_substring_regex(sources, _FILE_NAME, r"\1")
 
 
-def before_reading(column: Any) -> tuple[Any, NDArray[np.uint64]]:
-    """Fingerprints as a walk would find them, and each one's inode, or 0."""
+def has_fragments(table: Any) -> bool:
+    """Looks at the bytes, so that a search need not import pyarrow.compute for it."""
+    return any(b"#" in chunk.buffers()[2].to_pybytes() for chunk in table["fingerprint"].chunks)
+
+
+def input_ids(table: Any) -> list[bytes]:
+    """`RowKey.whole.id` for each row, in UTF-8."""
+    ids: list[bytes] = table["id"].cast(pyarrow.binary()).to_pylist()
+    if not has_fragments(table):
+        return ids
+    fingerprints = table["fingerprint"].cast(pyarrow.binary()).to_pylist()
+    fragments = (b"".join(each.partition(b"#")[1:]) for each in fingerprints)
+    return list(map(bytes.removesuffix, ids, fragments))
+
+
+def before_reading(table: Any) -> tuple[Any, NDArray[np.uint64], NDArray[np.bool_]]:
+    """For each row: `RowKey.before_reading`, its inode or 0, and whether it has a fragment."""
     from pyarrow import compute
 
-    fingerprints = column.combine_chunks()
+    fingerprints, is_part = table["fingerprint"].combine_chunks(), np.zeros(len(table), bool)
+    if has_fragments(table):
+        is_part[positions_of(compute.match_substring(fingerprints, "#"))] = True
+        fingerprints = compute.list_element(compute.split_pattern(fingerprints, "#"), 0)
     halves = compute.split_pattern(fingerprints, _AFTER_READING, max_splits=1)
     was_read = compute.match_substring(fingerprints, _AFTER_READING)
     ends = compute.split_pattern(fingerprints.filter(was_read), ":", max_splits=1, reverse=True)
-    inodes = np.zeros(len(column), np.uint64)
-    inodes[_positions(was_read)] = _numbers(compute.list_element(ends, 1), pyarrow.uint64())
-    return compute.list_element(halves, 0), inodes
+    inodes = np.zeros(len(table), np.uint64)
+    inodes[positions_of(was_read)] = _numbers(compute.list_element(ends, 1), pyarrow.uint64())
+    return compute.list_element(halves, 0), inodes, is_part
 
 
 def sizes_and_times(column: Any) -> tuple[NDArray[np.int64], ...]:
-    """The positions of the fingerprints that have a file's digest, their sizes and their times."""
+    """The positions of the rows of files and containers, their sizes and their times."""
     from pyarrow import compute
 
     found = compute.extract_regex(column.combine_chunks(), _SIZE_AND_TIME)
     numbers = (_numbers(field, pyarrow.int64()) for field in found.drop_null().flatten())
-    return _positions(found.is_valid()), *numbers
+    return positions_of(found.is_valid()), *numbers
 
 
-def _positions(mask: Any) -> NDArray[np.int64]:
+def positions_of(mask: Any) -> NDArray[np.int64]:
     return np.flatnonzero(_numbers(mask, pyarrow.uint8()))
 
 

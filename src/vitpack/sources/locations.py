@@ -8,9 +8,9 @@ import stat
 import sys
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Self, cast
@@ -31,7 +31,9 @@ _URI = re.compile(r"(?!file:)([a-z][a-z0-9+]+://[^/]*)(.*)", re.DOTALL)
 _OPTIONS = re.compile(r"\?(\w+=[^?]*)?\Z")  # any other question mark is part of a key
 # For these the provider chooses the host. Any other URI could name a stranger's.
 _PROVIDERS_BUCKET = re.compile(
-    r"(s3|gs|gcs)://[\w.-]+|abfss?://([\w-]+@)?\w+\.(blob|dfs)\.core\.windows\.net", re.ASCII
+    r"s3://[\w.-]+|gc?s://(anonymous@)?[\w.-]+"
+    r"|abfss?://([\w-]+@)?\w+\.(blob|dfs)\.core\.windows\.net",
+    re.ASCII,
 )
 _ENDPOINT_VARIABLES = {  # those that pyarrow's clients read, in their order
     "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
@@ -89,13 +91,15 @@ class Status:
     device: int = 0
     inode: int = 0
     is_special: bool = False  # a pipe or a device, which a read might never finish
+    changed_ns: int = 0  # which, unlike the modification time, no program can set
 
     @classmethod
     def of(cls, found: os.stat_result) -> Self:
         is_folder = stat.S_ISDIR(found.st_mode)
         is_special = not (is_folder or stat.S_ISREG(found.st_mode))
         inode = (found.st_ino ^ found.st_ino >> 64) & _INODE_BITS  # ReFS's have 128
-        return cls(is_folder, found.st_size, found.st_mtime_ns, found.st_dev, inode, is_special)
+        size, modified = found.st_size, found.st_mtime_ns
+        return cls(is_folder, size, modified, found.st_dev, inode, is_special, found.st_ctime_ns)
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,9 @@ class Location(ABC):
         """Whether what is found here was renamed, in letter case alone."""
         return False
 
+    def children(self) -> dict[str, Status]:
+        return dict(self.listing())
+
     def open_buffered(self) -> IO[bytes]:
         """For many small reads, each of which would be a request to an object store."""
         return io.BufferedReader(cast(io.RawIOBase, self.open()), _FETCH_BYTES)
@@ -169,7 +176,8 @@ class Location(ABC):
         """None if there is nothing here. Raises OSError if that cannot be told."""
 
     @abstractmethod
-    def children(self) -> dict[str, Status]: ...
+    def listing(self) -> list[tuple[str, Status]]:
+        """On an object store, a file and a folder can share a name."""
 
     @abstractmethod
     def open(self) -> IO[bytes]: ...
@@ -231,9 +239,9 @@ class LocalLocation(Location):
             return False
         return not any(os.path.lexists(f) and not f.exists() for f in Path(self).parents)
 
-    def children(self) -> dict[str, Status]:
+    def listing(self) -> list[tuple[str, Status]]:
         found = {path.name: (self / path.name).status() for path in Path(self).iterdir()}
-        return {name: status for name, status in found.items() if status}
+        return [(name, status) for name, status in found.items() if status]
 
     def open(self) -> IO[bytes]:
         return Path(self).open("rb")
@@ -264,12 +272,18 @@ class LocalLocation(Location):
         return type(self)(path)
 
 
+def _allow() -> None:
+    """The guard of a place that needs none."""
+
+
 @dataclass(frozen=True)
 class RemoteLocation(Location):
     """On an object store."""
 
     bucket: str  # as in `s3://photos`
     options: str  # the URI's query, which may hold secrets and so is never stored
+    # Called before each change of a file here or below, which it can prevent by raising.
+    guard: Callable[[], None] = field(default=_allow, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.bucket + escape(self.path)
@@ -304,12 +318,23 @@ class RemoteLocation(Location):
     def status(self) -> Status | None:
         with self._system() as (system, path):
             info = system.get_file_info(path)
-        return None if info.type == fs.FileType.NotFound else _remote_status(info)
+        if info.type == fs.FileType.NotFound:
+            return None
+        # Some programs mark a folder by an empty object of its name.
+        if info.size == 0 and not self.name.startswith("_") and self.listing():
+            return Status(True, 0, 0)
+        return self._status_of(info)
 
-    def children(self) -> dict[str, Status]:
+    def listing(self) -> list[tuple[str, Status]]:
         with self._system() as (system, path):
-            listing = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return {info.base_name: _remote_status(info) for info in listing}
+            found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        return [(info.base_name, self._status_of(info)) for info in found]
+
+    def _status_of(self, info: Any) -> Status:
+        # Asked about one object, S3 tells whole seconds. In a listing, MinIO tells more.
+        tick = 10**9 if self.bucket.startswith("s3:") else 1
+        is_folder = info.type == fs.FileType.Directory
+        return Status(is_folder, info.size or 0, (info.mtime_ns or 0) // tick * tick)
 
     def open(self) -> IO[bytes]:
         with self._system() as (system, path):
@@ -319,31 +344,33 @@ class RemoteLocation(Location):
         """A folder is only a prefix of its files' names."""
 
     def delete(self) -> None:
+        self.guard()
         with suppress(FileNotFoundError), self._system() as (system, path):
             system.delete_file(path)
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:
         # Closing an upload publishes it, so it starts only when all is at hand.
-        buffer = pyarrow.BufferOutputStream()
+        buffer = io.BytesIO()
         yield buffer
+        self.guard()
         with (
             self._system() as (system, path),
             system.open_output_stream(path, compression=None) as upload,
         ):
-            upload.write(buffer.getvalue())
+            upload.write(buffer.getbuffer())
 
     def _below(self, relative: str) -> Self:
         return self._at(posixpath.normpath((self / relative).path))
 
     def _at(self, path: str) -> Self:
-        return type(self)(path, self.bucket, self.options)
+        return type(self)(path, self.bucket, self.options, self.guard)
 
     @contextmanager
     def _system(self) -> Iterator[tuple[Any, str]]:
         system, root = _file_system(self.bucket, self.options, self.endpoint)
         try:
-            yield system, root + self.path
+            yield system, root + self.path if root else self.path.lstrip("/")
         except ValueError as error:  # how pyarrow refuses a name: one with //, or not in UTF-8
             raise OSError(cause_of(error)) from error
 
@@ -357,15 +384,11 @@ def literal_location(text: str, options: str = "") -> Location:
         return LocalLocation(paths.absolute(paths.local_path(path)))
     scheme, _, host = uri[1].partition("://")
     if scheme.startswith("http"):
-        raise VitpackError(f"{text} is a web address; download it first")
-    _, at, host = host.rpartition("@")
-    if at and scheme in ("s3", "gs", "gcs"):
+        raise VitpackError(f"{text} is a web address; put it in a list, and allow its host")
+    user, at, host = host.rpartition("@")
+    if at and scheme in ("s3", "gs", "gcs") and (scheme == "s3" or user != "anonymous"):
         raise VitpackError(f"put the credentials of {scheme}://{host} in the environment")
     return RemoteLocation(uri[2].rstrip("/"), uri[1], options)
-
-
-def _remote_status(info: Any) -> Status:
-    return Status(info.type == fs.FileType.Directory, info.size or 0, info.mtime_ns or 0)
 
 
 def cause_of(error: Exception) -> str:

@@ -1,17 +1,26 @@
 """What a job passes over, and the words for it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vitpack.engine import cure_for
 from vitpack.sources.locations import escape
-from vitpack.sources.suffixes import suffix_of
+from vitpack.sources.suffixes import medium_of, suffix_of
 
 # Recycle bins, snapshots and thumbnails of Synology, QNAP, NetApp, Buffalo, Windows and macOS.
 _SYSTEM_FOLDERS = frozenset(
     "#recycle,#snapshot,@eadir,@sharebin,@sharesnap,@tmp,@recycle,@recently-snapshot,@__thumb,"  # noqa: SIM905
     "@transcode,network recycle bin,~snapshot,~snapsht,trashbox,$recycle.bin,recycler,"
     "system volume information,__macosx,network trash folder,lost+found".split(",")
+)
+# A folder of a photo program's previews, as "parent/name". Apple's libraries have many, so there
+# it is all but those that hold originals.
+_PREVIEWS = re.compile(
+    r".*\.(photos?library|aplibrary|migrated(ap|photo)library)/(?!(originals|masters|scopes)$).*"
+    r"|syndication/resources|.*\.lrdata|.*\.lrlibrary/(previews|proxies)"
+    r"|(captureone|.*\.cocatalog)/cache|.*/(ipod photo cache|previewcache)",
+    re.DOTALL,
 )
 _ARCHIVES = ("zip", "7z", "rar", "tar", "tgz")
 _MOST_PLAIN_KINDS = 12
@@ -30,6 +39,8 @@ class PassedOver:
 EXCLUDED = PassedOver("excluded")
 HIDDEN = PassedOver("hidden")
 REPEATED = PassedOver("repeated")
+OTHER_SHARE = PassedOver("another share")  # never counted, since another job takes it
+PREVIEWS = PassedOver("previews")
 STORE = PassedOver("store")
 SYSTEM_FOLDER = PassedOver("system folder")
 
@@ -37,6 +48,10 @@ SYSTEM_FOLDER = PassedOver("system folder")
 def is_system_folder(name: str) -> bool:
     # Samba names a snapshot by its time.
     return name.lower() in _SYSTEM_FOLDERS or name.startswith("@GMT-")
+
+
+def holds_previews(parent: str, name: str) -> bool:
+    return bool(_PREVIEWS.fullmatch(f"{parent}/{name}".lower()))
 
 
 def hidden_kind(name: str) -> PassedOver | None:
@@ -64,4 +79,6 @@ def describe_passed_over(counts: Mapping[str, int]) -> list[str]:
 def _cure(kind: str) -> str | None:
     if not kind.startswith("."):
         return None
+    if medium := medium_of(kind[1:]):
+        return f"pass --include {medium} to embed these"
     return "unpack these to embed what they hold" if kind[1:] in _ARCHIVES else cure_for(kind[1:])

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vitpack.engine import Input
+from vitpack.engine import Input, Part
 from vitpack.errors import InputError
+from vitpack.sources.addresses import Address
 from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location, Status
 from vitpack.sources.passing import PassedOver
@@ -15,11 +16,13 @@ from vitpack.spec import DecodeSettings
 
 
 class File(NamedTuple):
-    """An image that has yet to be read."""
+    """An image, a video or a PDF that has yet to be read."""
 
     place: Location
     status: Status
     is_doubtful: bool = False  # found in a folder, under a name that does not say it is an image
+    medium: str = "image"
+    fps: float = 0  # at which a video is sampled
 
 
 class Deleted(InputError):
@@ -27,26 +30,40 @@ class Deleted(InputError):
 
 
 class Record(NamedTuple):
-    """One input of a job, with all else that its row will hold."""
+    """One input of a job, with all else that its rows will hold."""
 
     key: RowKey
     content: Input | InputError | PassedOver | None = None  # None once it has been embedded
-    columns: tuple[Any, ...] = ()
-    caption: str = ""  # yet to be scored
+    columns: tuple[Any, ...] = ()  # for the job's `keep_columns`
+    caption: str | None = None  # None where the job scores no captions
     list_row: str = ""  # the list and the row that name it, if those are not its id
+    score: float | None = None  # of the caption, once that is known
+
+    @property
+    def unread(self) -> File | Address | None:
+        source = self.content.parts[0].source if isinstance(self.content, Input) else None
+        return source if isinstance(source, File | Address) else None
 
     @property
     def file(self) -> File | None:
-        source = self.content.parts[0].source if isinstance(self.content, Input) else None
-        return source if isinstance(source, File) else None
+        return unread if isinstance(unread := self.unread, File) else None
 
     @property
-    def dedup_key(self) -> str:
-        """Equal for two records of one id if the second would add nothing to the store."""
-        if self.file:
-            return self.key.file_and_columns
-        is_bad_row = isinstance(self.content, InputError) and self.list_row
-        return self.key.source if is_bad_row else self.key.fingerprint
+    def dedup_keys(self) -> tuple[str, str]:
+        """What it is, and what is said of it. With equal ones, a second record adds nothing."""
+        if self.unread:
+            said = ascii((self.columns, self.caption)) if self.columns or self.caption else ""
+            assert isinstance(self.content, Input)
+            return self.key.plain_source, said + "".join(p.source for p in self.content.parts[1:])
+        if isinstance(self.content, InputError):
+            return self.key.source if self.list_row else "", ""
+        own = self.key.parsed
+        return own.version, own.labels.columns + own.labels.caption + own.labels.text
+
+    def having_read(self, key: RowKey, source: object) -> "Record":
+        assert isinstance(self.content, Input)
+        parts = (Part("image", source), *self.content.parts[1:])
+        return self._replace(key=key, content=Input(parts))
 
     def without_content(self) -> "Record":
         return self._replace(content=None)

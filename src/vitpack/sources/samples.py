@@ -21,6 +21,12 @@ class Sample:
     extensions: set[str] = field(default_factory=set)
     may_hold_image: bool = False
 
+    def text_for(self, extension: str, wanted: str) -> str | InputError | None:
+        """For `shot 1.5.jpg`, it is `shot 1.5.jpg.txt`, else `shot 1.5.txt`, else `shot 1.txt`."""
+        own = extension.split(".")
+        names = (".".join([*own[:count], wanted]) for count in range(len(own), -1, -1))
+        return next((self.texts[name] for name in names if name in self.texts), None)
+
 
 @dataclass(frozen=True)
 class MemberColumns:
@@ -37,8 +43,8 @@ class MemberColumns:
         """Each member's sample, by offset. This needs its own pass: members come in any order."""
         found: dict[int, Sample] = {}
         samples: dict[tuple[int, str], Sample] = {}
-        wanted = self.wanted
-        for name, (member, file, archive) in members_of(shard) if wanted else ():
+        endings = tuple(f".{extension}" for extension in self.wanted)
+        for name, (member, file, archive) in members_of(shard) if endings else ():
             key, extension = split_name(name)
             sample = samples.get((archive, key))
             if sample is None or extension in sample.extensions:  # `tar -A` leaves no end marker
@@ -46,15 +52,17 @@ class MemberColumns:
             found[member.offset] = sample
             sample.extensions.add(extension)
             sample.may_hold_image |= not is_other_format(suffix_of(name))
-            if extension in wanted and file:
+            if f".{extension}".endswith(endings) and file:
                 sample.texts[extension] = _text(member, file, settings)
         return found
 
-    def add_to(self, record: Record, sample: Sample) -> Record:
-        if errors := [text for text in sample.texts.values() if isinstance(text, InputError)]:
+    def add_to(self, record: Record, sample: Sample, extension: str) -> Record:
+        """`extension` is the image's own."""
+        found = {wanted: sample.text_for(extension, wanted) for wanted in self.wanted}
+        if errors := [text for text in found.values() if isinstance(text, InputError)]:
             return record._replace(content=errors[0])
-        caption = str(sample.texts.get(self.caption, "")).strip()
-        return record._replace(columns=tuple(map(sample.texts.get, self.kept)), caption=caption)
+        caption = str(found.get(self.caption) or "").strip() if self.caption else None
+        return record._replace(columns=tuple(map(found.get, self.kept)), caption=caption)
 
 
 def as_extension(column: str) -> str:
@@ -69,9 +77,9 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def members_of(shard: Location) -> Iterator[tuple[str, Member]]:
-    """Stops at any damage, which is reported when the images are read."""
-    with suppress(*DAMAGE), shard.open_buffered() as opened:
-        for member in read_members(opened):
+    """Stops at any damage, which is reported when the images are read. Raises ReadFailure."""
+    with suppress(*DAMAGE):
+        for member in read_members(shard):
             name = escape(member.header.name).removeprefix("./")
             if not any(map(hidden_kind, name.split("/"))):
                 yield name, member
@@ -79,7 +87,7 @@ def members_of(shard: Location) -> Iterator[tuple[str, Member]]:
 
 def _text(member: tarfile.TarInfo, file: IO[bytes], settings: DecodeSettings) -> str | InputError:
     try:
-        settings.check_file_size(member.name, member.size)
+        settings.check_file_size(member.name, member.size or 1)  # a text may be empty
         return file.read().decode("utf-8-sig").rstrip("\r\n")
     except InputError as error:
         return error

@@ -10,8 +10,8 @@ from typing import IO
 
 from vitpack.engine import Input, image_suffixes, looks_like_image
 from vitpack.errors import InputError
-from vitpack.sources.archives import DAMAGE, read_members
-from vitpack.sources.identity import RowKey
+from vitpack.sources.archives import DAMAGE, ReadFailure, read_members
+from vitpack.sources.identity import RowKey, digest
 from vitpack.sources.locations import LocalLocation, Location, Status, cause_of, escape
 from vitpack.sources.passing import PassedOver, hidden_kind
 from vitpack.sources.records import Container, Record
@@ -34,16 +34,17 @@ class Shard(Container):
 
     def _members(self, settings: DecodeSettings) -> Iterator[Record | PassedOver]:
         try:
-            with self.place.open_buffered() as file:
-                yield from self._samples(file, settings)
+            yield from self._samples(settings)
+        except ReadFailure as error:
+            raise InputError(f"{self.place} cannot be read: {error}") from error
         except DAMAGE as error:
             raise InputError(f"{self.place} is cut off or damaged: {cause_of(error)}") from error
 
-    def _samples(self, file: IO[bytes], settings: DecodeSettings) -> Iterator[Record | PassedOver]:
+    def _samples(self, settings: DecodeSettings) -> Iterator[Record | PassedOver]:
         stems: set[str] = set()
         names: set[str] = set()
         samples = self.columns.read(self.place, settings)
-        for member, opened, _ in read_members(file):
+        for member, opened, _ in read_members(self.place):
             name = escape(member.name).removeprefix("./")
             base, (stem, extension) = name.rpartition("/")[2], split_name(name)
             sample = samples.get(member.offset) or Sample()
@@ -55,8 +56,10 @@ class Shard(Container):
             else:
                 # A sample's further images keep their whole names.
                 stem = _unique(name if stem in stems else stem, stems)
-                record = Record(self.key.member(stem, _unique(name, names)), content)
-                yield self.columns.add_to(record, sample) if samples else record
+                key = self.key.member(stem, _unique(name, names))
+                if isinstance(content, Input):
+                    key = key.after_reading(digest(content.only_part().source))
+                yield self.columns.add_to(Record(key, content), sample, extension)
 
 
 def open_container(
@@ -64,9 +67,8 @@ def open_container(
 ) -> Container:
     """For a file whose name `is_container` accepts. Shards are the only kind so far."""
     columns = columns or MemberColumns()
-    return Shard(
-        RowKey.of_container(row_id, place, status, columns.caption), place, status, columns
-    )
+    key = RowKey.of_container(row_id, place, status, columns.caption, columns.kept)
+    return Shard(key, place, status, columns)
 
 
 def _unique(name: str, taken: set[str]) -> str:

@@ -7,10 +7,14 @@ _CONTAINER_ENDINGS = (
     *(".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst"),
     *(f".tar.{codec}" for codec in ("gz", "bz2", "xz", "zst", "zstd", "lz4")),
 )
+_MEDIA = {
+    "pdf": "pdf",
+    **dict.fromkeys("mp4 m4v mov mkv webm avi mts m2ts mpg mpeg wmv 3gp flv ogv".split(), "video"),  # noqa: SIM905
+}
 # Never opened. A raw file begins like a TIFF, but Pillow decodes only its thumbnail.
 _OTHER_SUFFIXES = frozenset(
     "xmp aae thm pp3 dop json jsonl xml yaml txt cls md csv tsv html db ini log parquet npy "  # noqa: SIM905
-    "safetensors mov mp4 m4v avi mkv mts lrv wav mp3 pdf zip "
+    "safetensors lrv wav mp3 zip "
     "cr2 cr3 nef nrw arw sr2 dng orf rw2 pef srw raf 3fr erf".split()
 )
 
@@ -19,10 +23,16 @@ def suffix_of(name: str) -> str:
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
+def medium_of(suffix: str) -> str | None:
+    """For the files that a job takes only if it is asked to."""
+    return _MEDIA.get(suffix)
+
+
 def is_container(name: str) -> bool:
     return name.lower().endswith(_CONTAINER_ENDINGS)
 
 
 def is_other_format(suffix: str) -> bool:
     """Whether the suffix alone shows that this is no image that can be read."""
-    return suffix not in image_suffixes() and (suffix in _OTHER_SUFFIXES or bool(cure_for(suffix)))
+    is_known = suffix in _OTHER_SUFFIXES or suffix in _MEDIA
+    return suffix not in image_suffixes() and (is_known or bool(cure_for(suffix)))

@@ -1,5 +1,6 @@
 """Reads the rows of a list: plain text, JSON Lines or Parquet, as people save them."""
 
+import codecs
 import io
 import json
 import re
@@ -19,7 +20,7 @@ from vitpack.sources.arrow_values import python_values, storable, without_layout
 from vitpack.sources.locations import Location, cause_of
 
 Row = tuple[Any, ...] | InputError  # the values of the asked columns, or what is wrong with the row
-NOT_UTF_8 = "is not valid UTF-8; save the list as UTF-8"
+NOT_UTF_8 = "is not valid UTF-8; save the list as UTF-8, or name its encoding with --encoding"
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -33,12 +34,11 @@ def canonical(name: str) -> str:
 
 class Table(ABC):
     names: Sequence[str]
-    has_gaps = False  # whether some rows were out of reach
     _unit = "line"
     _advice = ""  # for when a column is not found
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
+    def __init__(self, location: Location, encoding: str | None = None) -> None:
+        self.location, self._encoding = location, codecs.lookup(encoding or "utf-8")
 
     @abstractmethod
     def rows(self, columns: Sequence[str]) -> Iterator[tuple[int, Row]]:
@@ -76,7 +76,8 @@ class Table(ABC):
         """Numbered lines. A byte that is not UTF-8 becomes a lone surrogate."""
         try:
             with self.location.open_buffered() as file:
-                _, encoding = webencodings.decode(file.read(4), "utf-8")  # a byte-order mark wins
+                usual = webencodings.Encoding(self._encoding.name, self._encoding)
+                _, encoding = webencodings.decode(file.read(4), usual)  # a byte-order mark wins
                 file.seek(0)
                 text = io.TextIOWrapper(file, encoding.name, "surrogateescape", newline="")
                 for number, line in enumerate(text, 1):
@@ -86,7 +87,7 @@ class Table(ABC):
         except UnicodeError as error:
             raise InputError(
                 f"{self.location} is not UTF-8 text, and its encoding cannot be told; "
-                "save it as UTF-8"
+                f"save it as UTF-8, or name it with {keyword('encoding')}"
             ) from error
         except OSError as error:
             raise InputError(f"{self.location} cannot be read: {cause_of(error)}") from error
@@ -94,6 +95,9 @@ class Table(ABC):
 
 class Lines(Table):
     names = ("line",)
+
+    def matching(self, wanted: Sequence[str]) -> list[str]:
+        return ["line"] if len(wanted) > 1 else super().matching(wanted)
 
     def find(self, wanted: Sequence[str], option: str) -> str:
         if len(wanted) == 1 and wanted[0] != "line":
@@ -108,8 +112,8 @@ class Lines(Table):
 
 
 class JsonLines(Table):
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
+    def __init__(self, location: Location, encoding: str | None) -> None:
+        super().__init__(location, encoding)
         first = [row for _, row in islice(self._objects(), 1000) if isinstance(row, dict)]
         self.names = list(dict.fromkeys(name for row in first for name in row))
         if not self.names:
@@ -188,7 +192,6 @@ class Parquet(Table):
                     left -= 1
                     yield _checked(row, columns)
         except (OSError, pyarrow.ArrowException) as error:
-            self.has_gaps = True
             yield from repeat(InputError(f"cannot be read: {cause_of(error)}"), left)
 
     @contextmanager

@@ -13,8 +13,8 @@ from vitpack.engine import Input
 from vitpack.sources import Sources
 from vitpack.sources.arrow_values import python_values
 from vitpack.sources.identity import RowKey, digest
-from vitpack.sources.lists import ListOptions
 from vitpack.sources.locations import Location, Status
+from vitpack.sources.options import SourceOptions
 from vitpack.sources.records import File, Record
 from vitpack.sources.shards import open_container
 from vitpack.sources.suffixes import is_container, suffix_of
@@ -32,7 +32,7 @@ _scanned: LRUCache[tuple[Location, Status, str], Input] = LRUCache(
 _scanned_lock = threading.Lock()
 
 
-def read_again(key: RowKey, place: Location, texts: bool = False) -> Input | None:
+def read_again(key: RowKey, place: Location, options: SourceOptions) -> Input | None:
     """A row's input, if it can still be found. `place` is the file that it is, or lies in."""
     if (status := place.status()) is None:
         return None
@@ -44,9 +44,10 @@ def read_again(key: RowKey, place: Location, texts: bool = False) -> Input | Non
             members = ((each.key.split_source()[1], each.content) for each in container.records())
             return container.read_directly(name) or _find(place, status, name, members)
         # By content, since the list's rows may have moved.
-        wanted, (column, row) = key.content_digest, key.split_cell()
+        wanted, (column, row) = key.parsed.version, key.split_cell()
         found = _find(place, status, wanted, _row_group(place, column, row))
-        return found or _find(place, status, wanted, _rows(place, ListOptions(column, texts=texts)))
+        options = SourceOptions(column, texts=options.texts, encoding=options.encoding)
+        return found or _find(place, status, wanted, _rows(place, options))
 
 
 def _find(place: Location, status: Status, wanted: str, scan: _Scan) -> Input | None:
@@ -65,10 +66,10 @@ def _find(place: Location, status: Status, wanted: str, scan: _Scan) -> Input | 
     return found
 
 
-def _rows(place: Location, options: ListOptions) -> _Scan:
-    for entry in Sources([place], None, options):
-        if isinstance(entry, Record) and not entry.file:
-            yield entry.key.content_digest, entry.content
+def _rows(place: Location, options: SourceOptions) -> _Scan:
+    for entry in Sources([place], options):
+        if isinstance(entry, Record) and not entry.unread:
+            yield entry.key.parsed.version, entry.content
 
 
 def _row_group(place: Location, column: str, row: int) -> Iterator[tuple[str, Input]]:

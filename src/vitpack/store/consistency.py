@@ -1,4 +1,4 @@
-"""Reads a store without its lock, so perhaps while a job rewrites and merges its parts."""
+"""Reads a store without its lock, so perhaps while a job rewrites its parts."""
 
 import sys
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import tenacity
 
 from vitpack.errors import VitpackError
 from vitpack.sources.locations import Location, cause_of
-from vitpack.store.parts import UNFINISHED, Part, list_parts
+from vitpack.store.parts import Part, list_parts
 
 _ATTEMPTS = 60
 _LONGEST_PAUSE_SECONDS = 2
@@ -16,8 +16,8 @@ _LONGEST_PAUSE_SECONDS = 2
 Result = TypeVar("Result")
 
 
-def read_consistently(store: Location, read: Callable[[list[Part], bool], Result]) -> Result:
-    """`read` gets the parts, and whether an id may have several rows. It may run again."""
+def read_consistently(store: Location, read: Callable[[list[Part]], Result]) -> Result:
+    """`read` runs again if a part changed meanwhile."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_never,
         wait=tenacity.wait_exponential(0.002, _LONGEST_PAUSE_SECONDS),
@@ -31,12 +31,12 @@ def read_consistently(store: Location, read: Callable[[list[Part], bool], Result
         raise VitpackError(f"{store} is being rewritten; try again when that is done") from None
 
 
-def _read_once(store: Location, read: Callable[[list[Part], bool], Result]) -> Result:
+def _read_once(store: Location, read: Callable[[list[Part]], Result]) -> Result:
     parts = list_parts(store)
-    if parts != list_parts(store):  # a listing made during a merge can miss old and new parts
-        raise tenacity.TryAgain
     try:
-        return read(parts, (store / UNFINISHED).status() is not None)
+        return read(parts)
     finally:  # after an error too: a part that is replaced during a read looks damaged
-        if not isinstance(sys.exception(), KeyboardInterrupt) and set(parts) - {*list_parts(store)}:
+        error = sys.exception()
+        watched = {part for part in parts if error or not part.is_growing}
+        if not isinstance(error, KeyboardInterrupt) and watched - {*list_parts(store)}:
             raise tenacity.TryAgain

@@ -10,11 +10,12 @@ from pathlib import Path
 from vitpack.errors import VitpackError
 from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import LocalLocation
-from vitpack.store.originals import Originals, thumbnail
-from vitpack.store.query.matches import Match, key_of
+from vitpack.store.originals import Originals, OriginalsOf, describe_absence, thumbnail
+from vitpack.store.query.matches import Match, describe_position, key_of
 from vitpack.system.paths import is_absolute
 
 _SIDE = 400
+_TEXT_LENGTH = 2000
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -30,6 +31,8 @@ section {{ display: grid; gap: 1.5rem; grid-template-columns: repeat(auto-fill, 
   margin-bottom: 3rem }}
 figure {{ margin: 0 }}
 img, .absent {{ width: 100%; height: 200px; object-fit: contain; background: #8882 }}
+.text {{ box-sizing: border-box; height: 200px; margin: 0; padding: .7rem; overflow: auto;
+  white-space: pre-wrap; overflow-wrap: anywhere; background: #8882 }}
 .absent {{ display: grid; place-items: center }}
 .query img, .best img {{ outline: 3px solid Highlight }}
 figcaption {{ overflow-wrap: anywhere; font-size: .85rem }}
@@ -50,33 +53,32 @@ class Section:
     are_copies: bool = False  # then the first is the best
 
 
-def contact_sheet(originals: Originals, title: str, sections: Sequence[Section]) -> str:
+def contact_sheet(originals_of: OriginalsOf, title: str, sections: Sequence[Section]) -> str:
     parts = [] if sections else [f"<h1>{escape(title)}</h1><p>There are none.</p>"]
     for section in sections:
         ranked = enumerate(section.matches, 1)
-        figures = [_figure(originals, rank, match, section.are_copies) for rank, match in ranked]
+        figures = [_figure(originals_of(m), rank, m, section.are_copies) for rank, m in ranked]
         if section.query_image is not None:
-            picture, caption = (
-                _picture(partial(str, section.query_image), "the query"),
-                "<b>The query</b>",
-            )
-            figures.insert(
-                0, f'<figure class="query">{picture}<figcaption>{caption}</figcaption></figure>'
-            )
+            picture = _picture(partial(str, section.query_image), "the query")
+            caption = "<figcaption><b>The query</b></figcaption>"
+            figures.insert(0, f'<figure class="query">{picture}{caption}</figure>')
         parts += [f"<h1>{escape(section.heading)}</h1>", "<section>", *figures, "</section>"]
     return _PAGE.format(title=escape(title), sections="\n".join(parts))
 
 
 def _figure(originals: Originals, rank: int, match: Match, is_copy: bool) -> str:
-    picture = ""
-    if not originals.are_texts:
-        picture = _picture(lambda: originals.image(key_of(match)), match.id)
-        if original := _address(originals, key_of(match)):
+    key = key_of(match)
+    if originals.are_texts:
+        picture = _text(originals, key)
+    else:
+        picture = _picture(lambda: originals.find(key).picture(key, _SIDE), match.id)
+        if original := _address(originals, key):
             picture = f'<a href="{escape(original)}">{picture}</a>'
     kept = "".join(f"<br>{escape(f'{k}: {v}')}" for k, v in match.columns.items())
     label, style = f"#{rank} &middot; {match.score:.3f}", ""
     if is_copy:
         label, style = ("Best", ' class="best"') if rank == 1 else ("Copy", "")
+    label = " &middot; ".join(filter(None, [label, describe_position(match)]))
     caption = f"<b>{label}</b>{escape(match.id)}{kept}"
     return f"<figure{style}>{picture}<figcaption>{caption}</figcaption></figure>"
 
@@ -86,12 +88,20 @@ def _address(originals: Originals, key: RowKey) -> str | None:
     if key.split_source()[1] or not is_absolute(key.source):
         return None
     place = originals.holder(key)
-    return Path(place.path).as_uri() if isinstance(place, LocalLocation) else None
+    is_local = isinstance(place, LocalLocation)
+    return Path(place.path).as_uri() + key.parsed.fragment if is_local else None
+
+
+def _text(originals: Originals, key: RowKey) -> str:
+    try:
+        return f'<p class="text">{escape(str(originals.find(key).content)[:_TEXT_LENGTH])}</p>'
+    except VitpackError as error:
+        return f'<div class="absent">{describe_absence(error)}</div>'
 
 
 def _picture(find: Callable[[], object], name: str) -> str:
     try:
         data = base64.b64encode(thumbnail(find(), _SIDE)).decode()
-    except VitpackError:
-        return '<div class="absent">no longer readable</div>'
+    except VitpackError as error:
+        return f'<div class="absent">{describe_absence(error)}</div>'
     return f'<img alt="{escape(name)}" src="data:image/jpeg;base64,{data}">'

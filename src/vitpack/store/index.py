@@ -1,38 +1,53 @@
-"""What a store holds, in 36 bytes a row: digests in sorted arrays, where a dictionary needs 200."""
+"""What a store holds, in 36 bytes an input: digests in sorted arrays, where a dictionary needs 200.
 
-from collections.abc import Sequence
-from enum import Enum, auto
+An input has one row or, as a video does, several in a run. A row's position counts through all
+the parts.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow
 import xxhash
 from numpy.typing import NDArray
 
-from vitpack.sources.identity import RowKey, before_reading
-from vitpack.store import superseded
+from vitpack.sources.identity import RowKey, before_reading, input_ids
 from vitpack.store.parts import Part
 
+Numbers = NDArray[np.int64]
+Keys = NDArray[np.bytes_]
 _KEY = "S16"
 _INODE_BITS = 0xFFFFFFFF
 
 
-class RowState(Enum):
-    """Whether the store has a row with an input's id, and whether that row is up to date."""
+class Known(NamedTuple):
+    """What the index alone can tell of an input."""
 
-    ABSENT = auto()
-    CURRENT = auto()
-    OUTDATED = auto()
+    rows: int = 0
+    is_current: bool = False
+    has_other_inode: bool = False
+
+
+def keys_for(ids: Iterable[bytes]) -> Keys:
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, ids)), _KEY)
+
+
+def ranges(starts: Numbers, counts: Numbers) -> Numbers:
+    """All the numbers of these runs, end to end."""
+    return np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
 
 
 def _key(text: str) -> bytes:
     return xxhash.xxh3_128_digest(text.encode())
 
 
-def _mark(text: str) -> np.uint64:
-    return np.uint64(xxhash.xxh3_64_intdigest(text.encode()))
+def _mark(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode())
 
 
-def _place(keys: NDArray[np.bytes_], key: bytes) -> int | None:
+def _place(keys: Keys, key: bytes) -> int | None:
     """The position of the last equal key."""
     at = int(keys.searchsorted(key, "right")) - 1
     return at if at >= 0 and keys[at] == key.rstrip(b"\0") else None  # NumPy drops final zeros
@@ -40,72 +55,90 @@ def _place(keys: NDArray[np.bytes_], key: bytes) -> int | None:
 
 class Index:
     def __init__(self, parts: Sequence[Part]) -> None:
-        counts = [part.describe()[0] for part in parts]
-        keys, marks = np.empty(sum(counts), _KEY), np.empty(sum(counts), np.uint64)
-        inodes, replaced = np.empty(sum(counts), np.uint32), superseded.mask(parts)
-        start = 0
+        self.rows = rows = sum(part.rows for part in parts)
+        keys, marks = np.empty(rows, _KEY), np.empty(rows, np.uint64)
+        inodes, follows, start = np.empty(rows, np.uint32), np.empty(rows, bool), 0
         for table in (table for part in parts for table in part.tables(["id", "fingerprint"])):
-            end = start + len(table)
-            plain, inodes[start:end] = before_reading(table["fingerprint"])
-            ids, fingerprints = (c.cast(pyarrow.binary()).to_pylist() for c in (table["id"], plain))
-            keys[start:end] = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, ids)), _KEY)
-            marks[start:end] = np.fromiter(map(xxhash.xxh3_64_intdigest, fingerprints), np.uint64)
-            start = end
-        order = keys.argsort(kind="stable")  # so the last of equal keys is the newest row
-        self._marks = marks = marks[order]
-        self._inodes = inodes = inodes[order]
-        self._keys = keys = keys[order]
-        self._newest = np.append(keys[:-1] != keys[1:], True)[: len(keys)]
-        if replaced is not None:
-            self._newest &= ~replaced[order]
-        outdated = np.zeros(len(keys), bool)
-        outdated[order[~self._newest]] = True
-        self.outdated = dict(zip(parts, np.split(outdated, np.cumsum(counts)), strict=False))
-        self.rows = int(self._newest.sum())
-        self.has_outdated = self.rows < len(keys)
-        self._sorted_marks: NDArray[np.uint64] | None = None
+            span = slice(start, start := start + len(table))
+            plain, inodes[span], follows[span] = before_reading(table)
+            keys[span] = keys_for(input_ids(table))
+            fingerprints = plain.cast(pyarrow.binary()).to_pylist()
+            marks[span] = np.fromiter(map(xxhash.xxh3_64_intdigest, fingerprints), np.uint64)
+        follows[:1] = False
+        follows[1:] &= (keys[1:] == keys[:-1]) & (marks[1:] == marks[:-1])
+        self._bounds = np.append(np.flatnonzero(~follows), rows).astype(np.uint32)
+        if follows.any():
+            keys, marks, inodes = keys[~follows], marks[~follows], inodes[~follows]
+        self._order = order = keys.argsort(kind="stable").astype(np.uint32)
+        self._marks, self._inodes = marks, inodes
+        self._keys = keys[order]
 
-    def __contains__(self, row_id: str) -> bool:
-        return self._find(row_id) is not None
+    def __len__(self) -> int:
+        """The number of inputs."""
+        return len(self._keys)
 
-    def state(self, key: RowKey) -> RowState:
-        if (at := self._find(key.id)) is None:
-            return RowState.ABSENT
-        return RowState.CURRENT if self._marks[at] == _mark(key.fingerprint) else RowState.OUTDATED
+    def __contains__(self, input_id: str) -> bool:
+        return _place(self._keys, _key(input_id)) is not None
 
-    def has_other_inode(self, row_id: str, inode: int) -> bool:
-        at = self._find(row_id)
-        return at is not None and int(self._inodes[at]) not in (0, inode & _INODE_BITS)
+    def look_up(self, key: RowKey, inode: int = 0) -> Known:
+        if (at := _place(self._keys, _key(key.id))) is None:
+            return Known()
+        number = self._order.item(at)
+        return Known(
+            self._bounds.item(number + 1) - self._bounds.item(number),
+            self._marks.item(number) == _mark(key.before_reading),
+            self._inodes.item(number) not in (0, inode & _INODE_BITS),
+        )
 
-    def _find(self, row_id: str) -> int | None:
-        at = _place(self._keys, _key(row_id))
-        return at if at is not None and self._newest[at] else None
+    def count(self, fingerprint: str) -> tuple[int, int]:
+        """The inputs that have it, and their rows."""
+        marks, numbers = self._by_mark
+        mark = np.uint64(_mark(fingerprint))
+        found = numbers[marks.searchsorted(mark) : marks.searchsorted(mark, "right")]
+        return len(found), int(self._spans(found)[1].sum())
 
-    def count(self, fingerprint: str) -> int:
-        if self._sorted_marks is None:
-            self._sorted_marks = self._marks[self._newest]
-            self._sorted_marks.sort()
-        marks, mark = self._sorted_marks, _mark(fingerprint)
-        return int(marks.searchsorted(mark, "right") - marks.searchsorted(mark, "left"))
+    def spans_of(self, keys: Keys) -> tuple[Numbers, Numbers]:
+        """Each input's first position, and its number of rows, which is 0 if it is absent."""
+        if not len(self):
+            return np.zeros(len(keys), np.int64), np.zeros(len(keys), np.int64)
+        at = self._keys.searchsorted(keys, "right") - 1
+        starts, counts = self._spans(self._order[at])
+        return starts, counts * (self._keys[at] == keys)
+
+    def spans_at(self, positions: Numbers) -> tuple[Numbers, Numbers]:
+        """The same for the inputs that these rows are of, each once."""
+        return self._spans(np.unique(self._bounds.searchsorted(positions, "right") - 1))
+
+    def repeats(self) -> Numbers:
+        """The positions of the rows whose input a later part has too."""
+        return ranges(*self._spans(self._order[:-1][self._keys[:-1] == self._keys[1:]]))
+
+    def _spans(self, numbers: NDArray[np.integer]) -> tuple[Numbers, Numbers]:
+        starts = self._bounds[numbers].astype(np.int64)
+        return starts, self._bounds[numbers + 1] - starts
+
+    @cached_property
+    def _by_mark(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:
+        numbers = self._marks.argsort().astype(np.uint32)
+        return self._marks[numbers], numbers
 
 
 class SeenIds:
-    """The ids that a job has met, each with a digest of its record's `dedup_key`."""
+    """The ids that a job has met, each with 64 bits that the job gave for it."""
 
     _RECENT = 200_000
 
     def __init__(self) -> None:
         self._recent: dict[bytes, int] = {}
-        self._runs: list[tuple[NDArray[np.bytes_], NDArray[np.uint32]]] = []
+        self._runs: list[tuple[NDArray[np.bytes_], NDArray[np.uint64]]] = []
 
     def __contains__(self, row_id: str) -> bool:
         return self._get(_key(row_id)) is not None
 
-    def add(self, row_id: str, dedup_key: str) -> bool | None:
-        """None for a new id. Otherwise, whether it had the same key."""
-        key, mark = _key(row_id), xxhash.xxh32_intdigest(dedup_key.encode())
-        if (known := self._get(key)) is not None:
-            return known == mark
+    def add(self, row_id: str, mark: int = 0) -> int | None:
+        """None for a new id. Otherwise, the mark that it has."""
+        if (known := self._get(key := _key(row_id))) is not None:
+            return known
         self._recent[key] = mark
         if len(self._recent) >= self._RECENT:
             self._merge_recent()
@@ -120,7 +153,7 @@ class SeenIds:
     def _merge_recent(self) -> None:
         keys = np.frombuffer(b"".join(self._recent), _KEY)
         order = keys.argsort()
-        keys, marks = keys[order], np.fromiter(self._recent.values(), np.uint32)[order]
+        keys, marks = keys[order], np.fromiter(self._recent.values(), np.uint64)[order]
         self._recent = {}
         # Runs of like length merge, so there are few to search and each key is moved seldom.
         while self._runs and len(self._runs[-1][0]) <= len(keys):

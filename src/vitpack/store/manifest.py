@@ -2,61 +2,49 @@
 
 import json
 import os
-import re
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
-from vitpack.engine import Embed, Engine, Modality, ModelIdentity, ModelInfo, Recipe
+from vitpack.engine import Embed, Engine, Modality, ModelIdentity, ModelInfo, Recipe, open_engine
 from vitpack.errors import VitpackError, keyword
-from vitpack.sources import CAPTION_SCORE
-from vitpack.sources.arrow_values import without_layout
 from vitpack.sources.locations import TEMPORARY, Location, cause_of
 from vitpack.spec import LongSideCap, PatchBudget, ResizeShortestEdge, Size, Stretch
-from vitpack.store.parts import OWN_COLUMNS, list_parts
+from vitpack.store.parts import MADE_BY, Part
 from vitpack.store.upgrades import upgrade_manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "_vitpack.json"
 LOCK = "_lock"
 _STRAY = "stray_projection"
-_PREPROCESSING_OPTIONS = ("image_size", "max_patches", "fast_decode")
-_LAYOUT = re.compile(  # in a type's name, what `without_layout` takes from the type
-    r"large_(?=string|binary|list)|(?<=string|binary)_view|, indices=\w+, ordered=\d"
-    r"|(?<=list<)\w+: | \('[^']*'\)"
-)
+_VECTOR_OPTIONS = ("image_size", "max_patches", "fast_decode")
+_FIELDS = ("inputs", "dim", "preprocessing", "columns", "root", "unmarked_parts", "format_version")
 
 
 @dataclass(frozen=True)
 class Manifest:
     model: ModelIdentity
-    inputs: str  # "images" or "texts"
+    inputs: str  # "images", "texts", or "images with texts"
     dim: int
     preprocessing: dict[str, Any] | None  # of images
-    load_options: dict[str, Any]  # those of `load` that the preprocessing came from
-    columns: dict[str, str]  # the kept ones, with their types
+    load_options: dict[str, Any]  # those of `load` that change vectors
+    columns: dict[str, str] = field(default_factory=dict)  # the kept ones, with their types
     root: str | None = None
+    # The parts from before each named its model. None until the store has been upgraded.
+    unmarked_parts: list[str] | None = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
 
     @classmethod
-    def of(
-        cls,
-        info: ModelInfo,
-        modality: Modality,
-        task: Embed,
-        kept: list[Any],
-        root: Location | None,
-    ) -> Self:
+    def of(cls, info: ModelInfo, modalities: tuple[Modality, ...], task: Embed) -> Self:
+        """`modalities` are those of each input's parts."""
         config = vars(info.config)
-        options = {name: config[name] for name in _PREPROCESSING_OPTIONS if config[name]}
-        options[_STRAY] = info.config.stray_projection
+        options = {name: config[name] for name in _VECTOR_OPTIONS if config[name]}
         return cls(
             model=info.identity(),
-            inputs=f"{modality}s",
-            dim=info.dim_of(modality),
-            preprocessing=_describe_preprocessing(info, task) if modality == "image" else None,
-            load_options=options,
-            columns={field.name: str(field.type) for field in kept},
-            root=None if root is None else str(root),
+            inputs=" with ".join(f"{modality}s" for modality in modalities),
+            dim=info.dim_of(modalities[0]),
+            preprocessing=_describe_preprocessing(info, task) if "image" in modalities else None,
+            load_options=options | {_STRAY: info.config.stray_projection},
         )
 
     @classmethod
@@ -88,18 +76,40 @@ class Manifest:
         options = content["load_options"]
         if isinstance(size := options.get("image_size"), dict):
             options["image_size"] = Size(**size)
-        model = ModelIdentity(content["model"], content["subfolder"], content["revision"])
-        rest = {
-            name: content[name] for name in ("inputs", "dim", "preprocessing", "columns", "root")
-        }
-        return cls(model, load_options=options, **rest)
+        model = ModelIdentity(
+            *(content[key] for key in ("model", "subfolder", "revision", "aspects"))
+        )
+        return cls(model, load_options=options, **{name: content[name] for name in _FIELDS})
 
     def write(self, store: Location) -> None:
         own = asdict(self)
         model = own.pop("model")
-        content = {"format_version": FORMAT_VERSION, "model": model.pop("name"), **model, **own}
-        text = json.dumps(content, indent=2, default=int)  # a size may be a NumPy integer
+        content = {"format_version": FORMAT_VERSION, "model": model.pop("name"), **model}
+        text = json.dumps(content | own | content, indent=2, default=int)  # for a NumPy integer
         (store / MANIFEST).write(f"{text}\n".encode())
+
+    @cached_property
+    def made_by(self) -> dict[str, Any]:
+        """What each part says of its vectors."""
+        model = asdict(self.model)
+        own = {"inputs": self.inputs, "dim": self.dim, "preprocessing": self.preprocessing}
+        return {"model": model.pop("name"), **model, **own}
+
+    def require_own(self, part: Part) -> None:
+        try:
+            said = json.loads(part.schema.metadata[MADE_BY])
+            model, is_own = said["model"], self.made_by == {**said, "model": self.model.name}
+            maker = f"the model {model} at revision {said['revision']}"
+            maker += " with other settings" * (said["revision"] == self.model.revision)
+        except (KeyError, TypeError, ValueError):
+            is_listed = self.unmarked_parts is None or part.location.name in self.unmarked_parts
+            is_own = is_listed and part.schema.field("embedding").type.list_size == self.dim
+            maker = "a model that it does not name"
+        if not is_own:
+            raise VitpackError(
+                f"{part.location} is not of this store: it was made by {maker}; move it away. "
+                "To join stores, use `vitpack merge`"
+            )
 
     def keywords(self) -> dict[str, Any]:
         """The keywords with which `open_engine` loads the store's model."""
@@ -107,12 +117,18 @@ class Manifest:
         place = {"model": model.name, "subfolder": model.subfolder, "revision": model.revision}
         return {**place, **self.load_options, "color_profiles": profiles}
 
+    def is_of(self, name: str) -> bool:
+        """Whether that is the name of the store's model, in any of its spellings."""
+        return name.lower().removeprefix("hf-hub:") == self.model.name.lower().removeprefix(
+            "hf-hub:"
+        )
+
     @property
     def _color_profiles(self) -> bool | None:
         """None for a store of texts."""
         return None if self.preprocessing is None else "color_profiles" in self.preprocessing
 
-    def image_task(self, info: ModelInfo, store: Location) -> Embed:
+    def task(self, info: ModelInfo, store: Location) -> Embed:
         """The store's setting for colour profiles overrides a default, but not a user's choice."""
         stored, chosen = self._color_profiles, info.config.color_profiles
         if stored is not None and chosen is not None and chosen != stored:
@@ -124,8 +140,13 @@ class Manifest:
         return Embed(ignore_profiles=stored is False)
 
     def engine_as_made(self, engine: Engine, store: Location) -> Engine:
-        """Loads the model again if it treats a stray projection otherwise than the store's did."""
+        """Loads the model again if the hub's has moved on, or a stray projection requires it."""
         info, applied = engine.info, self.load_options[_STRAY]
+        if info.follows_hub and self.is_of(info.name) and info.commit != self.model.revision:
+            engine = open_engine(
+                info.name, self.model.revision, info.subfolder, **vars(info.config)
+            )
+            info = engine.info
         if not (info.ignores_projection() if applied else info.config.stray_projection):
             return engine
         if not info.name:
@@ -143,37 +164,22 @@ class Manifest:
                 "another store"
             )
 
-    def require_match(self, other: "Manifest", kept: list[Any], store: Location) -> None:
-        """`kept` has the fields that `other.columns` names."""
+    def require_match(self, other: "Manifest", store: Location) -> None:
+        """Raises unless the other's vectors can stand beside these."""
         self.require_same_model(other.model, store)
-        cures = {"inputs": keyword("texts"), "dim": "model", "preprocessing": "settings"}
-        for name, cure in (cures | {"columns": keyword("keep_columns")}).items():
-            have, got = getattr(self, name), getattr(other, name)
-            if name == "columns" and have != got:
-                have, got = self._without_layout(kept, store)
-                if (CAPTION_SCORE in have) != (CAPTION_SCORE in got):
-                    cure = keyword("caption_column")
-            _require_equal(name, have, got, cure, store)
+        inputs = keyword("texts" if "texts" in (self.inputs, other.inputs) else "text_column")
+        for name, cure in {"inputs": inputs, "dim": "model", "preprocessing": "settings"}.items():
+            require_equal(name, getattr(self, name), getattr(other, name), cure, store)
 
     def require_same_preprocessing(self, info: ModelInfo, store: Location) -> None:
-        """For a model that is to embed queries. `image_task` sees to colour profiles."""
+        """For a model that is to embed queries. `task` sees to colour profiles."""
         if self.preprocessing is not None and info.has_images:
             given = _describe_preprocessing(info, Embed(ignore_profiles=True))
             own = {key: v for key, v in self.preprocessing.items() if key != "color_profiles"}
-            _require_equal("preprocessing", own, given, "settings", store)
-
-    def _without_layout(self, kept: list[Any], store: Location) -> list[dict[str, str]]:
-        """The types of the store's columns and of `kept`, in a form that can be compared."""
-        for part in list_parts(store):
-            with suppress(FileNotFoundError):  # a running job has merged it away
-                stored = list(part.describe()[1])[len(OWN_COLUMNS) :]
-                return [{f.name: str(without_layout(f.type)) for f in s} for s in (stored, kept)]
-        # Until there is a part there are only the types' names, which Arrow cannot parse.
-        sides = self.columns, {field.name: str(field.type) for field in kept}
-        return [{name: _LAYOUT.sub("", kind) for name, kind in side.items()} for side in sides]
+            require_equal("preprocessing", own, given, "settings", store)
 
 
-def _require_equal(name: str, have: Any, got: Any, cure: str, store: Location) -> None:
+def require_equal(name: str, have: Any, got: Any, cure: str, store: Location) -> None:
     if have == got:
         return
     if name == "preprocessing":
@@ -214,7 +220,7 @@ def _describe_preprocessing(info: ModelInfo, task: Embed) -> dict[str, Any]:
     }
 
 
-def existing_manifest(store: str | os.PathLike[str]) -> Manifest | None:
+def existing_manifest(store: str | os.PathLike[str] | Location) -> Manifest | None:
     location = Location.parse(store)
     try:
         return Manifest.read(location)
@@ -222,7 +228,7 @@ def existing_manifest(store: str | os.PathLike[str]) -> Manifest | None:
         raise VitpackError(f"{location} cannot be read: {cause_of(error)}") from error
 
 
-def required_manifest(store: str | os.PathLike[str]) -> Manifest:
+def required_manifest(store: str | os.PathLike[str] | Location) -> Manifest:
     if (manifest := existing_manifest(store)) is None:
         place = Location.parse(store)
         raise VitpackError(f"there is no store at {place}; make one with `vitpack embed`")

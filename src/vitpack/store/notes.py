@@ -9,11 +9,12 @@ from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location, RemoteLocation
 from vitpack.sources.records import Tally
 from vitpack.store.endpoints import ENDPOINTS, digest_of
+from vitpack.store.folders import FOLDERS
 from vitpack.store.parts import read_object
 
 ERRORS = "_errors.jsonl"
-SHARDS = "_shards.json"
-PASSED_OVER = "_passed_over.json"
+CONTAINERS = "_containers.json"
+RUNNING = "_running"
 KILLS = "it kills the process that embeds it"
 
 
@@ -25,13 +26,8 @@ class Notes:
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             for entry in map(json.loads, (store / ERRORS).read().splitlines()):
                 self.note_error(entry["id"], str(entry["error"]), bool(entry.get("fatal")))
-        # Both are by a container's fingerprint.
-        self.record_counts: dict[str, int] = read_object(store / SHARDS)
-        self.passed_over: dict[str, dict[str, int]] = {}
-        with suppress(ValueError, TypeError, AttributeError):
-            noted = read_object(store / PASSED_OVER).items()
-            self.passed_over = {key: {k: int(n) for k, n in kinds.items()} for key, kinds in noted}
-        self._endpoints: dict[str, str] = read_object(store / ENDPOINTS)
+        self.objects = {n: read_object(store / n) for n in (CONTAINERS, ENDPOINTS, FOLDERS)}
+        self.folders = self.objects[FOLDERS]
         self.buckets: Mapping[str, RemoteLocation] = {}  # a place in each that the job has met
         self._written = self._snapshot()
 
@@ -44,31 +40,34 @@ class Notes:
         self.fatal.discard(row_id)
 
     def note_tally(self, tally: Tally) -> None:
-        self.passed_over[tally.key.fingerprint] = tally.passed_over
-        self.record_counts[tally.key.fingerprint] = tally.records
+        entry = [tally.key.fingerprint, tally.records, tally.passed_over]
+        self.objects[CONTAINERS][tally.key.id] = entry
 
     def tally_of(self, container: RowKey) -> Tally | None:
-        count = self.record_counts.get(container.fingerprint)
-        passed_over = self.passed_over.get(container.fingerprint)
-        return (
-            None if count is None or passed_over is None else Tally(container, count, passed_over)
-        )
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            fingerprint, records, passed_over = self.objects[CONTAINERS][container.id]
+            if fingerprint == container.fingerprint:
+                return Tally(container, int(records), {k: int(n) for k, n in passed_over.items()})
+        return None
+
+    def take_over(self, other: "Notes") -> None:
+        self.errors |= other.errors
+        self.fatal |= other.fatal
+        for name, content in self.objects.items():
+            content.update(other.objects[name])
 
     def write(self) -> None:
         """Only what has changed. Another thread may go on taking notes meanwhile."""
+        self.objects[ENDPOINTS] |= {k: digest_of(v) for k, v in dict(self.buckets).items()}
         for name, note in (snapshot := self._snapshot()).items():
             if note != self._written[name]:
-                text = _error_lines(*note) if name == ERRORS else json.dumps(note)
+                text = _error_lines(*note) if name == ERRORS else json.dumps(note, sort_keys=True)
                 (self._store / name).write(text.encode())
         self._written = snapshot
 
     def _snapshot(self) -> dict[str, Any]:
-        return {
-            ERRORS: (dict(self.errors), set(self.fatal)),
-            PASSED_OVER: dict(self.passed_over),
-            SHARDS: dict(self.record_counts),
-            ENDPOINTS: self._endpoints | {k: digest_of(v) for k, v in dict(self.buckets).items()},
-        }
+        copies = {name: dict(content) for name, content in self.objects.items()}
+        return {ERRORS: (dict(self.errors), set(self.fatal)), **copies}
 
 
 def _error_lines(errors: dict[str, str], fatal: set[str]) -> str:

@@ -1,11 +1,16 @@
-"""Reads and writes a store's Parquet files. Of two rows with one id, the later part's counts."""
+"""Reads and writes a store's Parquet files.
+
+No row ever passes from one part to another, and each part is replaced whole. So whoever reads
+them, at whatever moment, finds each id once.
+"""
 
 import json
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,17 +23,22 @@ from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location, cause_of
 
 OWN_COLUMNS = (*RowKey._fields, "embedding")
-UNFINISHED = "_unfinished"  # there while some ids may have more than one row
+CAPTION_SCORE = "caption_score"
 ROW_GROUP = 4096
+PRECISION, MADE_BY = b"vitpack.precision", b"vitpack.made_by"
+_GROWING_BYTES = 32 << 20
 _LENGTH_TOLERANCE = 1e-3
 _NAME = re.compile(r"part-(\d{8,})-\w+\.parquet")
-_PRECISION = b"vitpack.precision"
 
 
-def schema_for(dim: int, kept: Sequence[Any], precision: str) -> Any:
+def schema_for(dim: int, kept: Sequence[Any], made_by: str) -> Any:
     types = [pyarrow.string()] * 3 + [pyarrow.list_(pyarrow.float32(), dim)]
     own = [pyarrow.field(name, kind) for name, kind in zip(OWN_COLUMNS, types, strict=True)]
-    return pyarrow.schema([*own, *kept], metadata={_PRECISION: precision})
+    return pyarrow.schema([*own, *kept], metadata={MADE_BY: made_by})
+
+
+def with_precision(schema: Any, precision: str) -> Any:
+    return schema.with_metadata({**schema.metadata, PRECISION: precision})
 
 
 @dataclass(frozen=True)
@@ -37,36 +47,48 @@ class Part:
     number: int
     size: int = 0
     modified_ns: int = 0  # so that a part is unequal to what it is rewritten as
+    # The last part takes each commit's rows until it is full, so it is read once, into memory.
+    is_growing: bool = field(default=False, compare=False)
+    hidden: bytes = b""  # a byte for each row, which is set if the row does not count
 
     @classmethod
     def new(cls, store: Location, number: int) -> "Part":
         return cls(store / f"part-{number:08d}-{uuid.uuid4().hex[:8]}.parquet", number)
 
-    def describe(self) -> tuple[int, Any]:
-        """The number of rows, and the schema."""
-        with self._open() as file:
-            return file.metadata.num_rows, file.schema_arrow
+    @property
+    def rows(self) -> int:
+        return sum(self.group_sizes) - self.hidden.count(1)
 
-    def precision(self) -> str:
-        metadata: dict[bytes, bytes] = self.describe()[1].metadata or {}
-        if _PRECISION not in metadata:
-            raise self._unreadable("its footer names no precision")
-        return metadata[_PRECISION].decode()
-
+    @property
     def group_sizes(self) -> list[int]:
-        with self._open() as file:
-            return [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+        return self._footer[0]
+
+    @property
+    def schema(self) -> Any:
+        return self._footer[1]
+
+    @property
+    def precision(self) -> str:
+        """Several are joined by commas."""
+        metadata: dict[bytes, bytes] = self.schema.metadata or {}
+        if PRECISION not in metadata:
+            raise self._unreadable("its footer names no precision")
+        return metadata[PRECISION].decode()
 
     def tables(
         self, columns: Sequence[str] | None = None, groups: Sequence[int] = ()
     ) -> Iterator[Any]:
-        """Yields a table for each row group, or for each of `groups`."""
+        """Yields a table for each row group, or for each of `groups`. None is empty."""
         with self._open() as file:
             for group in groups or range(file.num_row_groups):
                 table = file.read_row_group(group, columns, use_threads=False)
                 if len(table) != file.metadata.row_group(group).num_rows:
                     raise ValueError("rows are missing")
-                yield table
+                if self.hidden:
+                    first = sum(self.group_sizes[:group])
+                    table = table.filter(~np.frombuffer(self.hidden, bool, len(table), first))
+                if len(table):
+                    yield table
 
     def tables_to_copy(self, groups: Sequence[int] = ()) -> Iterator[Any]:
         """A copy gets new checksums, so a part that has none is judged by its vectors' lengths."""
@@ -77,9 +99,8 @@ class Part:
                 raise self._unreadable("a vector is not of unit length")
             yield table
 
-    def row_keys(self, groups: Sequence[int] = ()) -> Iterator[RowKey]:
-        for table in self.tables(RowKey._fields, groups):
-            yield from map(RowKey, *table.to_pydict().values())
+    def row_keys(self) -> Iterator[RowKey]:
+        return (key for table in self.tables(RowKey._fields) for key in keys_of(table))
 
     def write(self, schema: Any, tables: Iterable[Any]) -> None:
         """Writes atomically. Small tables are joined into row groups of a useful size."""
@@ -97,17 +118,28 @@ class Part:
         ):
             waiting = schema.empty_table()
             for table in tables:
-                waiting = pyarrow.concat_tables([waiting, table.cast(schema)])
+                waiting = pyarrow.concat_tables([waiting, conformed(table, schema)])
                 if whole := len(waiting) - len(waiting) % ROW_GROUP:
                     writer.write_table(waiting[:whole], ROW_GROUP)
                     waiting = waiting[whole:]
             if len(waiting):
                 writer.write_table(waiting)
 
+    @cached_property
+    def _footer(self) -> tuple[list[int], Any]:
+        with self._open() as file:
+            groups = range(file.num_row_groups)
+            return [file.metadata.row_group(n).num_rows for n in groups], file.schema_arrow
+
+    @cached_property
+    def _content(self) -> bytes:
+        return self.location.read()
+
     @contextmanager
     def _open(self) -> Iterator[Any]:
         try:
-            with self.location.open() as file:
+            held = self.is_growing
+            with pyarrow.BufferReader(self._content) if held else self.location.open() as file:
                 opened = parquet.ParquetFile(
                     file, pre_buffer=False, page_checksum_verification=True
                 )
@@ -140,13 +172,25 @@ def _check_footer(file: Any) -> None:
 
 def list_parts(store: Location) -> list[Part]:
     """Oldest first."""
-    named = ((_NAME.fullmatch(name), status) for name, status in store.children().items())
+    named = ((_NAME.fullmatch(name), status) for name, status in store.listing())
     parts = [
         Part(store / match[0], int(match[1]), status.size, status.modified_ns)
         for match, status in named
         if match
     ]
-    return sorted(parts, key=lambda part: (part.number, part.location.name))
+    parts.sort(key=lambda part: (part.number, part.location.name))
+    if parts and parts[-1].size < _GROWING_BYTES:
+        parts[-1] = replace(parts[-1], is_growing=True)
+    return parts
+
+
+def conformed(table: Any, schema: Any) -> Any:
+    """With the schema's columns. Those that the table lacks are null."""
+    names = table.column_names
+    columns = [
+        table[f.name] if f.name in names else pyarrow.nulls(len(table), f.type) for f in schema
+    ]
+    return pyarrow.table(columns, schema.names).cast(schema)
 
 
 def read_object(note: Location) -> dict[str, Any]:
@@ -156,11 +200,14 @@ def read_object(note: Location) -> dict[str, Any]:
     return {}
 
 
+def keys_of(table: Any) -> list[RowKey]:
+    return list(map(RowKey, *(table[name].to_pylist() for name in RowKey._fields)))
+
+
 def vectors_of(table: Any) -> NDArray[np.float32]:
     """Read from the buffer, since `to_numpy` imports pandas, which takes longer than a search."""
     vectors = table["embedding"].combine_chunks()
     values, dim = vectors.values, vectors.type.list_size
     start = values.offset + vectors.offset * dim
-    return np.frombuffer(values.buffers()[1], np.float32)[start:][: len(table) * dim].reshape(
-        -1, dim
-    )
+    flat = np.frombuffer(values.buffers()[1], np.float32)[start:][: len(table) * dim]
+    return flat.reshape(-1, dim)

@@ -1,20 +1,21 @@
 """`open_store`, and the public methods of a store."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vitpack.arguments import is_integer
-from vitpack.engine import ImageLike, Input, open_engine
+from vitpack.arguments import is_integer, strings
+from vitpack.engine import ImageLike, Input, Vectors, open_engine
 from vitpack.errors import InputError, VitpackError
-from vitpack.model.arguments import is_one_image
+from vitpack.model.arguments import flag, is_one_image
 from vitpack.model.columns import names_an_image, unwrap_image
 from vitpack.model.model import Model, engine_of
 from vitpack.sources import PathLike
 from vitpack.spec import COPY_SCORE, SIMILAR_SCORE
+from vitpack.store.exporting import to_numpy
 from vitpack.store.query.filters import Where
 from vitpack.store.query.matches import Match
 from vitpack.store.reader import Reader
@@ -50,12 +51,14 @@ class Store:
         under: PathLike | None = None,
         min_score: float | None = None,
         where: Where | None = None,
+        all_parts: bool = False,
     ) -> list[Match]:
         """The `k` rows nearest to a text, an image or a vector, best first; with None, all.
 
         under: only rows from this folder.
         min_score: only rows whose cosine is at least this.
         where: conditions on kept columns, as "year>=2020" or {"label": ["cat", "dog"]}.
+        all_parts: every moment of a video and every page, and not just each file's best.
         """
         if sum(query is not None for query in (text, image, vector)) != 1:
             raise InputError("search by either a text or an image, or by a vector")
@@ -68,7 +71,7 @@ class Store:
             query = self._reader.embed(engine_of(self.model), given)
         else:
             query = self._reader.as_query(vector)
-        return self._reader.nearest(query[None], k, least, wanted)[0]
+        return self._reader.nearest(query[None], k, least, wanted, flag(all_parts, "all_parts"))[0]
 
     def duplicates(
         self,
@@ -79,6 +82,7 @@ class Store:
         where: Where | None = None,
         on_progress: Callable[[int, int], None] | None = None,
         on_unchecked: Callable[[Match, str], None] | None = None,
+        against: "Store | PathLike | None" = None,
     ) -> list[list[Match]]:
         """Groups of copies of one picture or text, each with its best first; the largest first.
 
@@ -86,13 +90,26 @@ class Store:
         similar: gives those chains themselves, which may hold different pictures.
         on_progress: gets the pairs compared and all pairs; then the inputs read and all inputs.
         on_unchecked: gets each row whose input is missing, changed or unreadable, and the reason.
+        against: another store. Only pairs across the two count, and each row names its `store`.
         """
         usual = SIMILAR_SCORE if similar else COPY_SCORE
         least = usual if min_score is None else _cosine(min_score)
         wanted = self._reader.filter(under, where)
         progress = _callback("on_progress", on_progress)
         unchecked = _callback("on_unchecked", on_unchecked)
-        return self._reader.duplicates(least, similar, wanted, progress, unchecked)
+        if isinstance(against, Store):
+            other: Reader | None = against._reader  # noqa: SLF001 (this module's own class)
+        else:
+            other = (
+                None if against is None else Reader(against, 0, self._reader.originals.web.hosts)
+            )
+        return self._reader.duplicates(least, similar, wanted, progress, unchecked, other)
+
+    def to_numpy(
+        self, *, under: PathLike | None = None, where: Where | None = None
+    ) -> tuple[list[str], Vectors]:
+        """The ids, and float32 `[n, dim]` with their vectors."""
+        return to_numpy(self._reader, self._reader.filter(under, where))
 
     def _checked(self, model: Model) -> Model:
         engine = self._reader.engine_for_queries(engine_of(model))
@@ -124,13 +141,18 @@ def _cosine(value: object) -> float:
 
 
 def open_store(
-    store: PathLike, *, model: Model | None = None, memory_mb: float | None = None
+    store: PathLike,
+    *,
+    model: Model | None = None,
+    memory_mb: float | None = None,
+    allow_hosts: str | Iterable[str] = (),
 ) -> Store:
     """`model` saves loading the store's own again. It must be the same checkpoint.
 
     memory_mb: how much of the store stays in memory after a search; the rest is read each time.
     By default 4,096, or half of what this machine or container has if that is less.
+    allow_hosts: those from which `duplicates` may fetch a list's web addresses.
     """
     if memory_mb is not None and not (isinstance(memory_mb, Real) and memory_mb >= 0):
         raise InputError(f"memory_mb must be a number from 0, not {memory_mb!r}")
-    return Store(Reader(store, memory_mb), model)
+    return Store(Reader(store, memory_mb, strings(allow_hosts, "allow_hosts")), model)

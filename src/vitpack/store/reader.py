@@ -1,60 +1,107 @@
 """An open store, as the library, the commands and the page all read it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from vitpack.arrays.dtypes import as_float32
 from vitpack.arrays.interop import is_tensor, to_numpy
 from vitpack.engine import Embed, Engine, Input, Vectors
-from vitpack.errors import InputError
+from vitpack.errors import InputError, VitpackError
 from vitpack.sources import PathLike
-from vitpack.sources.locations import Location
+from vitpack.sources.addresses import FetchRules
+from vitpack.sources.locations import LocalLocation, Location, unescape
 from vitpack.store.consistency import read_consistently
-from vitpack.store.index import Index
-from vitpack.store.manifest import required_manifest
-from vitpack.store.originals import Originals
-from vitpack.store.parts import Part
-from vitpack.store.query.blocks import Blocks
+from vitpack.store.folders import FOLDERS, Folders
+from vitpack.store.history import read_history
+from vitpack.store.manifest import FORMAT_VERSION, MANIFEST, required_manifest
+from vitpack.store.originals import Originals, OriginalsOf
+from vitpack.store.parts import Part, read_object
+from vitpack.store.query.blocks import Block, Blocks
 from vitpack.store.query.copies import copies
-from vitpack.store.query.duplicates import duplicates
+from vitpack.store.query.duplicates import Rows, duplicates
 from vitpack.store.query.filters import Filter, Where
 from vitpack.store.query.matches import Match
 from vitpack.store.query.nearest import nearest
+from vitpack.store.upgrades import without_replaced_rows
+from vitpack.system import paths
 from vitpack.system.hardware import usable_memory
 
 _USUAL_MEMORY_MB = 4096
+
+Result = TypeVar("Result")
+
+
+def is_store(name: str) -> bool:
+    with suppress(OSError, VitpackError):
+        return (Location.parse(name) / MANIFEST).status() is not None
+    return False
+
+
+class Remade(VitpackError):
+    """The store that was opened has given way to one with other vectors."""
 
 
 class Reader:
     """`memory_mb` of the store stay in memory after a search."""
 
-    def __init__(self, store: PathLike, memory_mb: float | None = None) -> None:
+    def __init__(
+        self, store: PathLike, memory_mb: float | None = None, hosts: tuple[str, ...] = ()
+    ) -> None:
         if memory_mb is None:
             memory_mb = min(_USUAL_MEMORY_MB, usable_memory() / 2e6)
         self.location, self.manifest = Location.parse(store), required_manifest(store)
-        self.originals = Originals(self.location, self.manifest.inputs == "texts")
-        self._blocks = Blocks(memory_mb * 1e6)
+        self.originals = Originals(self.location, self.manifest, FetchRules(hosts))
+        self._blocks, self._checked = Blocks(memory_mb * 1e6), set[Part]()
+
+    def read(self, read: Callable[[list[Part]], Result]) -> Result:
+        """`read` gets the parts, which are known to be this store's. It may run again."""
+
+        def checked(parts: list[Part]) -> Result:
+            if new := [part for part in parts if part not in self._checked]:
+                self._read_manifest_again()
+                for part in new:
+                    self.manifest.require_own(part)
+                self._checked = set(map(replace, parts))  # copies, which hold no file's content
+            if self.manifest.format_version < FORMAT_VERSION:
+                parts = without_replaced_rows(self.location, parts)
+            return read(parts)
+
+        return read_consistently(self.location, checked)
+
+    def scan(self, wanted: Filter, read: Callable[[Iterator[Block]], Result]) -> Result:
+        """`read` gets the rows that pass, a block at a time. It may run again."""
+
+        def passing(parts: list[Part]) -> Iterator[Block]:
+            for block in self._blocks.read(parts, hold=False):
+                if (mask := wanted(block)) is None or mask.all():
+                    yield block
+                elif mask.any():
+                    yield Block(block.vectors[mask], block.labels.filter(mask))
+
+        return self.read(lambda parts: read(passing(parts)))
 
     def count(self) -> int:
-        def count(parts: list[Part], unfinished: bool) -> int:
-            return Index(parts).rows if unfinished else sum(part.describe()[0] for part in parts)
-
-        return read_consistently(self.location, count)
+        return self.read(lambda parts: sum(part.rows for part in parts))
 
     def filter(self, under: PathLike | None = None, where: Where | None = None) -> Filter:
-        return Filter(under, where, self.manifest.columns)
+        wanted = Filter() if under is None else Filter().under(under, self._links)
+        if where is None:
+            return wanted
+        self._read_manifest_again()  # a job may have added a column
+        return wanted.where(where, list(self.manifest.columns), self._whole_column)
 
     def nearest(
-        self, queries: Vectors, k: int | None, min_score: float, wanted: Filter
+        self, queries: Vectors, k: int | None, least: float, wanted: Filter, all_parts: bool = False
     ) -> list[list[Match]]:
-        def find(parts: list[Part], unfinished: bool) -> list[list[Match]]:
-            return nearest(self._blocks.read(parts, unfinished), queries, k, min_score, wanted)
-
-        return read_consistently(self.location, find)
+        return self.read(
+            lambda parts: nearest(self._blocks.read(parts), queries, k, least, wanted, all_parts)
+        )
 
     def duplicates(
         self,
@@ -63,22 +110,58 @@ class Reader:
         wanted: Filter,
         on_progress: Callable[[int, int], None],
         on_unchecked: Callable[[Match, str], None],
+        against: "Reader | None" = None,
     ) -> list[list[Match]]:
-        def find(parts: list[Part], unfinished: bool) -> list[list[Match]]:
-            read = partial(self._blocks.read, parts, unfinished, hold=False)
-            return duplicates(read, min_score, wanted, on_progress)
+        """`wanted` is for this store's rows. A copy is one of a whole file."""
 
-        groups = read_consistently(self.location, find)
-        return groups if similar else copies(groups, self.originals, on_progress, on_unchecked)
+        def rows(reader: Reader, wanted: Filter, parts: list[Part]) -> Rows:
+            name = str(reader.location) if against else None
+            blocks = partial(reader.blocks, parts)
+            return Rows(blocks, wanted if similar else wanted.first_rows(), name)
+
+        def find(parts: list[Part]) -> list[list[Match]]:
+            compare = partial(duplicates, rows(self, wanted, parts))
+            if against is None:
+                return compare(None, min_score, on_progress)
+            return against.read(
+                lambda p: compare(rows(against, Filter(), p), min_score, on_progress)
+            )
+
+        if against is not None:
+            if against.location == self.location:
+                raise InputError("a store cannot be compared against itself; name another")
+            against.manifest.require_match(self.manifest, against.location)
+        groups = self.read(find)
+        if not similar:
+            groups = copies(groups, self.originals_with(against), on_progress, on_unchecked)
+        return [g for g in groups if against is None or len({match.store for match in g}) > 1]
+
+    def blocks(self, parts: list[Part]) -> Iterator[Block]:
+        return self._blocks.read(parts, hold=False)
+
+    def originals_with(self, other: "Reader | None" = None) -> OriginalsOf:
+        return lambda m: (other if other and m.store == str(other.location) else self).originals
 
     def vector_of(self, row_id: str) -> Vectors | None:
         wanted = self.filter().among([row_id])
+        return self.scan(wanted, lambda blocks: next((b.vectors[0] for b in blocks), None))
 
-        def find(parts: list[Part], unfinished: bool) -> Vectors | None:
-            rows = (block.vectors[wanted(block)] for block in self._blocks.read(parts, unfinished))
-            return next((found[0] for found in rows if len(found)), None)
+    def _read_manifest_again(self) -> None:
+        now = required_manifest(self.location)
+        if {**now.made_by, "model": ""} != {**self.manifest.made_by, "model": ""}:
+            raise Remade(
+                f"{self.location} was made anew, with another model or other settings "
+                f"({now.model}), after it was opened; open it again"
+            )
+        self.manifest = now
 
-        return read_consistently(self.location, find)
+    def _links(self) -> list[LocalLocation]:
+        names = (each.name for each in read_history(self.location, self.manifest.root))
+        inputs = [LocalLocation(unescape(name)) for name in names if paths.is_absolute(name)]
+        return [*inputs, *Folders(read_object(self.location / FOLDERS)).links()]
+
+    def _whole_column(self, name: str) -> list[Any]:
+        return self.read(lambda parts: [t[0] for part in parts for t in part.tables([name])])
 
     def engine_for_queries(self, engine: Engine) -> Engine:
         """Raises unless its vectors can be compared with the store's."""
@@ -88,10 +171,10 @@ class Reader:
         return engine
 
     def embed(self, engine: Engine, query: Input) -> Vectors:
-        task = (
-            self.manifest.image_task(engine.info, self.location) if query.has("image") else Embed()
-        )
-        return engine.result_of(task, query)
+        return engine.result_of(self.query_task(engine, query), query)
+
+    def query_task(self, engine: Engine, query: Input) -> Embed:
+        return self.manifest.task(engine.info, self.location) if query.has("image") else Embed()
 
     def as_query(self, vector: Any) -> Vectors:
         """A user's own vector, at unit length."""

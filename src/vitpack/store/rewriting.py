@@ -1,42 +1,56 @@
 """Changes the rows that a store has. Each part is replaced whole, or not at all."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow
-from numpy.typing import NDArray
 
 from vitpack.sources.identity import RowKey
-from vitpack.store.parts import Part
+from vitpack.sources.locations import Location
+from vitpack.store.index import Numbers
+from vitpack.store.parts import Part, keys_of, list_parts, with_precision
 
 
-def drop_where(parts: Iterable[Part], is_unwanted: Callable[[RowKey], bool]) -> int:
-    """Returns the number of rows that were dropped."""
-    return sum(
-        drop_rows(part, np.fromiter(map(is_unwanted, part.row_keys()), bool)) for part in parts
-    )
+def append_rows(store: Location, tables: Sequence[Any], schema: Any, precision: str) -> None:
+    parts, schema = list_parts(store), with_precision(schema, precision)
+    if parts and parts[-1].is_growing and (parts[-1].precision == precision or not parts[-1].rows):
+        parts[-1].write(schema, [*parts[-1].tables_to_copy(), *tables])
+    else:
+        Part.new(store, parts[-1].number + 1 if parts else 1).write(schema, tables)
 
 
-def drop_rows(part: Part, unwanted: NDArray[np.bool_]) -> int:
-    def remaining() -> Iterator[Any]:
-        start = 0
-        for table in part.tables_to_copy():
-            yield table.filter(~unwanted[start : start + len(table)])
-            start += len(table)
+def hiding(parts: Sequence[Part], positions: Numbers) -> list[Part]:
+    """The parts as they would be without these rows. They must hide none yet."""
+    hidden = np.zeros(sum(part.rows for part in parts), bool)
+    hidden[positions] = True
+    each = zip(parts, np.split(hidden, np.cumsum([p.rows for p in parts], dtype=int)), strict=False)
+    return [replace(part, hidden=own.tobytes()) if own.any() else part for part, own in each]
 
-    if unwanted.any():  # an emptied part stays until it is merged, as it holds the schema
-        part.write(part.describe()[1], remaining())
-    return int(unwanted.sum())
+
+def drop_hidden(parts: Sequence[Part]) -> None:
+    for part in (part for part in parts if part.hidden):
+        if part.rows or part is parts[-1]:  # one stays, to tell other programs the columns
+            part.write(part.schema, part.tables_to_copy())
+        else:
+            part.location.delete()
+
+
+def conform_parts(parts: Iterable[Part], schema: Any) -> None:
+    """Gives them the schema's columns."""
+    for part in parts:
+        if part.schema.names != schema.names:
+            part.write(with_precision(schema, part.precision), part.tables_to_copy())
 
 
 def change_keys(parts: Iterable[Part], change: Callable[[RowKey], RowKey]) -> None:
-    def changed(table: Any) -> Any:
-        keys = map(change, map(RowKey, *table.select(RowKey._fields).to_pydict().values()))
-        for at, values in enumerate(zip(*keys, strict=True)):
-            table = table.set_column(at, table.field(at), pyarrow.array(values, pyarrow.string()))
-        return table
+    def changed(part: Part) -> Iterator[Any]:
+        for table in part.tables_to_copy():
+            for at, values in enumerate(zip(*map(change, keys_of(table)), strict=True)):
+                table = table.set_column(at, table.field(at), pyarrow.array(values))
+            yield table
 
     for part in parts:
         if any(change(key) != key for key in part.row_keys()):
-            part.write(part.describe()[1], map(changed, part.tables_to_copy()))
+            part.write(part.schema, changed(part))

@@ -13,10 +13,10 @@ from vitpack.store.parts import list_parts
 _SAMPLED_ROWS = 1000
 
 
-def follow_root(store: Location, manifest: Manifest, root: Location | None) -> None:
+def follow_root(store: Location, manifest: Manifest, root: Location | None) -> Manifest:
     """Rewrites the sources if the files are now under `root`. Any other change is refused."""
     if root is None or manifest.root == str(root):
-        return
+        return manifest
     if manifest.root is None:
         cure = f"leave {keyword('root')} out, or use a new store"
         raise VitpackError(f"{store} was made without a root; {cure}")
@@ -38,10 +38,11 @@ def follow_root(store: Location, manifest: Manifest, root: Location | None) -> N
         return key._replace(source=new + key.source.removeprefix(old)) if is_under else key
 
     rewriting.change_keys(list_parts(store), moved)
-    replace(manifest, root=str(root)).write(store)
+    return replace(manifest, root=str(root))
 
 
 def _is_under(root: Location, key: RowKey) -> bool:
     """A copy keeps a file's size, if not its time."""
     status = (root / unescape(key.split_source()[0])).canonical_on_disk().status()
-    return status is not None and key.holder_size in (None, status.size)
+    size_and_time = key.parsed.size_and_time
+    return status is not None and (size_and_time is None or size_and_time[0] == status.size)

@@ -1,38 +1,84 @@
 """Brings what an older vitpack wrote into today's form. No other module knows an older form."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
+from vitpack.engine import FileContent, tiff_pages
 from vitpack.errors import VitpackError
 from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location, escape, unescape
 from vitpack.sources.shards import open_container
+from vitpack.sources.suffixes import suffix_of
 from vitpack.store import rewriting
+from vitpack.store.index import Index
 from vitpack.store.notes import KILLS, Notes
-from vitpack.store.parts import list_parts
+from vitpack.store.parts import Part, list_parts, read_object
 from vitpack.system import paths
+
+# Format 1's files. While the first exists, the later of two rows with one id counts.
+_UNFINISHED, _MOVED = "_unfinished", "_moved-"
+_SHARDS, _PASSED_OVER = "_shards.json", "_passed_over.json"
+_DISTRUSTED = "distrusted"  # a fingerprint that matches nothing, so its input is embedded again
 
 
 def upgrade_manifest(content: dict[str, Any]) -> dict[str, Any]:
     """In memory, for readers and writers alike."""
+    if content["format_version"] > 1:
+        return content
     # The first release applied any projection that a CLIP checkpoint held, and did not say so.
     options = {"stray_projection": True} | content["load_options"]
-    return content | {"load_options": options}
+    return content | {"load_options": options, "aspects": None, "unmarked_parts": None}
+
+
+def without_replaced_rows(store: Location, parts: list[Part]) -> list[Part]:
+    """For a store in format 1, where a job that was cut short left old rows beside new ones."""
+    if (store / _UNFINISHED).status() is None:
+        return parts
+    hidden = _replaced_rows(store, tuple(parts))
+    return [replace(part, hidden=own) for part, own in zip(parts, hidden, strict=True)]
+
+
+@lru_cache(4)
+def _replaced_rows(store: Location, parts: tuple[Part, ...]) -> list[bytes]:
+    positions, moved = Index(parts).repeats().tolist(), set[tuple[str, ...]]()
+    end = sum(part.rows for part in parts)
+    for part in reversed(parts):  # a part's note names the earlier rows that it replaces
+        end -= part.rows
+        keys = enumerate(part.row_keys() if moved else (), end)
+        positions += [at for at, key in keys if (key.id, key.fingerprint) in moved]
+        note = store / f"{_MOVED}{part.location.name.removesuffix('.parquet')}.json"
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            moved |= set(map(tuple, json.loads(note.read())))
+    return [part.hidden for part in rewriting.hiding(parts, np.array(positions, np.int64))]
 
 
 def upgrade_files(store: Location, locate: Callable[[str], Location]) -> None:
-    """On disk, before a job that holds the lock. `locate` finds a row's source."""
+    """From format 1, on disk, with the lock held. `locate` finds a row's source."""
+    # In order, so that a kill never uncovers an old row by dropping one that hid it.
+    rewriting.drop_hidden(without_replaced_rows(store, list_parts(store)))
     notes = Notes(store)
     notes.fatal |= {row_id for row_id, reason in notes.errors.items() if reason.startswith(KILLS)}
-    # The first release stopped at a shard's first end marker, and did not count other members.
-    if unproven := notes.record_counts.keys() - notes.passed_over.keys():
-        _distrust_overwritten_rows(store, unproven, locate)
-        notes.record_counts = {k: n for k, n in notes.record_counts.items() if k not in unproven}
     notes.write()
     if paths.WINDOWS:
         rewriting.change_keys(list_parts(store), _with_forward_slashes)
+    # The first release stopped at a shard's first end marker, and did not count other members.
+    unproven = read_object(store / _SHARDS).keys() - read_object(store / _PASSED_OVER).keys()
+    wrong = _overwritten_rows(store, unproven, locate) | _first_pages(store, locate)
+
+    def distrusted(key: RowKey) -> RowKey:
+        return key._replace(fingerprint=_DISTRUSTED) if key in wrong else key
+
+    rewriting.change_keys(list_parts(store) if wrong else [], distrusted)
+    for name in store.children():
+        if name.startswith((_UNFINISHED, _MOVED, _SHARDS, _PASSED_OVER)):
+            (store / name).delete()
 
 
 def _with_forward_slashes(key: RowKey) -> RowKey:
@@ -47,13 +93,22 @@ def _with_forward_slashes(key: RowKey) -> RowKey:
     return RowKey(row_id, new + key.source.removeprefix(holder), key.fingerprint)
 
 
-def _distrust_overwritten_rows(
-    store: Location, fingerprints: set[str], locate: Callable[[str], Location]
-) -> None:
-    """Before ids had `#2`, the third member of one name took over the row of the second.
+def _first_pages(store: Location, locate: Callable[[str], Location]) -> set[RowKey]:
+    """Format 1 has only the first page of a TIFF file."""
 
-    Such a row gets a fingerprint that matches nothing, so its image is embedded again.
-    """
+    def may_have_pages(key: RowKey) -> bool:
+        with suppress(OSError, VitpackError):
+            return bool(tiff_pages(FileContent(key.source, locate(key.source).read())))
+        return True
+
+    keys = (key for part in list_parts(store) for key in part.row_keys())
+    return {k for k in keys if suffix_of(k.source) in ("tif", "tiff") and may_have_pages(k)}
+
+
+def _overwritten_rows(
+    store: Location, fingerprints: set[str], locate: Callable[[str], Location]
+) -> set[RowKey]:
+    """Before ids had `#2`, the third member of one name took over the row of the second."""
     suspects: dict[str, set[RowKey]] = defaultdict(set)  # by shard
     for key in (key for part in list_parts(store) for key in part.row_keys()):
         if key.fingerprint in fingerprints and "." in key.id.rpartition("/")[2]:
@@ -66,8 +121,4 @@ def _distrust_overwritten_rows(
                 ids = (each.key.id for each in open_container("", place, status).records())
                 endings = tuple(name.removesuffix("#2") for name in ids if name.endswith("#2"))
         overwritten |= {key for key in keys if key.id.endswith(endings)}
-
-    def distrusted(key: RowKey) -> RowKey:
-        return key._replace(fingerprint="overwritten") if key in overwritten else key
-
-    rewriting.change_keys(list_parts(store) if overwritten else [], distrusted)
+    return overwritten

@@ -1,4 +1,4 @@
-"""Adds rows to a locked store, commits them at intervals, and tidies up at the end."""
+"""Adds rows to a locked store, and commits them at intervals."""
 
 import threading
 from collections import defaultdict
@@ -8,19 +8,18 @@ from typing import Any
 
 import pyarrow
 
-from vitpack.engine import Vectors, batches
+from vitpack.engine import Vectors
 from vitpack.errors import VitpackError
 from vitpack.sources.identity import RowKey
 from vitpack.sources.lists import as_text
 from vitpack.sources.locations import TEMPORARY, Location, cause_of
 from vitpack.sources.records import Record
-from vitpack.store import rewriting, superseded
-from vitpack.store.index import Index
 from vitpack.store.notes import Notes
-from vitpack.store.parts import OWN_COLUMNS, UNFINISHED, Part, list_parts, schema_for
+from vitpack.store.parts import CAPTION_SCORE, PRECISION
+from vitpack.store.pending import INPUT, MOVED_FROM, apply_pending, write_pending
+from vitpack.store.rewriting import append_rows
 
 _MOST_WAITING_BYTES = 64 << 20
-_SMALL_PART_BYTES, _MERGED_PART_BYTES = 32 << 20, 128 << 20
 
 
 def _column(field: Any, values: list[Any]) -> Any:
@@ -38,30 +37,23 @@ def _column(field: Any, values: list[Any]) -> Any:
 
 
 class Writer:
-    """A crash at any point leaves every row, at worst twice."""
+    """New inputs appear at the next commit. Rows that replace others appear at the end."""
 
-    def __init__(self, store: Location, dim: int, kept: Sequence[Any]) -> None:
-        self.store, self.notes, self._dim = store, Notes(store), dim
-        self.has_outdated = False  # whether some id may have several rows
+    def __init__(self, store: Location, schema: Any, kept: Sequence[str] = ()) -> None:
+        """`kept` names the values in a record's `columns`."""
+        self.store, self.notes, self._schema, self._kept = store, Notes(store), schema, kept
         for name in store.children():
-            if name.startswith(TEMPORARY):  # left by a job that was killed
+            if name.startswith(TEMPORARY):  # left, like pending rows, by a job that was killed
                 (store / name).delete()
-        parts = list_parts(store)
-        self._number = max((part.number for part in parts), default=0)
-        # Parts share one schema, though a list may be saved again with its types laid out anew.
-        self._kept = list(parts[0].describe()[1])[len(OWN_COLUMNS) :] if parts else kept
-        self._waiting: dict[str, list[Any]] = defaultdict(list)  # by precision
-        self._replaced: dict[str, list[RowKey]] = defaultdict(list)  # by those rows
-        self._waiting_bytes = 0
+        apply_pending(store, schema)
+        self._waiting: dict[tuple[str, ...], list[Any]] = defaultdict(list)  # by precision, columns
+        self._waiting_bytes = self._pending_files = 0
         self._lock = threading.RLock()
         self._failure: Exception | None = None
 
-    def parts(self) -> list[Part]:
-        return list_parts(self.store)
-
     @contextmanager
     def committing_every(self, seconds: float) -> Iterator[None]:
-        """Also commits at the end, however the block ends."""
+        """Also commits at the end, and puts pending rows in place, however the block ends."""
         ended = threading.Event()
 
         def keep_committing() -> None:
@@ -79,67 +71,75 @@ class Writer:
             ended.set()
             thread.join()
             self.commit()
+            apply_pending(self.store, self._schema)
 
     def add(
         self,
         records: Sequence[Record],
         vectors: Vectors,
         precision: str,
-        replaced: Sequence[RowKey] = (),
+        moved_from: Sequence[str] | None = None,
     ) -> None:
-        """The `replaced` rows stop counting at the very moment when the new ones appear."""
+        """All the rows of some inputs.
+
+        Without `moved_from`, the store must lack these inputs. With it, each row has the id that
+        its input had before, or "" if that is the same.
+        """
+        columns, flat = self._labels(records, self._kept), vectors.reshape(-1)
+        columns["embedding"] = pyarrow.FixedSizeListArray.from_arrays(flat, vectors.shape[1])
+        if CAPTION_SCORE in self._schema.names and CAPTION_SCORE not in columns:
+            columns[CAPTION_SCORE] = pyarrow.array([r.score for r in records], pyarrow.float32())
+        self._add(records, columns, precision, moved_from)
+
+    def relabel(self, records: Sequence[Record], has_columns: bool) -> None:
+        """Gives stored rows new keys and columns. Their vectors and scores stay."""
+        columns = self._labels(records, self._kept if has_columns else ())
+        self._add(records, columns, "", [""] * len(records))
+
+    def _labels(self, records: Sequence[Record], kept: Sequence[str]) -> dict[str, Any]:
+        keys = zip(*(record.key for record in records), strict=True)
+        columns = dict(zip(RowKey._fields, map(pyarrow.array, keys), strict=True))
+        for at, name in enumerate(kept):
+            values = [each.columns[at] if at < len(each.columns) else None for each in records]
+            columns[name] = _column(self._schema.field(name), values)
+        return columns
+
+    def _add(
+        self,
+        records: Sequence[Record],
+        columns: dict[str, Any],
+        precision: str,
+        moved_from: Sequence[str] | None,
+    ) -> None:
+        inputs = [record.key.whole.id for record in records]
+        if moved_from is not None:
+            columns |= {INPUT: pyarrow.array(inputs), MOVED_FROM: pyarrow.array(moved_from)}
+        with self._lock:
+            for input_id in inputs if self.notes.errors else ():
+                self.notes.forget_error(input_id)
+            self.add_table(pyarrow.table(columns), precision)
+
+    def add_table(self, table: Any, precision: str) -> None:
+        """It is pending if it has the columns of a pending table."""
         if self._failure is not None:
             raise self._failure
-        columns: list[Any] = [*map(list, zip(*(record.key for record in records), strict=True))]
-        columns.append(pyarrow.FixedSizeListArray.from_arrays(vectors.reshape(-1), self._dim))
-        for at, field in enumerate(self._kept):
-            values = [each.columns[at] if at < len(each.columns) else None for each in records]
-            columns.append(_column(field, values))
-        table = pyarrow.table(columns, schema=schema_for(self._dim, self._kept, precision))
         with self._lock:
-            self._waiting[precision].append(table)
-            self._replaced[precision] += replaced
-            self.has_outdated |= bool(replaced)
+            table = table.replace_schema_metadata({PRECISION: precision})
+            self._waiting[precision, *table.column_names].append(table)
             self._waiting_bytes += table.nbytes + 2048  # a small table is mostly overhead
-            for record in records:
-                self.notes.forget_error(record.key.id)
             if self._waiting_bytes > _MOST_WAITING_BYTES:
                 self.commit()
 
     def commit(self) -> None:
         with self._lock:
-            for precision, tables in list(self._waiting.items()):
-                part = self._new_part()
-                if self._replaced[precision]:
-                    superseded.write(part, self._replaced[precision])
-                part.write(tables[0].schema, [pyarrow.concat_tables(tables)])
-                del self._waiting[precision], self._replaced[precision]
+            for (precision, *columns), tables in list(self._waiting.items()):
+                if INPUT in columns:
+                    self._pending_files += 1
+                    write_pending(self.store, self._pending_files, tables)
+                else:
+                    append_rows(
+                        self.store, [pyarrow.concat_tables(tables)], self._schema, precision
+                    )
+                del self._waiting[precision, *columns]
             self._waiting_bytes = 0
             self.notes.write()
-
-    def drop_outdated(self) -> None:
-        for part, outdated in Index(self.parts()).outdated.items() if self.has_outdated else ():
-            rewriting.drop_rows(part, outdated)
-        superseded.delete_all(self.store)
-
-    def finish(self) -> None:
-        """Merges small parts. No row may be outdated, since a merged part counts as the newest."""
-        small = defaultdict(list)
-        for part in self.parts():
-            if part.size < _SMALL_PART_BYTES:
-                small[part.precision()].append(part)
-        for parts in small.values():
-            for group in batches(parts, lambda part: part.size, _MERGED_PART_BYTES):
-                if len(group) > 1:
-                    tables = (table for part in group for table in part.tables_to_copy())
-                    self._new_part().write(group[0].describe()[1], tables)
-                    for part in group:
-                        part.location.delete()
-        self.commit()
-        (self.store / UNFINISHED).delete()
-
-    def _new_part(self) -> Part:
-        if (self.store / UNFINISHED).status() is None:
-            (self.store / UNFINISHED).write(b"")
-        self._number += 1
-        return Part.new(self.store, self._number)

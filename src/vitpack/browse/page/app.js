@@ -1,21 +1,23 @@
 // The address says what is shown. A history entry's state says where in it the person was.
 
 import { rowOf } from "/cards.js";
-import { address, ask, byId, currentQuery, element, pause } from "/common.js";
+import { address, ask, byId, currentQuery, element, pause, sentence } from "/common.js";
 import { closeViewer, openViewer } from "/viewer.js";
-import { hasGroups, pagesOf, showFolders, showProgress, showState } from "/views.js";
+import { hasGroups, isLibrary, pagesOf, showFolders, showProgress, showState } from "/views.js";
 
 const AHEAD_PIXELS = 800;
+const DOUBLE_CLICK_MILLISECONDS = 1000;
 const results = byId("results");
 const cards = () => [...results.querySelectorAll(".card")];
 const cardOf = (id) => cards().find((card) => rowOf.get(card).id === id);
 const store = {};
-let view, remembering;
+let view, remembering, uploading;
+let closedAt = -Infinity;
 
 function showError(error, retry) {
-  const sentence = error.message[0].toUpperCase() + error.message.slice(1);
-  const again = element("button", { onclick: retry }, "Try again");
-  showState("error", "That did not work", element("p", { role: "alert" }, sentence), again);
+  const again = error.mayPass ? [element("button", { onclick: retry }, "Try again")] : [];
+  const cause = element("p", { role: "alert" }, sentence(error.message));
+  showState("error", "That did not work", cause, ...again);
 }
 
 // History
@@ -38,6 +40,8 @@ async function render({ again = false, afresh = false } = {}) {
   clearTimeout(remembering);
   const { show, ...query } = currentQuery();
   const key = address("/", query);
+  uploading?.abort();
+  showRefusal("");
   if (again || view?.key !== key) {
     closeViewer();
     const own = begin(key, query, afresh);
@@ -47,8 +51,7 @@ async function render({ again = false, afresh = false } = {}) {
   const shown = currentQuery().show;
   if (shown) {
     view.shown = shown;
-    openViewer(rowOf.get(cardOf(shown)) ?? { id: shown }, store);
-    markEnds();
+    await showLarger(view, shown);
   } else if (byId("viewer").open || view.shown) {
     closeViewer();
     cardOf(view.shown)?.focus();
@@ -127,21 +130,41 @@ async function fill() {
 
 // The larger view
 
+/** A link can name a row that is not loaded yet, and a library can be too large to load up to it. */
+async function showLarger(own, id) {
+  own.beside = null;
+  const opened = openViewer(rowOf.get(cardOf(id)) ?? { id }, store, isLibrary(own.query));
+  markEnds();
+  const details = await opened;
+  if (own.shown !== id) return;
+  own.beside = details.beside;
+  const isAtEnd = () => !cardOf(id) || cards().at(-1) === cardOf(id);
+  while (!own.beside && isAtEnd() && (await loadPage(own)));
+  if (own === view) markEnds();
+}
+
+/** The id of the row before or after the one that is shown. */
+function neighbour(by) {
+  const at = cards().indexOf(cardOf(view.shown));
+  const card = at >= 0 && cards()[at + by];
+  return card ? rowOf.get(card).id : view.beside?.[Number(by > 0)];
+}
+
 function markEnds() {
-  const all = cards();
-  const at = all.indexOf(cardOf(view.shown));
-  byId("previous").ariaDisabled = at <= 0;
-  byId("next").ariaDisabled = at < 0 || at === all.length - 1;
+  byId("previous").ariaDisabled = !neighbour(-1);
+  byId("next").ariaDisabled = !neighbour(1);
+}
+
+function showInPlace(href) {
+  history.replaceState({ ...history.state, pages: view.pages }, "", href);
+  render();
 }
 
 async function step(by) {
   const own = view;
   if (cards().slice(-2).includes(cardOf(own.shown))) await loadPage(own);
-  const at = cards().indexOf(cardOf(own.shown));
-  const card = own === view && at >= 0 && cards()[at + by];
-  if (!card) return;
-  history.replaceState({ ...history.state, pages: own.pages }, "", card.href);
-  render();
+  const id = own === view && neighbour(by);
+  if (id) showInPlace(address("/", { ...currentQuery(), show: id }));
 }
 
 function leaveViewer() {
@@ -152,11 +175,15 @@ function leaveViewer() {
 
 // Searching
 
+function showRefusal(words) {
+  Object.assign(byId("refusal"), { textContent: words, hidden: !words });
+}
+
+/** What is shown stays until the file has proved to be an image. */
 async function searchByImage(file) {
-  remember();
-  closeViewer();
-  const { signal } = clear();
-  showProgress("Reading your image…");
+  uploading?.abort();
+  const { signal } = (uploading = new AbortController());
+  showRefusal(`Reading ${file.name}…`);
   try {
     if (file.size > store.upload_bytes) {
       throw new Error(`the image is over ${store.upload_bytes / 1e6} MB; use a smaller copy`);
@@ -164,7 +191,8 @@ async function searchByImage(file) {
     const { image } = await ask("upload", {}, signal, file);
     go(address("/", { image, under: currentQuery().under }));
   } catch (error) {
-    showError(error, () => byId("file").click());
+    if (byId("viewer").open) (closeViewer(), showInPlace(view.key));
+    showRefusal(`${file.name} cannot be searched for: ${error.message}`);
   }
 }
 
@@ -215,10 +243,25 @@ function onKey(event) {
   }
 }
 
+function pickFolder(href) {
+  const typed = byId("words").value;
+  go(href);
+  byId("words").value = typed;
+}
+
+/** The second click of a double click on Close would land on whatever lies beneath. */
+function swallowSecondClick(event) {
+  if (event.detail < 2 || event.timeStamp - closedAt > DOUBLE_CLICK_MILLISECONDS) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 function onClick(event) {
   const link = event.target.closest("a[href]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
+  if (link.matches(".part")) return showInPlace(link.href);
+  if (link.matches(".folder")) return pickFolder(link.href);
   if (!rowOf.has(link)) return go(link.href);
   link.focus({ preventScroll: true });
   go(link.href, { pages: view.pages, scroll: scrollY, isOverGrid: true });
@@ -234,7 +277,9 @@ function onFiles(event, files) {
 function listen() {
   addEventListener("popstate", () => render());
   addEventListener("keydown", onKey);
+  for (const name of ["mousedown", "click"]) addEventListener(name, swallowSecondClick, true);
   addEventListener("click", onClick);
+  addEventListener("pageshow", (event) => event.persisted && location.reload());
   addEventListener("resize", fill);
   addEventListener("beforeunload", remember);
   addEventListener("scroll", () => {
@@ -266,7 +311,11 @@ function listen() {
   };
   byId("previous").onclick = () => step(-1);
   byId("next").onclick = () => step(1);
-  byId("close").onclick = leaveViewer;
+  byId("close").onclick = (event) => {
+    closedAt = event.timeStamp;
+    leaveViewer();
+  };
+  byId("refusal").onclick = () => showRefusal("");
   byId("viewer").oncancel = (event) => {
     event.preventDefault();
     leaveViewer();
@@ -279,7 +328,7 @@ try {
   byId("store-name").textContent = store.name;
   listen();
   followModel();
-  render();
+  render({ afresh: true });
 } catch (error) {
   showError(error, () => location.reload());
 }

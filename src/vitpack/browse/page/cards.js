@@ -1,18 +1,18 @@
 // A row in the grid, and a group of copies or of similar rows.
 
-import { address, ask, currentQuery, dataAddress, element, nameOf, pixelsOf, sizeOf } from "/common.js";
+import { address, currentQuery, dataAddress, detailsOf, element, nameOf, pixelsOf, sentence, sizeOf } from "/common.js";
 
 export const rowOf = new WeakMap(); // by card
 
-const missing = (words) => element("div", { className: "missing" }, words);
+const missing = ({ absence = "cannot be read" }) => element("div", { className: "missing" }, sentence(absence));
 
 function frameOf(row, view) {
   const frame = element("div", { className: "frame" });
   if (view.store.inputs === "images") {
     const image = element("img", { loading: "lazy", alt: "" });
-    image.onerror = () => frame.replaceChildren(missing("File missing or unreadable"));
+    image.onerror = async () => frame.replaceChildren(missing(await detailsOf({ id: row.id }, view.signal)));
     image.src = dataAddress("/thumbnail", { id: row.id, version: row.version });
-    frame.append(image);
+    frame.append(image, ...(row.position ? [element("span", { className: "position" }, row.position)] : []));
   }
   return frame;
 }
@@ -32,10 +32,10 @@ function linkTo(row, view, corner, ...notes) {
 
 /** What only the row's file can tell. */
 async function detailsFor(link, view) {
-  const details = await ask("row", { id: rowOf.get(link).id }, view.signal).catch(() => ({}));
+  const details = await detailsOf({ id: rowOf.get(link).id }, view.signal);
   if (view.store.inputs === "texts") {
     const text = details.text && element("p", { className: "text" }, details.text);
-    link.firstChild.replaceChildren(text || missing("No longer in its list"));
+    link.firstChild.replaceChildren(text || missing(details));
   }
   return details;
 }

@@ -35,12 +35,26 @@ export async function ask(route, parameters, signal, body) {
     response = await fetch(dataAddress(`/api/${route}`, parameters), { signal, method, body });
     answer = await response.json();
   } catch {
-    answer = { error: "vitpack browse does not answer. Is it still running?" };
+    answer = { error: "vitpack browse does not answer. Is it still running?", isDown: true };
   }
   if (signal?.aborted) return new Promise(() => {});
-  if (answer.error) throw new Error(answer.error);
-  return answer;
+  if (!answer.error) return answer;
+  const { isDown = false } = answer;
+  const status = isDown ? 0 : response.status;
+  throw Object.assign(new Error(answer.error), { status, mayPass: isDown || status >= 500 });
 }
+
+export const sentence = (words) => words[0].toUpperCase() + words.slice(1);
+
+const WHY_NO_ROW = { 0: "server stopped", 404: "no longer in the store", 409: "the store was made anew" };
+
+/** A row's details. If its input cannot be shown, `absence` says why in a few words. */
+export const detailsOf = (parameters, signal) =>
+  ask("row", parameters, signal).catch((error) => ({
+    absence: WHY_NO_ROW[error.status] ?? "cannot be shown",
+    missing: error.message,
+    columns: [],
+  }));
 
 export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 export const nameOf = (id) => id.split("/").findLast(Boolean) ?? id;

@@ -31,7 +31,7 @@ async function* library(view) {
   showProgress("Loading…");
   for (let after; ; ) {
     const { total, rows, more } = await ask("rows", { under, after }, view.signal);
-    byId("count").textContent = counted(total, view.store.inputs.slice(0, -1));
+    byId("count").textContent = counted(total, rows.some((row) => row.position) ? "row" : view.store.inputs.slice(0, -1));
     showState("");
     if (!total) showEmpty("This store is empty", "Fill it with vitpack embed, then reload this page.");
     yield rows.map((row) => card(row, view));
@@ -91,28 +91,30 @@ async function* groups(view) {
 
 export const hasGroups = (query) => ["duplicates", "similar"].includes(query.view);
 
+export const isLibrary = (query) => !(hasGroups(query) || query.q || query.like || query.image);
+
 export function pagesOf(view) {
-  const { q, like, image } = view.query;
-  if (hasGroups(view.query)) return groups(view);
-  return q || like || image ? search(view) : library(view);
+  if (isLibrary(view.query)) return library(view);
+  return hasGroups(view.query) ? groups(view) : search(view);
 }
 
 /** The way down to the chosen folder, then the folders in it. */
 export async function showFolders({ query, signal }) {
   const link = (under, properties, ...children) =>
-    element("a", { href: address("/", { ...query, under }), ...properties }, ...children);
+    element("a", { href: address("/", { ...query, under }), className: "folder", ...properties }, ...children);
   const none = { top: "", folders: [] };
   const answer = await ask("folders", { under: query.under }, signal).catch(() => none);
   const trail = [link("", { title: answer.top }, "All folders")];
   let folder = answer.top;
   for (const name of (query.under ?? "").slice(folder.length).match(/[^/]*\/+|[^/]+/g) ?? []) {
-    trail.push("›", link((folder += name), {}, nameOf(name)));
+    trail.push(link((folder += name), { title: folder }, nameOf(name)));
   }
   trail.at(-1).ariaCurrent = "location";
   const chips = answer.folders.map(([name, count]) => {
     const number = element("small", {}, count.toLocaleString());
-    return link(folder + name, { className: "chip" }, nameOf(name), number);
+    return link(folder + name, { className: "folder chip" }, nameOf(name), number);
   });
   const more = answer.more ? [`and ${answer.more.toLocaleString()} more`] : [];
-  byId("folders").replaceChildren(...trail, ...(chips.length ? ["›"] : []), ...chips, ...more);
+  byId("trail").replaceChildren(...trail);
+  byId("chips").replaceChildren(...chips, ...more);
 }

@@ -1,5 +1,6 @@
 """Recognises an image file by its content, and says which formats this installation reads."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -96,6 +97,14 @@ _Reader = Callable[[IO[bytes]], Image.Image]
 def looks_like_image(start: bytes) -> bool:
     """Judges by a file's first 32 bytes, whether or not its reader is installed."""
     return next(_readers(start, "", lambda width, height, cost: None), None) is not None
+
+
+def is_plain_tiff(name: str, content: bytes) -> bool:
+    """False for a camera's raw file too, which begins like one."""
+    if not content.startswith((*_TIFF, b"II+\0", b"MM\0+")) or raw.SIGNATURE.match(content[:32]):
+        return False
+    named_as_raw = name.rpartition(".")[2].lower() in _OPTIONAL_SUFFIXES["rawpy"].split()
+    return not (named_as_raw or raw.is_raw_tiff(io.BytesIO(content)))
 
 
 def identify(file: IO[bytes], name: str, admit: Admit) -> Image.Image:

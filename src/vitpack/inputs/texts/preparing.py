@@ -36,7 +36,7 @@ class TextPreparer:
     ) -> tuple[Tokens, int]:
         """Also returns the number of tokens before padding. `max_tokens` counts start and end."""
         if max_tokens is not None:
-            whole = source.ids if isinstance(source, TokenIds) else self.tokenize(source)
+            whole = source.ids if isinstance(source, TokenIds) else self.tokenize(source)[0]
             if len(whole) > (most := min(max_tokens, self.spec.positions)):
                 source = TokenIds([*whole[: most - 1], whole[-1]])
         if isinstance(source, Tokens):
@@ -45,12 +45,13 @@ class TextPreparer:
             (ids,) = integer_rows([source.ids], "token ids", self.spec.vocabulary)
             text, own = self._complete(self.from_ids(ids, 0, pooled_only)), len(ids)
         else:
-            ids = self.tokenize(source)
-            text, own = self.from_ids(self.pad(ids), 0, pooled_only), len(ids)
+            ids, was_cut = self.tokenize(source)
+            text = replace(self.from_ids(self.pad(ids), 0, pooled_only), was_cut=was_cut)
+            own = len(ids)
         return text.up_to_pooled() if pooled_only and self.spec.causal else text, own
 
-    def tokenize(self, text: object) -> list[int]:
-        """The ids of one text, without padding."""
+    def tokenize(self, text: object) -> tuple[list[int], bool]:
+        """The ids of one text, without padding; and whether it was cut."""
         if not isinstance(text, str):
             raise InputError(f"a text is a str, not {type(text).__name__}; {_cure(text)}")
         ids, cut = self.tokenizer().encode(text, self.spec.positions)
@@ -61,7 +62,7 @@ class TextPreparer:
                 f"the tokenizer gave the id {max(ids)}, but the model has {self.spec.vocabulary} "
                 "tokens: the two belong to different checkpoints"
             )
-        return ids
+        return ids, cut
 
     def pad(self, ids: list[int]) -> list[int]:
         return ids + [self.tokenizer().pad] * (self.spec.positions - len(ids))

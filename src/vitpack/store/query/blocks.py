@@ -1,15 +1,17 @@
 """A store's rows, a row group at a time: from memory as far as a budget allows, else from disk."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vitpack.engine import Vectors
-from vitpack.store.index import Index
+from vitpack.sources.identity import has_fragments, input_ids
+from vitpack.store.index import Keys, keys_for
 from vitpack.store.parts import Part, vectors_of
 
 Mask = NDArray[np.bool_]
@@ -19,7 +21,11 @@ Mask = NDArray[np.bool_]
 class Block:
     vectors: Vectors
     labels: Any  # an Arrow table of the other columns
-    current: Mask | None = None  # where some of its rows have been replaced by later ones
+
+    @cached_property
+    def inputs(self) -> Keys | None:
+        """A key for each row's input. None if no input here has several rows."""
+        return keys_for(input_ids(self.labels)) if has_fragments(self.labels) else None
 
 
 class Blocks:
@@ -28,24 +34,17 @@ class Blocks:
     def __init__(self, budget_bytes: float) -> None:
         self._budget = budget_bytes
         self._held: dict[Part, list[Block]] = {}
-        self._outdated: tuple[Sequence[Part], dict[Part, Mask]] = ((), {})
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Blocks, (self._budget,)
 
-    def read(self, parts: list[Part], unfinished: bool, hold: bool = True) -> Iterator[Block]:
+    def read(self, parts: list[Part], hold: bool = True) -> Iterator[Block]:
+        present = set(parts)
         with self._lock:
-            self._held = {part: self._held[part] for part in parts if part in self._held}
-            if unfinished and self._outdated[0] != parts:
-                self._outdated = parts, Index(parts).outdated
-            outdated = self._outdated[1] if unfinished else {}
+            self._held = {part: self._held[part] for part in self._held if part in present}
         for part in parts:
-            start = 0
-            for block in self._of(part, hold):
-                end = start + len(block.vectors)
-                yield replace(block, current=~outdated[part][start:end]) if outdated else block
-                start = end
+            yield from self._of(part, hold)
 
     def _of(self, part: Part, hold: bool) -> Iterator[Block]:
         with self._lock:  # so that two threads' first searches do not both load a part
@@ -64,7 +63,7 @@ class Blocks:
             blocks.append(replace(block, vectors=block.vectors.copy()))
             if (room := room - _size(blocks[-1:])) < 0:
                 return
-        self._held[part] = blocks
+        self._held[replace(part)] = blocks  # a copy, which has not read its file into memory
 
 
 def _from_disk(part: Part) -> Iterator[Block]:

@@ -1,5 +1,6 @@
 """Splits groups of similar rows into groups of copies, by reading their inputs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 
 from vitpack.engine import Picture, likeliest, map_ahead, read_picture, same_picture
 from vitpack.errors import VitpackError
-from vitpack.sources.locations import cause_of
-from vitpack.store.originals import Originals
+from vitpack.store.originals import OriginalsOf
 from vitpack.store.query.duplicates import largest_first
 from vitpack.store.query.matches import Match, key_of
 from vitpack.system.hardware import usable_cores
@@ -42,7 +42,7 @@ _Read = Callable[[Match], _Candidate | str]  # or the reason why it cannot be ch
 
 def copies(
     similar: list[list[Match]],
-    originals: Originals,
+    originals: OriginalsOf,
     on_progress: Callable[[int, int], None],
     on_unchecked: Callable[[Match, str], None],
 ) -> list[list[Match]]:
@@ -61,19 +61,21 @@ def copies(
             if result.picture and (room := room - result.picture.nbytes) < 0:
                 result = replace(result, picture=replace(result.picture, frames=[]), is_held=False)
             candidates.append(result)
-        found += _split(candidates, read, partial(on_progress, done, total))
+        by_text = defaultdict(list)  # one picture with two texts is two inputs
+        for candidate in candidates:
+            by_text[key_of(candidate.match).parsed.labels.text].append(candidate)
+        for alike in by_text.values():
+            found += _split(alike, read, partial(on_progress, done, total))
     return largest_first(group for group in found if len(group) > 1)
 
 
-def _read(originals: Originals, match: Match) -> _Candidate | str:
+def _read(originals: OriginalsOf, match: Match) -> _Candidate | str:
     try:
-        identity, digest, size, image = originals.unchanged(key_of(match))
-        picture = None if image is None else read_picture(image)
+        found = originals(match).find(key_of(match))
+        picture = None if found.image is None else read_picture(found.image)
     except VitpackError as error:
         return str(error)
-    except OSError as error:
-        return f"{match.source} cannot be read: {cause_of(error)}"
-    return _Candidate(match, identity, digest, size, picture)
+    return _Candidate(match, (found.identity, match.store), found.digest, found.size, picture)
 
 
 def _split(

@@ -1,6 +1,7 @@
 """Groups of rows that are linked by cosines above a threshold, found by comparing every pair."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitpack.engine import Vectors, batches
+from vitpack.store.index import Keys
 from vitpack.store.query.blocks import Block
 from vitpack.store.query.filters import Filter
 from vitpack.store.query.matches import ROUNDING, Match, matches_at
@@ -21,6 +23,7 @@ Indices = NDArray[np.int64]
 class _Tile(NamedTuple):
     first: int  # among the rows that the filter lets through
     vectors: Vectors
+    inputs: Keys | None  # as a block has them
 
 
 class _Groups:
@@ -42,6 +45,9 @@ class _Groups:
         scores = left.vectors @ right.vectors.T
         if left.first == right.first:
             np.fill_diagonal(scores, -np.inf)
+        if left.inputs is not None and right.inputs is not None:  # a file does not repeat itself
+            numbers = np.unique(np.append(left.inputs, right.inputs), return_inverse=True)[1]
+            scores[numbers[: len(scores), None] == numbers[len(scores) :]] = -np.inf
         rows = np.flatnonzero(scores.max(1) >= min_score)
         if not len(rows):
             return
@@ -64,37 +70,56 @@ class _Groups:
             np.minimum.at(self.parents, np.maximum(*ends), np.minimum(*ends))
 
 
+class Rows(NamedTuple):
+    """A store's rows that are to be compared."""
+
+    read: Callable[[], Iterable[Block]]  # it gives the same blocks each time
+    wanted: Filter
+    name: str | None = None  # for its matches
+
+    def chosen(self) -> Iterator[tuple[Block, Indices]]:
+        return ((block, _rows_of(block, self.wanted)) for block in self.read())
+
+    def tiles(self, first: int) -> Iterator[_Tile]:
+        for block, rows in self.chosen():
+            for start in range(0, len(rows), _TILE_ROWS):
+                own, inputs = rows[start : start + _TILE_ROWS], block.inputs
+                yield _Tile(
+                    first + start, block.vectors[own], None if inputs is None else inputs[own]
+                )
+            first += len(rows)
+
+
 def duplicates(
-    read: Callable[[], Iterable[Block]],
-    min_score: float,
-    wanted: Filter,
-    on_progress: Callable[[int, int], None],
+    ours: Rows, against: Rows | None, min_score: float, on_progress: Callable[[int, int], None]
 ) -> list[list[Match]]:
-    """`read` gives the same blocks each time. `on_progress` gets the pairs done, and all pairs."""
-
-    def tiles() -> Iterator[_Tile]:
-        first = 0
-        for block in read():
-            vectors = block.vectors[_rows_of(block, wanted)]
-            for start in range(0, len(vectors), _TILE_ROWS):
-                yield _Tile(first + start, vectors[start : start + _TILE_ROWS])
-            first += len(vectors)
-
-    count = sum(len(_rows_of(block, wanted)) for block in read())
-    groups, passed, done = _Groups(count), 0, 0
-    while panel := next(batches(islice(tiles(), passed, None), _bytes_of, _PANEL_BYTES), None):
+    """With `against`, only pairs across the two. `on_progress` gets the pairs done, and all."""
+    sides = [ours] if against is None else [ours, against]
+    count, *others = (sum(len(rows) for _, rows in side.chosen()) for side in sides)
+    pairs = count * others[0] if others else count * (count - 1) // 2
+    groups, passed, done = _Groups(count + sum(others)), 0, 0
+    while panel := next(
+        batches(islice(ours.tiles(0), passed, None), _bytes_of, _PANEL_BYTES), None
+    ):
         passed += len(panel)
         is_last = panel[-1].first + len(panel[-1].vectors) == count
-        for right in panel if is_last else islice(tiles(), passed - len(panel), None):
+        later: Iterable[_Tile] = (
+            panel if is_last else islice(ours.tiles(0), passed - len(panel), None)
+        )
+        for right in later if against is None else against.tiles(count):
             for left in (tile for tile in panel if tile.first <= right.first):
-                groups.link(left, right, min_score - ROUNDING)
-                ours, theirs = len(left.vectors), len(right.vectors)
-                done += ours * theirs if left.first < right.first else ours * (ours - 1) // 2
-                on_progress(done, count * (count - 1) // 2)
-        del panel
+                groups.link(
+                    left,
+                    right if against is None else right._replace(inputs=None),
+                    min_score - ROUNDING,
+                )
+                high, wide = len(left.vectors), len(right.vectors)
+                done += high * wide if left.first < right.first else high * (high - 1) // 2
+                on_progress(done, pairs)
+        del panel, later
         if is_last:
             break
-    return _members(read(), wanted, groups)
+    return _members(sides, groups)
 
 
 def _bytes_of(tile: _Tile) -> int:
@@ -106,16 +131,15 @@ def _rows_of(block: Block, wanted: Filter) -> Indices:
     return np.arange(len(block.vectors)) if mask is None else np.flatnonzero(mask)
 
 
-def _members(blocks: Iterable[Block], wanted: Filter, groups: _Groups) -> list[list[Match]]:
+def _members(sides: list[Rows], groups: _Groups) -> list[list[Match]]:
     found: dict[int, list[Match]] = {}
     first = 0
-    for block in blocks:
-        rows = _rows_of(block, wanted)
+    for name, block, rows in ((side.name, *each) for side in sides for each in side.chosen()):
         linked = np.flatnonzero(np.isfinite(groups.nearest[first : first + len(rows)]))
         scores = groups.nearest[first + linked].tolist()
         matches = matches_at(block.labels, rows[linked].tolist(), scores)
         for root, match in zip(groups.roots(first + linked).tolist(), matches, strict=True):
-            found.setdefault(root, []).append(match)
+            found.setdefault(root, []).append(replace(match, store=name) if name else match)
         first += len(rows)
     return largest_first(sorted(group, key=lambda match: match.id) for group in found.values())
 

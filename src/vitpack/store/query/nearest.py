@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitpack.engine import Vectors
+from vitpack.store.index import Keys
 from vitpack.store.query.blocks import Block, Mask
 from vitpack.store.query.filters import Filter
 from vitpack.store.query.matches import ROUNDING, Match, matches_at
@@ -20,12 +21,21 @@ class _Candidate(NamedTuple):
     block: int
     row: int
     labels: Any
+    input: object  # equal for the moments or pages of one file
 
 
 def nearest(
-    blocks: Iterable[Block], queries: Vectors, k: int | None, min_score: float, wanted: Filter
+    blocks: Iterable[Block],
+    queries: Vectors,
+    k: int | None,
+    min_score: float,
+    wanted: Filter,
+    all_parts: bool = False,
 ) -> list[list[Match]]:
-    """For each query, its `k` best rows of those that reach `min_score`."""
+    """For each query, its `k` best rows of those that reach `min_score`.
+
+    Unless `all_parts` is set, an input has only its best row among them.
+    """
     found: list[list[_Candidate]] = [[] for _ in queries]
     for number, block in enumerate(blocks):
         mask = wanted(block)
@@ -33,14 +43,37 @@ def nearest(
             continue
         for query, best in zip(queries, found, strict=True):
             least = -best[-1].negated_score if len(best) == k else min_score - ROUNDING
-            rows = _promising(block.vectors @ query, mask, k, least)
+            rough, inputs = block.vectors @ query, None if all_parts else block.inputs
+            own = mask if inputs is None else _best_of_each(rough, inputs, mask)
+            rows = _promising(rough, own, k, least)
             # BLAS rounds a row by its place in the block, and equal vectors must tie.
             scores = np.einsum("nd,d->n", block.vectors[rows], query).tolist()
             each = zip(rows.tolist(), scores, strict=True)
-            best += [_Candidate(-s, number, row, block.labels) for row, s in each if s >= least]
+            best += [
+                _Candidate(-s, number, row, block.labels, None if inputs is None else inputs[row])
+                for row, s in each
+                if s >= least
+            ]
             if k is not None and len(rows):
-                best[:] = sorted(best)[:k]
-    return list(map(_matches, found))
+                best[:] = _one_for_each_input(best)[:k]
+    return [_matches(_one_for_each_input(best)) for best in found]
+
+
+def _best_of_each(scores: Vectors, inputs: Keys, mask: Mask | None) -> Mask:
+    scores = scores if mask is None else np.where(mask, scores, -np.inf)
+    runs = np.append(0, inputs[1:] != inputs[:-1]).cumsum()
+    order = np.lexsort([-scores, runs])
+    best = np.zeros(len(scores), bool)
+    best[order[np.append(True, runs[order][1:] != runs[order][:-1])]] = True
+    return best if mask is None else best & mask
+
+
+def _one_for_each_input(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Best first. An input's rows can lie in several blocks."""
+    kept: dict[object, _Candidate] = {}
+    for candidate in sorted(candidates):
+        kept.setdefault(candidate.input or candidate[1:3], candidate)
+    return list(kept.values())
 
 
 def _promising(scores: Vectors, mask: Mask | None, k: int | None, least: float) -> NDArray[np.intp]:
@@ -55,6 +88,6 @@ def _matches(candidates: list[_Candidate]) -> list[Match]:
     matches: list[Match] = []
     in_order = sorted(candidates, key=lambda candidate: (candidate.block, candidate.row))
     for _, group in groupby(in_order, lambda candidate: candidate.block):
-        negated, _, rows, labels = zip(*group, strict=True)
+        negated, _, rows, labels, _ = zip(*group, strict=True)
         matches += matches_at(labels[0], rows, [-score for score in negated])
     return sorted(matches, key=lambda match: -match.score)

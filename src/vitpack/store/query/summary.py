@@ -6,12 +6,12 @@ from collections import Counter
 from contextlib import suppress
 
 from vitpack.sources.locations import Location
-from vitpack.store.consistency import read_consistently
-from vitpack.store.index import Index
-from vitpack.store.manifest import Manifest
+from vitpack.store.history import read_history
 from vitpack.store.notes import ERRORS, KILLS
 from vitpack.store.parts import Part
+from vitpack.store.reader import Reader
 
+_MOST_INPUTS = 5
 _CAUSES = {  # by the words of an error, which are all that a store keeps of it
     "ends the process": f"^{re.escape(KILLS)}",
     "cut off or damaged": "cut off or damaged",
@@ -26,8 +26,9 @@ _CAUSES = {  # by the words of an error, which are all that a store keeps of it
 }
 
 
-def summarise(store: Location, manifest: Manifest) -> dict[str, str]:
-    rows, size, parts = read_consistently(store, _measure)
+def summarise(reader: Reader) -> dict[str, str]:
+    rows, size, parts = reader.read(_measure)
+    store, manifest = reader.location, reader.manifest
     failures = _failures(store)
     lines = {
         "store": f"{store}, of {manifest.inputs}",
@@ -38,17 +39,23 @@ def summarise(store: Location, manifest: Manifest) -> dict[str, str]:
         "precisions": _listed(rows),
         "columns": ", ".join(manifest.columns),
         "root": manifest.root or "",
+        "inputs": _inputs(store, manifest.root),
         "failures": f"{failures.total():,}: {_listed(failures)}" if failures else "0",
     }
     return {name: value for name, value in lines.items() if value}
 
 
-def _measure(parts: list[Part], unfinished: bool) -> tuple[Counter[str], int, int]:
-    outdated, rows = Index(parts).outdated if unfinished else {}, Counter[str]()
+def _measure(parts: list[Part]) -> tuple[Counter[str], int, int]:
+    rows = Counter[str]()
     for part in parts:
-        replaced = int(outdated[part].sum()) if outdated else 0
-        rows[part.precision()] += part.describe()[0] - replaced
+        rows[part.precision.replace(",", " or ")] += part.rows
     return +rows, sum(part.size for part in parts), len(parts)
+
+
+def _inputs(store: Location, root: str | None) -> str:
+    names = [each.name for each in read_history(store, root)]
+    more = f" and {len(names) - _MOST_INPUTS:,} more" if len(names) > _MOST_INPUTS else ""
+    return ", ".join(names[:_MOST_INPUTS]) + more
 
 
 def _failures(store: Location) -> Counter[str]:

@@ -1,0 +1,27 @@
+"""`vitpack export`."""
+
+from typing import Annotated
+
+import typer
+
+from vitpack.cli import matches
+from vitpack.cli.output import printable
+
+
+def export(
+    store: matches.StorePath,
+    output: Annotated[str, typer.Option("--output", "-o", help="A .npy, .csv or .parquet file.")],
+    under: matches.Under = None,
+    where: matches.Where = None,
+) -> None:
+    """Write a store's rows to one file. Beside a .npy file go the ids, one a line."""
+    from vitpack.sources.locations import Location
+    from vitpack.store import exporting
+    from vitpack.store.reader import Reader
+
+    reader, target = Reader(store, 0), Location.parse(output)
+    rows = exporting.export(reader, reader.filter(under, where), target)
+    beside = f", with their ids in {exporting.ids_beside(target)}" * target.name.lower().endswith(
+        "npy"
+    )
+    print(printable(f"{rows} rows in {target}{beside}"))

@@ -1,0 +1,76 @@
+"""The scores that `vitpack classify` prints: of images, or of a store's vectors."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from vitpack.cli.images import Images
+from vitpack.cli.loading import Loading, load_engine, load_stored_engine
+from vitpack.engine import Embed, Engine, Input, Task, Vectors, label_texts
+from vitpack.errors import InputError
+from vitpack.sources.locations import Location
+from vitpack.sources.tables import NOT_UTF_8, Lines, has_bad_bytes
+from vitpack.spec import DEFAULT_MODEL
+from vitpack.store.query.filters import Filter
+from vitpack.store.reader import Reader
+
+Scores = tuple[list[str], Vectors]  # some ids, and a row of scores for each
+
+
+class Question(NamedTuple):
+    labels: list[str]
+    template: str | None
+    softmax: bool
+    model: str | None
+    loading: Loading
+
+
+def read_labels(path: str) -> list[str]:
+    table, labels = Lines(Location.parse(path)), []
+    for number, row in table.rows(["line"]):
+        assert isinstance(row, tuple)
+        if has_bad_bytes(row[0]):
+            raise InputError(f"{table.where(number)} {NOT_UTF_8.partition(',')[0]}")
+        labels.append(row[0].strip())
+    if not labels:
+        raise InputError(f"{table.location} is empty; it needs one label on each line")
+    return labels
+
+
+def of_store(asked: Question, reader: Reader, wanted: Filter) -> tuple[list[str], Iterable[Scores]]:
+    """The labels, and the scores."""
+    engine = reader.engine_for_queries(load_stored_engine(reader, asked.model, asked.loading))
+    score = _zero_shot(asked, engine)
+    found = reader.scan(
+        wanted, lambda blocks: [(b.labels["id"].to_pylist(), score(b.vectors)) for b in blocks]
+    )
+    return asked.labels, found
+
+
+def of_images(asked: Question, found: Images) -> tuple[list[str], Iterable[Scores]]:
+    engine = load_engine(asked.model or DEFAULT_MODEL, **asked.loading)
+    return asked.labels, _scores(engine, Embed(), found, _zero_shot(asked, engine))
+
+
+def _zero_shot(asked: Question, engine: Engine) -> Callable[[Vectors], Vectors]:
+    texts = map(Input.text, label_texts(asked.labels, asked.template))
+    labels = np.concatenate([batch.results for batch in engine.stream(Embed(), texts)])
+    scorer = engine.info.scorer()
+    return lambda vectors: scorer.of_cosines(vectors @ labels.T, asked.softmax)
+
+
+def _scores(
+    engine: Engine, task: Task, found: Images, score: Callable[[Vectors], Vectors]
+) -> Iterator[Scores]:
+    names: list[str] = []
+
+    def inputs() -> Iterator[Input]:
+        for name, given in found:
+            names.append(name)
+            yield given
+
+    for batch in engine.stream(task, inputs(), skip=True):
+        for error in batch.errors:
+            found.skip(error.reason)
+        yield [names[index] for index in batch.indices], score(batch.results)

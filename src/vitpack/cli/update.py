@@ -1,0 +1,41 @@
+"""`vitpack update`."""
+
+from typing import Annotated
+
+import typer
+
+from vitpack.cli import jobs, matches, options
+from vitpack.cli.loading import Loading, loading_options
+
+
+@loading_options(jobs.LOADING)
+def update(
+    loading: Loading,
+    store: matches.StorePath,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="Fill this store instead, as with -m.")
+    ] = None,
+    model: jobs.Model = None,
+    allow_host: options.AllowHost = None,
+    prune: jobs.Prune = False,
+    ray: jobs.Ray = None,
+    commit_seconds: jobs.CommitSeconds = 20.0,
+) -> None:
+    """Run a store's jobs again, with their inputs and options."""
+    from vitpack.jobs.running import run_again
+    from vitpack.sources.locations import Location
+    from vitpack.store.manifest import required_manifest
+
+    required_manifest(store)  # before a model is loaded
+    source, target = Location.parse(store), Location.parse(output or store)
+    jobs.run_and_report(
+        lambda engine, settings: run_again(engine, source, target, settings),
+        output or store,
+        model,
+        loading,
+        prune=prune,
+        ray=ray,
+        commit_seconds=commit_seconds,
+        allow_host=allow_host,
+        like=store,
+    )

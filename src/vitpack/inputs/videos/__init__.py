@@ -1,0 +1,1 @@
+"""Decodes videos, and chooses their frames."""

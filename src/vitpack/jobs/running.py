@@ -1,0 +1,203 @@
+"""Runs jobs on a store: the one that a user asks for, or all that the store remembers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+from vitpack.engine import Embed, Engine, Modality, import_extra
+from vitpack.errors import InputError, VitpackError, keyword
+from vitpack.jobs.acting import Job
+from vitpack.jobs.pruning import OtherInputs
+from vitpack.jobs.remembering import History
+from vitpack.jobs.report import JobReport
+from vitpack.jobs.workers import Workers
+from vitpack.sources import Sources
+from vitpack.sources.addresses import FetchRules
+from vitpack.sources.locations import LocalLocation, Location, literal_location, unescape
+from vitpack.sources.options import SourceOptions
+from vitpack.store import endpoints
+from vitpack.store.columns import SCORE_FIELD, joined_fields
+from vitpack.store.history import PastInput, read_history, write_history
+from vitpack.store.manifest import Manifest, existing_manifest, require_equal, required_manifest
+from vitpack.store.opening import open_for_writing
+from vitpack.store.parts import CAPTION_SCORE, OWN_COLUMNS
+from vitpack.store.writer import Writer
+
+Remember = Callable[[History], list[PastInput]]
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """How jobs run. A store remembers none of it."""
+
+    prune: bool = False
+    ray: str | None = None
+    devices: Sequence[str] = ()
+    commit_seconds: float = 20.0
+    on_progress: Callable[[JobReport], None] = lambda report: None
+    web: FetchRules = FetchRules()  # noqa: RUF009
+    on_start: Callable[[list[Sources]], None] = lambda jobs: None
+
+
+def run_job(
+    engine: Engine,
+    inputs: Sequence[Location],
+    store: Location,
+    root: Location | None,
+    given: SourceOptions,
+    settings: RunSettings,
+) -> JobReport:
+    stored = existing_manifest(store)
+    root = root or _root_of(stored)
+    root = root.canonical_on_disk() if isinstance(root, LocalLocation) else root
+    history = History(read_history(store, root) if stored else [], _kept(stored))
+    given = replace(given, texts=given.texts or (stored is not None and stored.inputs == "texts"))
+    by_options: dict[SourceOptions, list[Location]] = {}
+    for place in inputs:
+        by_options.setdefault(history.options_for(place, given), []).append(place)
+    for each in by_options:
+        _check_options(engine, each)
+    jobs = [Sources(places, options, root, settings.web) for options, places in by_options.items()]
+    lists_only = given.column or given.id_column or given.text_column
+    if given.columns and not any(s.lists or (s.has_shards and not lists_only) for s in jobs):
+        raise InputError(
+            "columns belong to lists (.csv, .jsonl, .parquet), and no input is one"
+            + ("" if lists_only else ", or a shard")
+        )
+    for sources in jobs:
+        if stored is None:
+            sources.require_members()
+        sources.require_some(each=settings.prune)
+    options = {str(place): sources.options for sources in jobs for place in sources.inputs}
+    remember = partial(History.with_job, options=options, has_new_globs=given.exclude is not None)
+    return _run(engine, store, stored, jobs, remember, settings)
+
+
+def run_again(
+    engine: Engine, store: Location, output: Location, settings: RunSettings
+) -> JobReport:
+    """The jobs of `store`, into `output`, which may be the same."""
+    manifest = required_manifest(store)
+    history = History(read_history(store, manifest.root))
+    if not history.inputs:
+        raise VitpackError(
+            f"{store} does not know its inputs, as an earlier vitpack made it; run its embed "
+            "commands once more, which embed only what has changed"
+        )
+    jobs = []
+    for names, options in history.jobs():
+        _check_options(engine, options)
+        places = [endpoints.locate(store, name) for name in names]
+        jobs.append(Sources(places, options, _root_of(manifest), settings.web, may_be_missing=True))
+        if settings.prune:
+            jobs[-1].require_some(each=True)
+    stored = existing_manifest(output)
+    report = _run(
+        engine,
+        output,
+        stored,
+        jobs,
+        lambda own: [*(history.inputs | own.inputs).values()],
+        settings,
+    )
+    for place in (place for sources in jobs for place in sources.missing):
+        if str(place) in report.unreachable or output != store:
+            report.failed += 1
+            report.last_error = f"{place} does not exist; check that its drive is mounted"
+            settings.on_progress(report)
+    return report
+
+
+def _run(
+    engine: Engine,
+    store: Location,
+    stored: Manifest | None,
+    jobs: list[Sources],
+    remember: Remember,
+    settings: RunSettings,
+) -> JobReport:
+    engine = engine if stored is None else stored.engine_as_made(engine, store)
+    modalities, is_scored = _kind_of_store(store, stored, [sources.options for sources in jobs])
+    task = Embed() if stored is None else stored.task(engine.info, store)
+    towers = tuple(dict.fromkeys([*modalities, *["text"] * is_scored]))
+    workers = Workers(engine, task, towers, settings.ray, settings.devices)  # type: ignore[arg-type]
+    fields = [SCORE_FIELD] * is_scored
+    for sources in jobs:
+        fields = joined_fields(fields, sources.kept_fields(), store)
+    unsupplied = {field.name for field in fields} - {
+        n for each in jobs for n in each.supplied_columns()
+    }
+    fields = [f for f in fields if f.name not in unsupplied.intersection(_kept(stored))]
+    wanted, root, report = Manifest.of(engine.info, modalities, task), jobs[0].root, JobReport()
+    with open_for_writing(store, wanted, fields, root, jobs[0].locate) as (place, schema):
+        history = History(remember(History(read_history(place, root))))
+        write_history(place, root, list(history.inputs.values()))
+        settings.on_start(jobs)
+        for sources in jobs:
+            others = OtherInputs(partial(_other_inputs, store, history, sources))
+            writer = Writer(place, schema, sources.options.keep_columns)
+            job = Job(sources, others, writer, workers, report, settings.on_progress)
+            job.run(settings.commit_seconds, settings.prune)
+    return report
+
+
+def _kind_of_store(
+    store: Location, stored: Manifest | None, jobs: list[SourceOptions]
+) -> tuple[tuple[Modality, ...], bool]:
+    """Returns the modalities of each input's parts, and whether captions are scored."""
+    captions, kept = keyword("caption_column"), [n for each in jobs for n in each.keep_columns]
+    is_scored = any(each.caption_column for each in jobs)
+    is_mixed = any(each.text_column for each in jobs)
+    if stored is not None and CAPTION_SCORE not in kept:
+        have = [name for name in stored.columns if name == CAPTION_SCORE]
+        if is_scored or not read_history(store, stored.root):
+            require_equal("columns", have, [CAPTION_SCORE] * is_scored, captions, store)
+    if jobs[0].texts:
+        return ("text",), False
+    return ("image", "text") if is_mixed else ("image",), is_scored
+
+
+def _check_options(engine: Engine, options: SourceOptions) -> None:
+    captions, own = (
+        keyword("caption_column"),
+        (*OWN_COLUMNS, options.caption_column and CAPTION_SCORE),
+    )
+    if taken := [name for name in options.keep_columns if name.lower() in own]:
+        raise InputError(f"the store has its own column {taken[0]!r}; rename the list's to keep it")
+    if options.texts and options.caption_column:
+        raise InputError(
+            f"{captions} scores images against texts; leave it out, or {keyword('texts')}"
+        )
+    if options.texts and options.text_column:
+        raise InputError(
+            f"{keyword('text_column')} joins images and texts; leave it out, or {keyword('texts')}"
+        )
+    if options.caption_column:
+        try:
+            engine.info.dim_of("text")
+        except VitpackError as error:
+            raise VitpackError(
+                f"{captions} needs a model that embeds texts, and {error}"
+            ) from error
+    for medium in options.include:
+        import_extra(medium)
+
+
+def _other_inputs(store: Location, history: History, own: Sources) -> Iterator[Sources]:
+    """Those that can still be opened."""
+    names = set(map(str, chain(own.inputs, own.missing)))
+    for name, each in history.inputs.items():
+        if name not in names:
+            with suppress(VitpackError):
+                yield Sources([endpoints.locate(store, name)], each.options, own.root)
+
+
+def _root_of(manifest: Manifest | None) -> Location | None:
+    return literal_location(unescape(manifest.root)) if manifest and manifest.root else None
+
+
+def _kept(manifest: Manifest | None) -> list[str]:
+    columns = manifest.columns if manifest else {}
+    return [name for name, kind in columns.items() if (name, kind) != (CAPTION_SCORE, "float")]

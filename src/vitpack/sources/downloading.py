@@ -1,0 +1,94 @@
+"""Fetches a list's addresses from any thread, and tries again where that may help."""
+
+import asyncio
+import base64
+import os
+import threading
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import NamedTuple
+
+import tenacity
+
+from vitpack.errors import InputError
+from vitpack.sources.addresses import Address, FetchRules
+from vitpack.sources.records import Deleted
+from vitpack.sources.web import Fetcher, Unanswered
+
+_TRIES = 4
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60
+_PASSING = (0, 408, 425, 429, 500, 502, 503, 504)  # 0: no answer at all
+_GONE, _NOT_MODIFIED = (404, 410), 304
+_making = threading.Lock()
+
+
+class Download(NamedTuple):
+    content: bytes | None  # None if it is still what the given stamp stands for
+    stamp: str
+
+
+def download(address: Address, stamp: str = "") -> Download:
+    """Raises InputError, which is `Deleted` if the host says that there is no such thing."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=_pause,
+        stop=tenacity.stop_after_attempt(_TRIES),
+        reraise=True,
+    )
+    try:
+        return retrying(_download_once, address, stamp)
+    except InputError as error:
+        if _status(error) == _NOT_MODIFIED and stamp:
+            return Download(None, stamp)
+        kind = Deleted if _status(error) in _GONE else InputError
+        raise kind(f"{address.url}: {error.reason}") from error
+
+
+def _download_once(address: Address, stamp: str) -> Download:
+    with _making:
+        fetcher, loop = _fetcher(address.rules, os.getpid())
+    headers = {}
+    with suppress(ValueError):  # a store may hold anything
+        validator = base64.urlsafe_b64decode(stamp).decode("ascii")
+        if validator and validator.isprintable():
+            headers["If-None-Match"] = validator
+    fetching = fetcher.fetch(address.url, lambda size: None, headers)
+    content, answered = asyncio.run_coroutine_threadsafe(fetching, loop).result()
+    # Not Last-Modified, which misses a change within a second, and an older file put back.
+    return Download(content, base64.urlsafe_b64encode(answered.get("etag", "").encode()).decode())
+
+
+@cache
+def _fetcher(rules: FetchRules, process: int) -> tuple[Fetcher, asyncio.AbstractEventLoop]:
+    """`process` is for the cache's key: a forked child has no thread that runs the loop."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="vitpack-web", daemon=True).start()
+    return Fetcher(rules), loop
+
+
+def _status(error: BaseException) -> int | None:
+    if not isinstance(error, Unanswered):
+        return None
+    return 0 if error.response is None else error.response.status_code
+
+
+def _may_pass(error: BaseException) -> bool:
+    return _status(error) in _PASSING and _asked_seconds(error) <= _LONGEST_PAUSE_SECONDS
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    asked = _asked_seconds(state.outcome and state.outcome.exception())
+    return max(asked, _FIRST_PAUSE_SECONDS * 2.0 ** (state.attempt_number - 1))
+
+
+def _asked_seconds(error: object) -> float:
+    """Retry-After is a number of seconds or a date."""
+    response = getattr(error, "response", None)
+    asked = "" if response is None else response.headers.get("retry-after", "")
+    with suppress(ValueError):
+        return float(asked)
+    with suppress(ValueError):
+        return parsedate_to_datetime(asked).timestamp() - time.time()
+    return 0

@@ -1,0 +1,52 @@
+"""Takes a store for writing: locks it, upgrades it, and gives it the columns that are needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from vitpack.errors import VitpackError
+from vitpack.sources.locations import Location, cause_of
+from vitpack.store.columns import joined_fields, schema_of, stored_fields
+from vitpack.store.lock import write_lock
+from vitpack.store.manifest import FORMAT_VERSION, Manifest
+from vitpack.store.parts import list_parts
+from vitpack.store.rewriting import conform_parts
+from vitpack.store.roots import follow_root
+from vitpack.store.upgrades import upgrade_files
+
+
+@contextmanager
+def open_for_writing(
+    store: Location,
+    wanted: Manifest,
+    fields: Sequence[Any],
+    root: Location | None,
+    locate: Callable[[str], Location],
+) -> Iterator[tuple[Location, Any]]:
+    """Gives the place to write through, and the parts' schema. A refusal changes nothing."""
+    try:
+        store.make_folder()
+        with write_lock(store) as place:
+            stored, parts = Manifest.read(place), list_parts(place)
+            manifest = stored or replace(wanted, root=None if root is None else str(root))
+            manifest.require_match(wanted, place)
+            for part in parts:
+                manifest.require_own(part)
+            fields = joined_fields(stored_fields(manifest, parts), fields, place)
+            manifest = follow_root(place, manifest, root)
+            if manifest.format_version < FORMAT_VERSION:
+                upgrade_files(place, locate)
+                names = [part.location.name for part in parts]
+                manifest = replace(manifest, unmarked_parts=names, format_version=FORMAT_VERSION)
+            schema = schema_of(manifest, fields)
+            conform_parts(list_parts(place), schema)
+            manifest = replace(manifest, columns={field.name: str(field.type) for field in fields})
+            if manifest != stored:
+                manifest.write(place)
+            yield place, schema
+    except OSError as error:
+        raise VitpackError(
+            f"the job stopped, as {store} or an input could not be written or read: "
+            f"{cause_of(error)}. What was committed is safe; mend that and run the job again"
+        ) from error

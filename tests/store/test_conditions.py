@@ -1,0 +1,114 @@
+"""Numbers and dates, as people and spreadsheets write them."""
+
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pyarrow
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vitpack import InputError
+from vitpack.store.query.blocks import Block
+from vitpack.store.query.filters import Filter
+from vitpack.store.query.written import dates_in, numbers_in
+
+
+def rows(cells, where):
+    """Each cell is a block of its own, so that only the whole column can show its style."""
+    column = pyarrow.array(cells)
+    tables = [pyarrow.table({"id": [str(n)], "c": column[n : n + 1]}) for n in range(len(cells))]
+    wanted = Filter().where(where, ["c"], lambda name: [table[name] for table in tables])
+    return [n for n, table in enumerate(tables) if wanted(Block(np.empty((1, 0)), table))[0]]
+
+
+DAY = ["2023-07-13 12:00:00", "2023-07-14 09:00:00", "2023-07-14T21:00", "2023-07-15"]
+MOMENTS = [
+    datetime.datetime(2023, 7, day, hour) for day, hour in [(13, 12), (14, 9), (14, 21), (15, 0)]
+]
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "expected"),
+    [
+        (["9,99", "24,50", "120,00"], "c>10", [1, 2]),
+        (["9,99", "24,50"], "c=24.5", [1]),
+        (["9.99", "24.50"], "c>9,99", [1]),
+        (["$9.99", "$1,299.00", "($20.00)"], "c>10", [1]),
+        (["9,99 €", "1.299,00 €", "EUR 15,-"], "c>10", [1, 2]),
+        (["1.234", "9,5"], "c>1000", [0]),
+        (["1.234", "9.5"], "c>1000", []),
+        (["1,234", "9.5"], "c>1,000", [0]),
+        (["1,234", "1,234,567"], "c<2000", [0]),
+        (["1\u202f234,5", "1'000", "\u22125", "12,34,567"], "c>=1000", [0, 1, 3]),
+        (["1,234", "5"], "c>0", [0, 1]),
+        (["5%", "15 %"], "c>10%", [1]),
+        (["n/a", "", None, "12"], "c>10", [3]),
+        ([9.99, 24.5], "c>9,99", [1]),
+        (DAY, "c<=2023-07-14", [0, 1, 2]),
+        (DAY, "c>2023-07-14", [3]),
+        (DAY, "c=2023-07-14", [1, 2]),
+        (DAY, "c!=14 July 2023", [0, 3]),
+        (DAY, "c>=2023-07-14 21:00", [2, 3]),
+        (DAY, "c<=2023-07", [0, 1, 2, 3]),
+        (DAY, "c<=2023", [0, 1, 2, 3]),
+        (DAY, {"c": datetime.date(2023, 7, 14)}, [1, 2]),
+        (MOMENTS, "c<=2023-07-14", [0, 1, 2]),
+        (MOMENTS, "c=14.07.2023", [1, 2]),
+        ([moment.date() for moment in MOMENTS], "c=2023-07", [0, 1, 2, 3]),
+        (["7/14/2023 9:05 PM", "8/1/2023", "1/8/23"], "c>=2023-07-14", [0, 1]),
+        (["14/07/2023", "01/08/2023", "08/01/2023"], "c>=2023-07-14", [0, 1]),
+        (["01.08.2023", "08.01.2023"], "c>2023-07-14", [0]),
+        (["14-Jul-23", "July 15, 2023", "2023:07:13 10:00:00", "2023/7/9"], "c>=2023-07-14", [0, 1]),
+        (["2023-07-14T23:00:00-05:00"], "c=2023-07-14", [0]),
+        (["2023-07-14T23:00:00-05:00"], "c>2023-07-15T01:00:00Z", [0]),
+        (["cat", "dog", "a, b"], "c in cat, 'a, b'", [0, 2]),
+        (["1", "2.0", "3"], "c in (2,3)", [1, 2]),
+        (["cat", "dog", "eel"], "c not in cat,dog", [2]),
+        (["made in x=1"], "c=made in x=1", [0]),
+        (["10-11-12", "1,234"], "c=10-11-12", [0]),
+        (["a", "b", "c"], "id in 0,2", [0, 2]),
+        (["a", "b"], {"id": ["1"]}, [1]),
+    ],
+)  # fmt: skip
+def test_the_right_rows(cells, where, expected):
+    assert rows(cells, where) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "message"),
+    [
+        (["1,234", "5"], "c>10", "'1,234'.*ambiguous"),
+        (["5", "500"], "c>1,000", "ambiguous"),
+        ([5, 500], "c>1,000", "can be read in two ways"),
+        (["01/08/2023", "02/03/2023"], "c>2023-07-14", "'01/08/2023'.*ambiguous"),
+        (["2023-03-01"], "c>01/08/2023", "ambiguous"),
+        (["12 kg", "500 g"], "c>100", "'12 kg', which is no plain number"),
+        (["45121"], "c>2023-07-14", "'45121', which is no plain date"),
+        (["5%", "15%"], "c>0.1", "with % too"),
+        (DAY, "c>2023-07-14T10:00:00Z", "no time zone"),
+        (MOMENTS, "c>soon", "is no date"),
+    ],
+)
+def test_what_is_ambiguous_is_named(cells, where, message):
+    with pytest.raises(InputError, match=message):
+        rows(cells, where)
+
+
+@given(st.integers(-(10**11), 10**11), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_any_amount_in_any_style(cents, marks):
+    amount = Decimal(cents) / 100
+    assert set(numbers_in(f"{amount:,.2f}".translate(str.maketrans(",.", marks))).values()) == {
+        amount
+    }
+
+
+@given(st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2060, 1, 1)), st.sampled_from(["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M %p", "%d %b %Y, %H:%M"]))  # fmt: skip
+def test_any_time_in_any_style(moment, form):
+    assert any(p.start <= moment < p.end for p in dates_in(moment.strftime(form)).values())
+
+
+@given(st.text("0123456789-/.,: +TZMay$%e(", max_size=24))
+def test_no_text_is_an_error(text):
+    numbers_in(text), dates_in(text)
