@@ -3,11 +3,12 @@
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow
 import torch
 import transformers as hf
 from PIL import Image
@@ -23,11 +24,7 @@ from benchmarks.harness import (
     table,
     whole_process,
 )
-from vitpack.engine import Embed
-from vitpack.model.model import engine_of
-from vitpack.sources.locations import Location
-from vitpack.store.manifest import Manifest
-from vitpack.store.parts import Part, schema_for
+from benchmarks.stores import PART_ROWS, write_store
 
 VITPACK = [sys.executable, "-m", "vitpack"]
 
@@ -123,22 +120,15 @@ def file_row(n: int) -> tuple[str, str, str]:
 
 
 def synthetic_store(path: Path, model: vitpack.Model, rows: int) -> None:
-    store, dim, chunk = Location.parse(path), model.dim or 0, 40_000
-    store.make_folder()
-    Manifest.of(engine_of(model).info, "image", Embed(), [], None).write(store)
-    schema, values = (
-        schema_for(dim, [], "float32"),
-        np.random.default_rng(0).random(chunk * dim, np.float32),
-    )
-    vectors = pyarrow.FixedSizeListArray.from_arrays(values, dim)
-    per_part = max(1, (128 << 20) // values.nbytes)
-    for number, first in enumerate(range(0, rows, chunk * per_part)):
-        starts = range(first, min(rows, first + chunk * per_part), chunk)
-        labels = (zip(*map(file_row, range(s, s + chunk)), strict=True) for s in starts)
-        tables = (
-            pyarrow.table([*map(list, columns), vectors], schema=schema) for columns in labels
-        )
-        Part.new(store, number + 1).write(schema, tables)
+    vectors = np.random.default_rng(0).random((PART_ROWS, model.dim or 0), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    per_part = PART_ROWS * max(1, (128 << 20) // vectors.nbytes)
+
+    def part(first: int) -> Iterator[Any]:
+        for start in range(first, min(rows, first + per_part), PART_ROWS):
+            yield *zip(*map(file_row, range(start, start + PART_ROWS)), strict=True), vectors
+
+    write_store(path, model, map(part, range(0, rows, per_part)))
 
 
 def memory(folder: Path) -> None:

@@ -10,19 +10,16 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-import pyarrow
 from PIL import Image
 
 import vitpack
 from benchmarks import lookalikes
 from benchmarks.harness import interleave, scratch, table, whole_process
-from vitpack.engine import ModelIdentity
+from benchmarks.stores import write_store
 from vitpack.sources.fetching import digest_of_file
 from vitpack.sources.identity import RowKey
 from vitpack.sources.locations import Location
 from vitpack.spec import DEFAULT_MODEL
-from vitpack.store.manifest import Manifest
-from vitpack.store.parts import Part, schema_for
 
 MODELS = (DEFAULT_MODEL, "facebook/dinov2-small")
 
@@ -84,12 +81,7 @@ def _store_with_copies(folder: Path, rows: int, width: int) -> None:
                 digest_of_file(file, status), status
             )
             fingerprints[row] = key.fingerprint
-    store, schema = Location.parse(folder / "store"), schema_for(768, [], "float32")
-    store.make_folder()
-    Manifest(ModelIdentity("random", None, "0"), "images", 768, {}, {}, {}).write(store)
-    column = pyarrow.FixedSizeListArray.from_arrays(vectors.reshape(-1), 768)
-    whole = pyarrow.table([ids, ids, fingerprints, column], schema=schema)
-    Part.new(store, 1).write(schema, [whole])
+    write_store(folder / "store", vitpack.load(), [[(ids, ids, fingerprints, vectors)]])
 
 
 def speed(folder: Path, rows: int = 100_000, width: int = 640) -> None:

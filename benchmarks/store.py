@@ -6,36 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow
 
 import vitpack
 from benchmarks import material
 from benchmarks.harness import SIGLIP, interleave, scratch, table, whole_process
-from vitpack.engine import Embed
-from vitpack.model.model import engine_of
-from vitpack.sources.locations import Location
+from benchmarks.stores import random_store
 from vitpack.spec import SIMILAR_SCORE
-from vitpack.store.manifest import Manifest
-from vitpack.store.parts import Part, schema_for
-
-PART_ROWS = 40_000
-
-
-def random_store(path: Path, model: vitpack.Model, rows: int) -> np.ndarray:
-    """One row in a hundred is a near copy of the one before it."""
-    random, store = np.random.default_rng(0), Location.parse(path)
-    vectors = random.standard_normal((rows, 768), np.float32)
-    vectors[1::100] = vectors[::100] + 0.1 * vectors[1::100]
-    vectors /= np.sqrt(np.einsum("nd,nd->n", vectors, vectors))[:, None]
-    store.make_folder()
-    Manifest.of(engine_of(model).info, "image", Embed(), [], None).write(store)
-    schema = schema_for(768, [], "float32")
-    for number, first in enumerate(range(0, rows, PART_ROWS), 1):
-        own = vectors[first : first + PART_ROWS]
-        ids = [f"/photos/{n // 1000:05d}/IMG_{n:08d}.jpg" for n in range(first, first + len(own))]
-        column = pyarrow.FixedSizeListArray.from_arrays(own.reshape(-1), 768)
-        Part.new(store, number).write(schema, [pyarrow.table([ids] * 3 + [column], schema=schema)])
-    return vectors
 
 
 def search(folder: Path) -> None:
