@@ -6,17 +6,25 @@
 import itertools
 import shutil
 import sys
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import httpx
+import numpy as np
 from PIL import Image
 
 import vitpack
 from benchmarks import material
 from benchmarks.harness import SIGLIP, interleave, scratch, table, whole_process
 from benchmarks.serving import SERVE, started
-from benchmarks.stores import random_store
+from benchmarks.stores import PART_ROWS, Rows, random_store, write_store
+from vitpack.sources import Sources
+from vitpack.sources.addresses import FetchRules
+from vitpack.sources.fetching import digest_of_file
+from vitpack.sources.locations import Location
+from vitpack.sources.options import SourceOptions
 
 VITPACK = [sys.executable, "-m", "vitpack"]
 PICTURES = 1000
@@ -28,8 +36,22 @@ def compare(title: str, seconds: dict[str, float]) -> None:
     table(title, ["Work", "Seconds", "Ratio"], rows)
 
 
+def _as_if_embedded(products: Path) -> Iterator[list[Rows]]:
+    """The parts that a job would write, but for their vectors."""
+    options = SourceOptions(id_column="sku", keep_columns=("price",))
+    vectors = np.full((PART_ROWS, 768), 768**-0.5, np.float32)
+    records: Any = iter(Sources([Location.parse(products)], options, None, FetchRules(())))
+    digest = cache(digest_of_file)
+    while rows := [
+        (*key.after_reading(digest(file.place, file.status), file.status), *each.columns)
+        for each in itertools.islice(records, PART_ROWS)
+        for key, file in [(each.key, each.file)]
+    ]:
+        *keys, prices = zip(*rows, strict=True)
+        yield [(*keys, vectors[: len(rows)], prices)]
+
+
 def prices(folder: Path, rows: int = 1_000_000) -> None:
-    """A tiny model with vectors of the usual width fills the store."""
     material.random_tower("tiny-wide").save_pretrained(folder / "tiny")
     model, rounds = vitpack.load(folder / "tiny"), itertools.count()
     for index in range(PICTURES):
@@ -46,7 +68,8 @@ def prices(folder: Path, rows: int = 1_000_000) -> None:
         options = {"id_column": "sku", "keep_columns": ["price"]}
         return vitpack.embed_to_store(model, folder / "shop.csv", folder / "store", **options)
 
-    assert job(True).embedded == rows
+    new_prices()
+    write_store(folder / "store", model, _as_if_embedded(folder / "shop.csv"), ["price"])
     runs = {"Nothing has changed": partial(job, False), "Every price is new": partial(job, True)}
     seconds, reports = interleave(runs, 1, warm_up=False)
     assert [(each.embedded, each.relabelled) for each in reports.values()] == [(0, 0), (0, rows)]
@@ -78,7 +101,10 @@ def results(folder: Path, rows: int = 1_000_000) -> None:
     compare("Labelling, from a cold start", interleave(runs, 3, warm_up=False)[0])
 
     opened, turns = vitpack.open_store(store, model=model), itertools.count()
-    with started(*SERVE, f"--store={store}", "--port") as server, httpx.Client(timeout=None) as client:
+    with (
+        started(*SERVE, f"--store={store}", "--port") as server,
+        httpx.Client(timeout=None) as client,
+    ):
         address = f"http://127.0.0.1:{server.port}/v1/search"
         searches = {  # each text is new, so that no cache has it
             "`Store.search`": lambda: opened.search(f"{next(turns)} cats"),

@@ -66,7 +66,10 @@ def random_tower(name: str, device: str = "cpu") -> Any:
     base, large = _shape(768, 12, 12, 3072), _shape(1024, 24, 16, 4096)
     kind, settings = {
         "tiny": (hf.SiglipVisionModel, _shape(64, 1, 1, 64) | {"image_size": 16}),
-        "tiny-wide": (hf.SiglipVisionModel, _shape(768, 1, 1, 64) | {"image_size": 16}),
+        "tiny-wide": (
+            hf.CLIPVisionModelWithProjection,
+            _shape(64, 1, 1, 64) | {"image_size": 16, "patch_size": 16, "projection_dim": 768},
+        ),
         "siglip": (hf.SiglipVisionModel, base),
         "naflex": (hf.Siglip2VisionModel, base),
         "clip-l": (hf.CLIPVisionModelWithProjection, large | {"patch_size": 14}),

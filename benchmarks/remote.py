@@ -18,11 +18,11 @@ import vitpack
 from benchmarks import material
 from benchmarks.harness import interleave, scratch, table
 
-DELAY, IMAGES = 0.05, 400
+DELAY, IMAGES = 0.05, 1000
 _file = io.BytesIO()
-Image.radial_gradient("L").save(_file, "JPEG")
+Image.radial_gradient("L").resize((64, 64)).save(_file, "JPEG")
 JPEG = _file.getvalue()
-LISTING = "<ListBucketResult>{}</ListBucketResult>".format(
+LISTING = "<ListBucketResult><KeyCount>1</KeyCount>{}</ListBucketResult>".format(
     "".join(
         f"<Contents><Key>photos/{n:04d}.jpg</Key><Size>{len(JPEG)}</Size>"
         "<LastModified>2025-01-01T00:00:00.000Z</LastModified></Contents>"

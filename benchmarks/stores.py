@@ -1,6 +1,7 @@
 """Large stores that no model had to fill."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,21 @@ from vitpack.store.manifest import Manifest
 from vitpack.store.parts import Part, with_precision
 
 PART_ROWS = 40_000
-Rows = tuple[Any, Any, Any, Any]  # ids, sources, fingerprints and vectors
+Rows = Sequence[Any]  # ids, sources, fingerprints, vectors, and any kept columns
 
 
-def write_store(path: Path, model: vitpack.Model, parts: Iterable[Iterable[Rows]]) -> None:
+def write_store(
+    path: Path, model: vitpack.Model, parts: Iterable[Iterable[Rows]], kept: Sequence[str] = ()
+) -> None:
     store, manifest = Location.parse(path), Manifest.of(engine_of(model).info, ("image",), Embed())
     store.make_folder()
-    manifest.write(store)
-    schema = with_precision(schema_of(manifest, []), "float32")
+    replace(manifest, columns=dict.fromkeys(kept, "string")).write(store)
+    fields = [pyarrow.field(name, pyarrow.string()) for name in kept]
+    schema = with_precision(schema_of(manifest, fields), "float32")
 
     def as_table(rows: Rows) -> Any:
         vectors = pyarrow.FixedSizeListArray.from_arrays(rows[3].reshape(-1), manifest.dim)
-        return pyarrow.table([*map(list, rows[:3]), vectors], schema=schema)
+        return pyarrow.table([*map(list, rows[:3]), vectors, *map(list, rows[4:])], schema=schema)
 
     for number, part in enumerate(parts, 1):
         Part.new(store, number).write(schema, map(as_table, part))

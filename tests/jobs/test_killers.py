@@ -122,7 +122,7 @@ def test_no_input_is_blamed_when_no_child_can_start(model, store, photos, on_sta
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, vitpack.VitpackError, MemoryError])
 def test_only_a_death_is_noted(model, store, photos, ending):
     def stop(report):
-        raise ending
+        raise ending("stop")
 
     with pytest.raises(ending):
         embed_to_store(model, list(photos), store, on_progress=stop)

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 Value = TypeVar("Value")
@@ -18,24 +19,27 @@ def map_ahead(
 ) -> Iterator[Result]:
     """`map` in order, on threads that run ahead while the waiting items' shares are under 1.
 
-    An item that is not slow needs no thread, unless it must wait its turn.
+    An item that is not slow gets no thread, and is done when its turn comes.
     """
     pool = ThreadPoolExecutor(workers, thread_name_prefix="vitpack-ahead")
-    pending: deque[tuple[Future[Result], float]] = deque()
+    pending: deque[tuple[Callable[[], Result], float]] = deque()
     waiting = 0.0
     try:
         for item in items:
-            if not (pending or is_slow(item)):
+            if is_slow(item):
+                pending.append((pool.submit(function, item).result, share(item)))
+            elif pending:
+                pending.append((partial(function, item), share(item)))
+            else:
                 yield function(item)
                 continue
-            pending.append((pool.submit(function, item), share(item)))
             waiting += pending[-1][1]
             while waiting >= 1:
-                future, freed = pending.popleft()
+                result, freed = pending.popleft()
                 waiting -= freed
-                yield future.result()
+                yield result()
         while pending:
-            yield pending.popleft()[0].result()
+            yield pending.popleft()[0]()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -15,6 +15,7 @@ from vitpack.jobs.planning import (
     Exclude,
     Expand,
     Fail,
+    NewColumns,
     Relabel,
     Reuse,
     Step,
@@ -35,6 +36,7 @@ from vitpack.store.rewriting import drop_hidden, hiding
 from vitpack.store.writer import Writer
 
 _ROWS_AT_ONCE = 4096
+_RECORDS_AT_ONCE = 256  # more would live long enough to cost full garbage collections
 
 
 class Job:
@@ -94,18 +96,32 @@ class Job:
 
     def _work(self, entries: Iterable[Entry]) -> Iterator[Record | Container]:
         """Acts on each step that embeds no input, and yields what the others must embed."""
+        relabelled: list[Record] = []
         for batch in self._observer.batches(entries):
             steps = plan(batch)
             if len(steps) > 1 or isinstance(steps[0], Reuse | Relabel):
                 self._reuse([step for step in steps if isinstance(step, Reuse)])
                 self._relabel([step for step in steps if isinstance(step, Relabel)])
             for step in steps:
-                if isinstance(step, Expand):
+                if isinstance(step, NewColumns):
+                    relabelled.append(step.record)
+                elif isinstance(step, Expand):
                     yield from self._expand(step)
                 elif isinstance(step, Embed) and not step.alone:
                     yield step.record
                 elif not isinstance(step, Reuse | Relabel):
                     self._act(step)
+            if len(relabelled) >= _RECORDS_AT_ONCE:
+                self._give_columns(relabelled)
+        if relabelled:
+            self._give_columns(relabelled)
+
+    def _give_columns(self, records: list[Record]) -> None:
+        self._writer.relabel(records, has_columns=True)
+        self._report.unchanged += len(records)
+        self._report.relabelled += len(records)
+        records.clear()
+        self._on_progress(self._report)
 
     def _expand(self, step: Expand) -> Iterator[Record | Container]:
         container = step.container

@@ -98,7 +98,7 @@ class Observer:
 
     def _is_in_doubt(self, facts: Facts) -> bool:
         record, known = facts.record, facts.known
-        if facts.earlier is not Earlier.NOTHING or not facts.is_image:
+        if facts.earlier is not Earlier.NOTHING or not facts.is_image or known.has_other_columns:
             return False
         if isinstance(record.content, PassedOver | InputError):
             return False

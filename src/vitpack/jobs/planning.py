@@ -76,6 +76,12 @@ class Relabel(NamedTuple):
     counts: bool = True  # False where the input also fails
 
 
+class NewColumns(NamedTuple):
+    """As `Relabel`, for one row of which the index alone tells that only its columns differ."""
+
+    record: Record
+
+
 class Reuse(NamedTuple):
     """The stored vectors become those of the record, whose caption is scored against them."""
 
@@ -99,7 +105,8 @@ class Clash(NamedTuple):
     record: Record
 
 
-Step = Unchanged | Embed | Expand | Relabel | Reuse | PassedOver | Exclude | Fail | Clash | Tally
+Keep = Unchanged | NewColumns | Relabel | Reuse
+Step = Keep | Embed | Expand | PassedOver | Exclude | Fail | Clash | Tally
 
 
 def plan(batch: Batch) -> list[Step]:
@@ -171,6 +178,8 @@ def _record_steps(facts: Facts) -> list[Step]:
         return [Unchanged(facts.known.rows)]
     if isinstance(record.content, InputError):
         return [Fail(record, record.content.reason)]
+    if facts.known.has_other_columns:
+        return [NewColumns(record)]
     if facts.stored and facts.error:
         return _out_of_reach(record, facts.stored, facts.error)
     kept = facts.stored and _keep(record, facts.stored)

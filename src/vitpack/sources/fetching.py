@@ -1,6 +1,7 @@
 """From a job's entries to inputs that are in memory. Files are read side by side."""
 
 import io
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from vitpack.spec import DecodeSettings
 _THREADS = 32  # an object store answers slowly, but answers many at once
 _AHEAD_FILES, _AHEAD_BYTES = 64, 256 << 20
 _READ_BYTES = 1 << 20
+_QUICK_SECONDS = 0.001  # while reads take less, a thread would cost more than it saves
 
 Value = TypeVar("Value")
 Result = TypeVar("Result")
@@ -43,20 +45,24 @@ def expand(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry
 
 def fetch(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry]:
     """Containers are expanded. A record gets its content and its digest, or an error."""
+    was_slow = True
 
     def read(entry: Entry) -> Entry:
+        nonlocal was_slow
         if not (isinstance(entry, Record) and entry.unread):
             return entry
+        start = time.monotonic()
         try:
             return _read(entry, entry.unread, settings)
         except InputError as error:
             return entry._replace(content=error)
+        finally:
+            was_slow = time.monotonic() - start > _QUICK_SECONDS
 
-    return side_by_side(read, expand(entries, settings), _is_unread, size_of)
+    def waits(entry: Entry) -> bool:
+        return was_slow and isinstance(entry, Record) and entry.unread is not None
 
-
-def _is_unread(entry: Entry) -> bool:
-    return isinstance(entry, Record) and entry.unread is not None
+    return side_by_side(read, expand(entries, settings), waits, size_of)
 
 
 def _read(record: Record, unread: File | Address, settings: DecodeSettings) -> Record:

@@ -203,6 +203,19 @@ class RowKey(NamedTuple):
         return re.sub(_FILE_NAME, r"\1", self.source) + "/"
 
 
+def without_columns(fingerprint: bytes) -> bytes:
+    """`RowKey.before_reading`, less the digest of a list's kept columns."""
+    version, _, rest = fingerprint.partition(b"+")
+    return version + b"+" + (rest.partition(b".")[2] or rest)
+
+
+def keeping_digests(new: Any, old: Any) -> Any:
+    """For Arrow columns of fingerprints: a new one that was not read ends as the old one does."""
+    endings = ("".join(each.partition(_AFTER_READING)[1:]) for each in old.to_pylist())
+    pairs = zip(new.to_pylist(), endings, strict=True)
+    return pyarrow.array([own if _AFTER_READING in own else own + end for own, end in pairs])
+
+
 def source_prefixes(folder: str) -> list[str]:
     """How the sources begin that lie in a folder, a container or a list."""
     return [folder.rstrip("/") + end for end in ("/", _INSIDE)]

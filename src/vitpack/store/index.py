@@ -13,7 +13,7 @@ import pyarrow
 import xxhash
 from numpy.typing import NDArray
 
-from vitpack.sources.identity import RowKey, before_reading, input_ids
+from vitpack.sources.identity import RowKey, before_reading, input_ids, without_columns
 from vitpack.store.parts import Part
 
 Numbers = NDArray[np.int64]
@@ -28,6 +28,7 @@ class Known(NamedTuple):
     rows: int = 0
     is_current: bool = False
     has_other_inode: bool = False
+    has_other_columns: bool = False  # and nothing else has changed
 
 
 def keys_for(ids: Iterable[bytes]) -> Keys:
@@ -47,14 +48,19 @@ def _mark(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode())
 
 
+def _mark_without_columns(fingerprint: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(without_columns(fingerprint))
+
+
 def _place(keys: Keys, key: bytes) -> int | None:
     """The position of the last equal key."""
-    at = int(keys.searchsorted(key, "right")) - 1
+    at = int(keys.searchsorted(key, "right")) - 1 if len(keys) else -1
     return at if at >= 0 and keys[at] == key.rstrip(b"\0") else None  # NumPy drops final zeros
 
 
 class Index:
     def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
         self.rows = rows = sum(part.rows for part in parts)
         keys, marks = np.empty(rows, _KEY), np.empty(rows, np.uint64)
         inodes, follows, start = np.empty(rows, np.uint32), np.empty(rows, bool), 0
@@ -84,10 +90,17 @@ class Index:
         if (at := _place(self._keys, _key(key.id))) is None:
             return Known()
         number = self._order.item(at)
+        first, stored_inode = self._bounds.item(number), self._inodes.item(number)
+        rows, plain = self._bounds.item(number + 1) - first, key.before_reading
+        is_current = self._marks.item(number) == _mark(plain)
+        is_same_file = stored_inode == inode & _INODE_BITS != 0
         return Known(
-            self._bounds.item(number + 1) - self._bounds.item(number),
-            self._marks.item(number) == _mark(key.before_reading),
-            self._inodes.item(number) not in (0, inode & _INODE_BITS),
+            rows,
+            is_current,
+            bool(stored_inode) and not is_same_file,
+            not is_current
+            and is_same_file
+            and self._marks_without_columns.item(first) == _mark_without_columns(plain.encode()),
         )
 
     def count(self, fingerprint: str) -> tuple[int, int]:
@@ -116,6 +129,16 @@ class Index:
     def _spans(self, numbers: NDArray[np.integer]) -> tuple[Numbers, Numbers]:
         starts = self._bounds[numbers].astype(np.int64)
         return starts, self._bounds[numbers + 1] - starts
+
+    @cached_property
+    def _marks_without_columns(self) -> NDArray[np.uint64]:
+        """For each row. That of a moment or a page is 0, which matches nothing."""
+        marks, start = np.empty(self.rows, np.uint64), 0
+        for table in (table for part in self._parts for table in part.tables(["fingerprint"])):
+            plain, _, is_part = before_reading(table)
+            own = map(_mark_without_columns, plain.cast(pyarrow.binary()).to_pylist())
+            marks[start : (start := start + len(table))] = np.fromiter(own, np.uint64) * ~is_part
+        return marks
 
     @cached_property
     def _by_mark(self) -> tuple[NDArray[np.uint64], NDArray[np.uint32]]:

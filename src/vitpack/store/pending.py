@@ -15,6 +15,7 @@ import pyarrow
 from pyarrow import parquet
 
 from vitpack.engine import batches
+from vitpack.sources.identity import keeping_digests
 from vitpack.sources.locations import Location
 from vitpack.store.index import Index, Keys, Numbers, keys_for, ranges
 from vitpack.store.parts import PRECISION, Part, list_parts, with_precision
@@ -110,6 +111,9 @@ def _substitute(
     lengths[ranges(starts, stored)] = 0
     sources[starts], lengths[starts] = len(old) + counts.cumsum() - counts, counts
     order, schema = ranges(sources, lengths), part.schema
+    if "embedding" not in new.column_names:
+        replaced = old["fingerprint"].take(ranges(starts, stored))
+        new = new.set_column(2, "fingerprint", keeping_digests(new["fingerprint"], replaced))
 
     def column(field: Any) -> Any:
         if field.name in new.column_names:
