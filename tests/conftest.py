@@ -15,6 +15,7 @@ from hypothesis.internal.conjecture import providers
 from pyarrow import fs
 from support import zoo as zoo_module
 from support.buckets import options_for
+from support.pictures import picture
 
 from vitpack.backends.cpu.library import usable_builds
 
@@ -46,6 +47,14 @@ def pytest_collection_modifyitems(items):
     """The longest files first, so that no worker is left with one at the end."""
     longest = "test_real_weights.py", "test_operations.py", "test_parallel.py", "test_manual.py"
     items.sort(key=lambda item: item.path.name not in longest)
+
+
+@pytest.fixture(scope="session")
+def image_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for seed, name in enumerate(["a.png", "b.jpg", "c.png"]):
+        picture(90 + 17 * seed, 120 - 25 * seed, seed).save(folder / name)
+    return sorted(folder.iterdir())
 
 
 @pytest.fixture(scope="session")

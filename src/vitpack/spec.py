@@ -14,6 +14,10 @@ Interpolation = Literal[
     "bicubic", "antialiased bicubic", "bilinear", "antialiased bilinear", "aligned bilinear"
 ]
 Selection = Literal["all", "patches", "class", "mean"]
+# sentence-transformers' modes, in its order; and the mean without class and register tokens.
+PoolingMode = Literal[
+    "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken", "patches"
+]
 Cleaning = Literal["whitespace", "lower", "canonicalize"]
 
 DEFAULT_MODEL = "google/siglip2-base-patch16-224"
@@ -192,7 +196,22 @@ class AttentionPooling:
     mlp_width: int = 0
 
 
-Pooling = ClassTokenPooling | MeanPooling | AttentionPooling
+@dataclass(frozen=True)
+class TokenPooling:
+    """Several summaries of the last hidden state, side by side."""
+
+    modes: tuple[PoolingMode, ...]
+    normed: bool = True  # whether the final norm comes first
+
+
+Pooling = ClassTokenPooling | MeanPooling | AttentionPooling | TokenPooling
+
+
+@dataclass(frozen=True)
+class ClassifierSpec:
+    pooling: TokenPooling | None  # of the head's input, unless that is the tower's own vector
+    labels: tuple[tuple[int, str], ...]  # those that the config names, each with its column
+    problem_type: str | None
 
 
 @dataclass(frozen=True)
@@ -213,6 +232,11 @@ class ImageTowerSpec:
     @property
     def prefix(self) -> int:
         return self.class_token + self.registers
+
+    @property
+    def pooled_width(self) -> int:
+        count = len(self.pooling.modes) if isinstance(self.pooling, TokenPooling) else 1
+        return self.projection.width if self.projection else count * self.transformer.width
 
 
 @dataclass(frozen=True)
@@ -437,3 +461,4 @@ class ModelSpec:
     projector: ProjectorSpec | None = None
     placeholders: PlaceholderSpec = PlaceholderSpec()
     scoring: Literal["sigmoid", "softmax"] | None = None
+    classifier: ClassifierSpec | None = None

@@ -27,6 +27,18 @@ PHOTOGRAPHS = [
 ]
 
 
+def crops_of_photographs(count):
+    """The photographs themselves, and then smaller and smaller parts of them."""
+    images = []
+    for index in range(count):
+        turn, which = divmod(index, len(PHOTOGRAPHS))
+        image = Image.open(PHOTOGRAPHS[which]).convert("RGB")
+        image.info.clear()  # the references do not heed a colour profile
+        across, down = (side * turn // 40 for side in image.size)
+        images.append(image.crop((across * (turn % 2), down, image.width - across, image.height)))
+    return images
+
+
 def picture(width=64, height=48, seed=0):
     """Smooth colour with some noise: unlike any other seed's, and unlike itself when turned."""
     random = np.random.default_rng([seed, width, height])

@@ -3,58 +3,68 @@
 import hashlib
 import json
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
 
 from vitpack.arrays.interop import Array
-from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
-from vitpack.checkpoint.hub import HubRepository
-from vitpack.checkpoint.layouts import MODULES, OPEN_CLIP_CONFIG, choose_config, encoder_folder
-from vitpack.checkpoint.parameters import RenamedParameters, belongs_to
+from vitpack.checkpoint.adapters import Adapter
+from vitpack.checkpoint.files import Folder, Place, as_prefix
+from vitpack.checkpoint.layouts import OPEN_CLIP_PREFIX, Layout, find_layout, open_files
+from vitpack.checkpoint.parameters import RenamedParameters, belongs_to, every_spelling
+from vitpack.checkpoint.processors import PROCESSOR_CONFIG, as_trained, processor_config
 from vitpack.checkpoint.quantized import ExpandedTensors
-from vitpack.checkpoint.tensors import FileTensors, MemoryTensors, Tensors
+from vitpack.checkpoint.tensors import (
+    FileTensors,
+    MemoryTensors,
+    Tensors,
+    find_open_clip_weights,
+    find_weights,
+)
+from vitpack.checkpoint.wrappers import unwrapped
 from vitpack.errors import CheckpointError
-from vitpack.families import foreign_layout, open_clip, read_architecture
+from vitpack.families import dino, open_clip, read_architecture, refuse_own_code
 from vitpack.families.base import Config
+from vitpack.families.preprocessing import read_preprocessing
+from vitpack.nn.head import Head
 from vitpack.nn.projector import last_linear
-from vitpack.spec import AttentionPooling, ImageTowerSpec, Projection, TextTowerSpec
-from vitpack.system.paths import with_slashes
-
-_OTHER_LAYOUTS = {
-    "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
-    "such as 'text_encoder' or 'image_encoder'",
-    "params.json": foreign_layout("Mistral's native"),
-}
+from vitpack.spec import AttentionPooling, ImageTowerSpec, Preprocessing, Projection, TextTowerSpec
 
 
 class Checkpoint:
-    def __init__(self, config: Config, files: Files | None = None, folder: str = "") -> None:
-        self.config = config
+    def __init__(self, config: Config, layout: Layout | None = None) -> None:
+        self.config, self._layout = config, layout
         self.architecture = read_architecture(config)
-        self.files = files
-        self.folder = folder  # within `files`: empty, or ending in a slash
+        self._modules = layout and layout.modules
+        self._adapter: Adapter | None = None
+        self._registers = 0  # that the model type has no place for
+        # `open` finds it again by these three. `from_weights` leaves them empty.
+        self.name, self.subfolder, self.commit = "", "", ""
+        self.follows_hub = False  # whether the commit is just the newest, and nobody's choice
 
     @classmethod
     def open(
         cls, model: str | os.PathLike[str], revision: str | None, subfolder: str | None
     ) -> "Checkpoint":
-        files, folder = _open_files(model, revision), _as_prefix(subfolder)
-        found = files.first([f"{folder}config.json", folder + MODULES, folder + OPEN_CLIP_CONFIG])
-        if found and found[0] == folder + MODULES:
-            folder += _as_prefix(encoder_folder(found[1]))
-            found = files.first([f"{folder}config.json"])
-        if found:
-            checkpoint = cls(choose_config(files, folder, *found), files, folder)
-            if isinstance(files, Folder):  # the files of a commit on the hub never change
-                checkpoint._hold_weights()
-            return checkpoint
-        if other := files.first([folder + name for name in _OTHER_LAYOUTS]):
-            raise CheckpointError(f"{files.name}: {_OTHER_LAYOUTS[other[0].removeprefix(folder)]}")
-        raise CheckpointError(files.lacks(f"{folder}config.json"))
+        named = Place(open_files(model, revision), as_prefix(subfolder))
+        prefix = OPEN_CLIP_PREFIX.match(model) if isinstance(model, str) else None
+        layout = find_layout(named, revision, prefers_open_clip=bool(prefix))
+        checkpoint = cls(layout.config, layout)
+        checkpoint._complete()
+        if layout.modules and not (layout.modules.pooling or layout.modules.later):
+            named = layout.modules.encoder  # the list adds nothing to it
+        pinned = named.files if named.files.revision else layout.weights.files
+        checkpoint.name = (
+            prefix[0] if prefix and layout.chosen_by_prefix else ""
+        ) + named.files.name
+        checkpoint.subfolder, checkpoint.commit = named.folder.rstrip("/"), pinned.revision or ""
+        checkpoint.follows_hub = pinned.follows_hub
+        if isinstance(
+            layout.weights.files, Folder
+        ):  # the files of a commit on the hub never change
+            checkpoint._hold_weights()
+        return checkpoint
 
     @classmethod
     def from_weights(
@@ -65,7 +75,14 @@ class Checkpoint:
         checkpoint = cls(config)
         pairs = weights.items() if isinstance(weights, Mapping) else weights
         checkpoint._stored = MemoryTensors(pairs, checkpoint._is_wanted)
+        checkpoint._complete()
         return checkpoint
+
+    @property
+    def places(self) -> list[Place]:
+        """Where its processor and its tokenizer may be, the first choice first."""
+        own = [*self._layout.others, self._layout.weights] if self._layout else []
+        return list(dict.fromkeys(at for each in own for at in (each, each.run_folder()) if at))
 
     def image_tower(self) -> ImageTowerSpec:
         """The spec, with what only the weights tell: which heads the tower has, and how wide."""
@@ -100,31 +117,67 @@ class Checkpoint:
             self.architecture = read_architecture({**self.config, "architectures": None})
 
     def parameters(self, part: str) -> RenamedParameters:
-        return RenamedParameters(self._tensors, self.architecture.names[part], part)
+        changes = self._adapter.changes.get(part, {}) if self._adapter else {}
+        return RenamedParameters(self._tensors, self.architecture.names[part], part, changes)
 
-    def processor_config(self) -> Config:
-        """The image processor's settings; empty where the checkpoint has none."""
-        if self.architecture.processor is not None or self.files is None:
-            return self.architecture.processor or {}
-        siblings = ("feature_extractor", "image_processor")
-        folders = [self.folder, *(f for s in siblings for f in self._beside("image_encoder", s))]
-        combined = f"{self.folder}processor_config.json"
-        if settings := self._image_settings_at_hand(combined):
-            return settings
-        found = self.files.first([f"{f}preprocessor_config.json" for f in folders], [combined])
-        return self._image_settings_at_hand(combined) or (read_json(found[1]) if found else {})
+    def head(self) -> Head:
+        """What follows a tower's pooled vector."""
+        return self._modules.head() if self._modules else Head()
 
-    def tokenizer_folders(self) -> list[str]:
-        return [*self._beside("text_encoder", "tokenizer"), self.folder]
+    def preprocessing(self) -> tuple[Preprocessing, str]:
+        """Also returns the error for an image that needs it, if it is only a doubtful guess."""
+        model, layout = self.architecture, self._layout
+        assert model.spec.preprocessing is not None
+        settings = processor_config(self.places) if model.processor is None else model.processor
+        own = read_preprocessing(model.spec.preprocessing, settings or {})
+        if layout and layout.open_clip_beside:
+            return as_trained(own, layout.open_clip_beside), ""
+        if settings is None and layout and not model.has_usual_preprocessing:
+            return own, (
+                f"{self.places[0]} has no {PROCESSOR_CONFIG}, and {model.spec.family} checkpoints "
+                "differ in their preprocessing; add the one that this model was trained with"
+            )
+        return own, ""
 
     def revision(self) -> str:
         """The hub's commit; for a folder, a digest of the config and a sample of every tensor."""
-        if self.files is not None and self.files.revision:
-            return self.files.revision
+        return self.commit or self._sample()
+
+    def aspects(self) -> dict[str, str]:
+        """What else decides its vectors, beside the revision and the preprocessing."""
+        layout, named = self._layout, self.places[:1]
+        found = {
+            "adapter": self._adapter.digest() if self._adapter else "",
+            "modules": self._modules.digest() if self._modules else "",
+            "registers": str(self._registers or ""),
+            "layout": "open_clip" if layout and layout.chosen_by_prefix else "",
+        }
+        if layout and named[0].files.revision and named[0].files is not layout.weights.files:
+            found["base"] = layout.weights.files.revision or self._sample()
+        return {name: value for name, value in found.items() if value}
+
+    def _sample(self) -> str:
         digest = hashlib.sha256(json.dumps(self.config, sort_keys=True, default=str).encode())
         for name in sorted(filter(self._is_wanted, self._stored.names)):
             digest.update(self._stored.sample(name))
         return f"sample-{digest.hexdigest()[:32]}"
+
+    def _complete(self) -> None:
+        """Adds to the architecture what other files than the config tell."""
+        layout = self._layout
+        is_at_hand = layout is None or isinstance(layout.weights.files, Folder)
+        if dino.may_have_registers(self.config, is_at_hand):
+            with suppress(CheckpointError):  # reading the tower will say what is wrong
+                stored = [name for name in self._stored.names if name.endswith(dino.REGISTERS)]
+                self._registers = sum(self._stored.read(name).shape[1] for name in stored)
+        if self._registers:
+            self.architecture = dino.dinov2(self.config, self._registers)
+        elif layout:
+            refuse_own_code(self.config)
+        if self._modules:
+            self.architecture = self._modules.applied_to(self.architecture)
+        if layout and layout.adapter:
+            self._adapter = Adapter(*layout.adapter, self.architecture)
 
     def _projection(self, spec: Projection | None, part: str) -> Projection | None:
         if spec is None:
@@ -145,48 +198,18 @@ class Checkpoint:
 
     @cached_property
     def _stored(self) -> FileTensors | MemoryTensors:
-        assert self.files is not None  # `from_weights` sets this attribute itself
-        return FileTensors(self.files, self.folder, open_clip.describes(self.config))
+        assert self._layout is not None  # `from_weights` sets this attribute itself
+        place = self._layout.weights
+        find = find_open_clip_weights if open_clip.describes(self.config) else find_weights
+        return FileTensors(place, find(place), self._unwrapped)
+
+    def _unwrapped(self, stored: Collection[str]) -> dict[str, str]:
+        names = self.architecture.names
+        part, ours = ("image", "patch.weight") if "image" in names else ("text", "tokens")
+        spellings = every_spelling(names[part], depth=0)
+        return unwrapped(stored, [each.name for name, each in spellings if name == ours])
 
     @cached_property
     def _tensors(self) -> Tensors:
         quantization = self.config.get("quantization_config")
         return ExpandedTensors(self._stored, quantization) if quantization else self._stored
-
-    def _image_settings_at_hand(self, name: str) -> Config | None:
-        path = self.files.at_hand(name) if self.files else None
-        if path is None:
-            return None
-        settings = read_json(path).get("image_processor")
-        if not isinstance(settings, dict | None):
-            raise damaged(path, "its image_processor is not a JSON object")
-        return settings
-
-    def _beside(self, encoder: str, sibling: str) -> list[str]:
-        """In a diffusers pipeline, `text_encoder_2/` has `tokenizer_2/` beside it."""
-        match = re.fullmatch(rf"(.*/)?{encoder}(_\d+)?/", self.folder)
-        return [f"{match[1] or ''}{sibling}{match[2] or ''}/"] if match else []
-
-
-def _open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
-    if isinstance(model, str):
-        model = re.sub("^(hf-hub|local-dir):", "", model)  # as open_clip spells the two
-    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
-        raise CheckpointError(f"a model is a hub name or a folder, not {model!r}")
-    # pathlib raises on an unknown user, and on a name that is too long.
-    path = os.path.expanduser(model)  # noqa: PTH111
-    if os.path.isdir(path):  # noqa: PTH112
-        return Folder(Path(path))
-    if os.path.exists(path):  # noqa: PTH110
-        raise CheckpointError(f"{model} is a file; give the folder that holds its config.json")
-    if not isinstance(model, str):
-        raise CheckpointError(f"there is no folder {path}")
-    return HubRepository(model, revision)
-
-
-def _as_prefix(subfolder: str | os.PathLike[str] | None) -> str:
-    """In the one spelling under which the hub's cache, and a store, know it."""
-    name = Path(subfolder).as_posix() if isinstance(subfolder, os.PathLike) else subfolder or ""
-    if not isinstance(name, str) or not is_inner_path(name := with_slashes(name).lstrip("/")):
-        raise CheckpointError(f"subfolder must be a path within the checkpoint, not {subfolder!r}")
-    return "".join(f"{part}/" for part in PurePosixPath(name).parts)

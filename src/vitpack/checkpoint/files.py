@@ -1,15 +1,20 @@
 """A checkpoint's files, wherever they lie."""
 
 import json
+import os
+import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
+
+from huggingface_hub import constants
 
 from vitpack.errors import CheckpointError
 from vitpack.system import paths
 
+TRAINER_STEP = re.compile(r"checkpoint-\d+")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -41,8 +46,8 @@ class Files(ABC):
     def lacks(self, name: str) -> str:
         """What to say when the checkpoint's first file is not there."""
         return (
-            f"{self.name} has no {name}; vitpack reads checkpoints as transformers or open_clip "
-            "saves them"
+            f"{self.name} has no {name}; vitpack reads checkpoints as transformers, timm or "
+            "open_clip saves them"
         )
 
     def first(
@@ -55,9 +60,7 @@ class Files(ABC):
         """
         for name in names:
             if path := self.at_hand(name):
-                for companion in companions:  # another program may have left them out
-                    self.fetch_if_reachable(companion)
-                self.require_known(companions)
+                self.settle(companions)  # another program may have left them out
                 return name, path
         for name in companions:
             self.fetch(name)
@@ -65,6 +68,12 @@ class Files(ABC):
             if path := self.fetch(name):
                 return name, path
         return None
+
+    def settle(self, names: Sequence[str]) -> None:
+        """Afterwards, `at_hand` tells whether these exist."""
+        for name in names:
+            self.fetch_if_reachable(name)
+        self.require_known(names)
 
     def require_known(self, names: Sequence[str]) -> None:
         """For files that would change the results, so that their absence cannot be assumed."""
@@ -95,6 +104,56 @@ class Folder(Files):
         except OSError as error:
             raise unreadable(path, error) from error
 
+    def lacks(self, name: str) -> str:
+        folder = (self.root / name).parent
+        steps = [path for path in folder.glob("checkpoint-*") if TRAINER_STEP.fullmatch(path.name)]
+        if not steps:
+            return super().lacks(name)
+        *_, last = steps = sorted(steps, key=lambda path: (len(path.name), path.name))
+        return (
+            f"{folder} has no model of its own, but the Trainer's checkpoints "
+            f"{', '.join(path.name for path in steps[-5:])}; load one of them, such as {last}"
+        )
+
+
+class Place(NamedTuple):
+    """A folder within a checkpoint."""
+
+    files: Files
+    folder: str = ""  # empty, or ending in a slash
+
+    def at_hand(self, name: str) -> Path | None:
+        return self.files.at_hand(self.folder + name)
+
+    def optional(self, name: str) -> Path | None:
+        """For a file that would change the results. It raises rather than assume it absent."""
+        self.files.settle([self.folder + name])
+        return self.at_hand(name)
+
+    def within(self, folder: str) -> "Place":
+        return Place(self.files, self.folder + as_prefix(folder))
+
+    def run_folder(self) -> "Place | None":
+        """The folder above, if this is one of the Trainer's checkpoints."""
+        if self.folder:
+            above, slash, name = self.folder[:-1].rpartition("/")
+            is_step = TRAINER_STEP.fullmatch(name) or name == "last-checkpoint"
+            return Place(self.files, above + slash) if is_step else None
+        if isinstance(self.files, Folder) and TRAINER_STEP.fullmatch(self.files.root.name):
+            return Place(Folder(self.files.root.parent))
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.files.name}/{self.folder}".rstrip("/")
+
+
+def as_prefix(subfolder: str | os.PathLike[str] | None) -> str:
+    """In the one spelling under which the hub's cache, and a store, know it."""
+    name = Path(subfolder).as_posix() if isinstance(subfolder, os.PathLike) else subfolder or ""
+    if not isinstance(name, str) or not is_inner_path(name := paths.with_slashes(name).lstrip("/")):
+        raise CheckpointError(f"subfolder must be a path within the checkpoint, not {subfolder!r}")
+    return "".join(f"{part}/" for part in PurePosixPath(name).parts)
+
 
 def is_inner_path(name: object) -> bool:
     """Whether a name stays within the checkpoint."""
@@ -123,11 +182,11 @@ def damaged(path: Path, detail: str) -> CheckpointError:
         return unreadable(path, error)
     if start == _LFS_POINTER:
         return CheckpointError(f"{path} is only a Git LFS pointer; run `git lfs pull` beside it")
-    # The hub's cache would put a deleted link back to the same damaged file.
-    target = path.resolve() if path.is_symlink() else "it"
-    return CheckpointError(
-        f"{path} is cut off or damaged ({detail}); delete {target} and fetch it again"
-    )
+    cure = "restore it from a copy, or save it again"
+    if path.resolve().is_relative_to(Path(constants.HF_HUB_CACHE).resolve()):
+        # The cache would put a deleted link back to the same damaged file.
+        cure = f"delete {path.resolve() if path.is_symlink() else 'it'} and fetch it again"
+    return CheckpointError(f"{path} is cut off or damaged ({detail}); {cure}")
 
 
 def unreadable(path: Path, error: OSError) -> CheckpointError:

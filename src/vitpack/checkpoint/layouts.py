@@ -1,48 +1,139 @@
-"""The layouts besides transformers' own: open_clip's and sentence-transformers'."""
+"""Finds which of a checkpoint's files say what the model is, whichever library saved them."""
 
-import json
+import os
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vitpack.checkpoint.files import Files, damaged, is_inner_path, read_json
-from vitpack.checkpoint.tensors import weight_files
+from vitpack.checkpoint.adapters import ADAPTER_CONFIG, trained_class
+from vitpack.checkpoint.files import Files, Folder, Place, read_json
+from vitpack.checkpoint.hub import HubRepository
+from vitpack.checkpoint.modules import MODULES, Modules
+from vitpack.checkpoint.tensors import OPEN_CLIP_FILES, has_weights
 from vitpack.errors import CheckpointError
-from vitpack.families import has_reader
+from vitpack.families import foreign_layout, has_reader
 from vitpack.families.base import Config
 
-OPEN_CLIP_CONFIG = "open_clip_config.json"
-MODULES = "modules.json"  # sentence-transformers' list, of which the first may be a whole CLIP
-_ENCODERS = ("CLIPModel", "Transformer")  # the second has replaced the first
+CONFIG, OPEN_CLIP_CONFIG = "config.json", "open_clip_config.json"
+OPEN_CLIP_PREFIX = re.compile("^(hf-hub|local-dir):")  # as open_clip spells the two places
+_OTHER_LAYOUTS = {
+    "model_index.json": "this is a diffusers pipeline; choose an encoder with subfolder=, "
+    "such as 'text_encoder' or 'image_encoder'",
+    "params.json": foreign_layout("Mistral's native"),
+}
+_ALSO_IN_OPEN_CLIP = ("clip", "siglip", "siglip2")
 
 
-def choose_config(files: Files, folder: str, name: str, path: Path) -> Config:
-    """`name` is the first config found. transformers' wins over open_clip's, cached or not."""
-    usual, other = f"{folder}config.json", folder + OPEN_CLIP_CONFIG
-    if name == other:
-        files.first([other], companions=[usual])
-        path = files.at_hand(usual) or path
-    config, weights = read_json(path), weight_files(folder)
-    if has_reader(config) and (config["model_type"] != "clip" or any(map(files.at_hand, weights))):
-        return config
-    # It may be timm's config.json, or one for transformers that comes without its weights.
-    found = files.fetch_if_reachable(other)
-    if found is None or (has_reader(config) and any(map(files.may_have, weights))):
-        return config
-    return read_json(found)
+@dataclass(frozen=True)
+class Layout:
+    config: Config
+    weights: Place
+    others: tuple[Place, ...] = ()  # where a processor or a tokenizer is sought before `weights`
+    adapter: tuple[Place, Config] | None = None
+    modules: Modules | None = None
+    open_clip_beside: Config | None = None  # the same model's config for open_clip
+    chosen_by_prefix: bool = False
 
 
-def encoder_folder(path: Path) -> str:
-    """Where, beside this list of modules, transformers' files are."""
-    try:
-        modules = json.loads(path.read_bytes())
-        first, *later = (module["type"].rpartition(".")[2] for module in modules)
-        folder: str = modules[0]["path"]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise damaged(path, "it is not a list of modules, each with a type and a path") from error
-    if not is_inner_path(folder):
-        raise damaged(path, "its first module's path is not within the checkpoint")
-    if first not in _ENCODERS or set(later) - {"Normalize"}:
+def open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
+    if isinstance(model, str):
+        model = OPEN_CLIP_PREFIX.sub("", model)
+    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+        raise CheckpointError(f"a model is a hub name or a folder, not {model!r}")
+    # pathlib raises on an unknown user, and on a name that is too long.
+    path = os.path.expanduser(model)  # noqa: PTH111
+    if os.path.isdir(path):  # noqa: PTH112
+        return Folder(Path(path))
+    if os.path.exists(path):  # noqa: PTH110
+        raise CheckpointError(f"{model} is a file; give the folder that holds its config.json")
+    if not isinstance(model, str):
+        raise CheckpointError(f"there is no folder {path}")
+    return HubRepository(model, revision)
+
+
+def find_layout(place: Place, revision: str | None, prefers_open_clip: bool) -> Layout:
+    """`revision` applies to an adapter's base, if the adapter lies in a folder."""
+    _require_model(place)
+    listing = place.optional(MODULES)
+    modules = Modules.read(place, listing) if listing else None
+    place = modules.encoder if modules else place
+    if modules:
+        _require_model(place)
+    if path := place.optional(ADAPTER_CONFIG):
+        layout = _with_adapter(place, read_json(path), revision)
+    else:
+        layout = _plain_layout(place, prefers_open_clip)
+    return replace(layout, modules=modules)
+
+
+def _require_model(place: Place) -> None:
+    files, folder = place
+    if files.first([folder + name for name in (CONFIG, MODULES, ADAPTER_CONFIG, OPEN_CLIP_CONFIG)]):
+        return
+    if other := files.first([folder + name for name in _OTHER_LAYOUTS]):
+        raise CheckpointError(f"{files.name}: {_OTHER_LAYOUTS[other[0].removeprefix(folder)]}")
+    raise CheckpointError(files.lacks(folder + CONFIG))
+
+
+def _plain_layout(place: Place, prefers_open_clip: bool = False) -> Layout:
+    config = read_json(path) if (path := place.optional(CONFIG)) else {}
+    pointer = config.get("open_clip_model_name")
+    is_usable = has_reader(config) and not pointer
+    if is_usable and config["model_type"] not in _ALSO_IN_OPEN_CLIP:
+        return Layout(config, place)
+    if other := place.optional(OPEN_CLIP_CONFIG):
+        theirs = read_json(other)
+        if not (is_usable and has_weights(place)):  # it may be timm's, for the image tower alone
+            return Layout(theirs, place)
+        if prefers_open_clip and has_weights(place, OPEN_CLIP_FILES):
+            return Layout(theirs, place, chosen_by_prefix=True)
+        return Layout(config, place, open_clip_beside=theirs)
+    if pointer:
+        return _pointed_at(place, pointer)
+    if not path:
+        raise CheckpointError(place.files.lacks(place.folder + CONFIG))
+    return Layout(config, place)
+
+
+def _pointed_at(place: Place, pointer: object) -> Layout:
+    if not (isinstance(pointer, str) and OPEN_CLIP_PREFIX.match(pointer)):
         raise CheckpointError(
-            f"{path} lists the sentence-transformers modules {', '.join([first, *later])}; "
-            "only a CLIP model is implemented, with at most Normalize after it"
+            f"{place} names only open_clip's architecture {pointer!r}; add its {OPEN_CLIP_CONFIG}"
         )
-    return folder
+    target = Place(open_files(pointer, None))
+    config = read_json(target.files.require(OPEN_CLIP_CONFIG))
+    if has_weights(place) or has_weights(place, OPEN_CLIP_FILES):
+        return Layout(config, place, (place, target))
+    return Layout(config, target, (place,))
+
+
+def _with_adapter(place: Place, adapter: Config, revision: str | None) -> Layout:
+    own = read_json(path) if (path := place.optional(CONFIG)) else {}
+    base = place if own and has_weights(place) else _base_of(place, adapter, revision)
+    layout = _plain_layout(base)
+    config = own if has_reader(own) else layout.config
+    if (kind := trained_class(adapter)) and has_reader(config):  # it decides which heads apply
+        config = {**config, "architectures": [kind]}
+    return replace(layout, config=config, others=(place, *layout.others), adapter=(place, adapter))
+
+
+def _base_of(place: Place, adapter: Config, revision: str | None) -> Place:
+    name = adapter.get("base_model_name_or_path")
+    cure = f"set base_model_name_or_path in its {ADAPTER_CONFIG} to the base's folder or hub name"
+    if not (isinstance(name, str) and name):
+        raise CheckpointError(f"the adapter {place} names no base model; {cure}")
+    if isinstance(files := place.files, Folder):
+        beside = files.root / place.folder / name
+        # PEFT saves the path as it was typed, from wherever the training ran.
+        name = str(beside) if (beside / CONFIG).is_file() else name
+    chosen = revision if isinstance(files, Folder) else None
+    try:
+        base = Place(open_files(name, chosen or adapter.get("revision")))
+        _require_model(base)
+    except CheckpointError as error:
+        raise CheckpointError(
+            f"the base of the adapter {place} fails: {error}. Or {cure}"
+        ) from error
+    if base.optional(ADAPTER_CONFIG) and str(base) != str(place):
+        raise CheckpointError(f"the base of the adapter {place} has an adapter of its own; {cure}")
+    return base

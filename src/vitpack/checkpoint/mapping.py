@@ -1,13 +1,15 @@
-"""A safetensors file as NumPy views. The library's own reader copies, and fails on fp8."""
+"""A weight file's tensors as NumPy views. safetensors' own reader copies, and fails on fp8."""
 
 import json
 import math
 import mmap
+import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,37 +20,46 @@ from vitpack.checkpoint.held import HeldFile
 from vitpack.nn.builder import RowReader
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
-_MALFORMED = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError)
+_MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError)
+_MALFORMED_ZIP = (zipfile.BadZipFile, NotImplementedError, EOFError)
 
 
-class SafetensorsFile(HeldFile):
+class Span(NamedTuple):
+    """Where a tensor lies in its file."""
+
+    dtype: np.dtype[Any]
+    shape: list[int]
+    begin: int
+    end: int
+    strides: list[int] | None = None  # in bytes, if it does not lie row by row
+
+
+class WeightFile(HeldFile, ABC):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._reading("its header"):
-            self._start, self._entries = self._read_header()
-        self.names = list(self._entries)
+            self.names = self._read_header()
 
     def read(self, name: str) -> HostArray:
         """Each array has a mapping of its own, so that its pages are given back along with it."""
         with self._reading(name):
-            dtype, shape, begin, end = self._place(name)
-            if begin == end:
+            dtype, shape, begin, end, strides = self._span(name)
+            if not math.prod(shape):
                 return np.empty(shape, dtype)
             page = begin - begin % mmap.ALLOCATIONGRANULARITY
             mapped = mmap.mmap(self.descriptor, end - page, access=mmap.ACCESS_COPY, offset=page)
-            return np.ndarray(shape, dtype, mapped, begin - page)
+            array = np.ndarray(shape, dtype, mapped, begin - page, strides)
+            return array.copy() if strides or begin % dtype.itemsize else array
 
-    def row_reader(self, name: str) -> RowReader:
+    def row_reader(self, name: str) -> RowReader | None:
         """For a table that is kept: touching a mapping of a file that has shrunk is fatal."""
-        return partial(self._read_rows, name)
-
-    def release(self) -> None:
-        """Only the arrays hold memory."""
+        with self._reading(name):
+            return None if self._span(name).strides else partial(self._read_rows, name)
 
     def _read_rows(self, name: str, indices: HostArray) -> HostArray:
         distinct, places = np.unique(indices, return_inverse=True)
         with self._reading(name):
-            dtype, shape, begin, _ = self._place(name)
+            dtype, shape, begin, *_ = self._span(name)
             size = shape[-1] * dtype.itemsize
             rows = [self.read_at(begin + at * size, size) for at in distinct.tolist()]
             return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), shape[-1])[places]
@@ -57,31 +68,39 @@ class SafetensorsFile(HeldFile):
     def _reading(self, subject: str) -> Iterator[None]:
         try:
             yield
-        except _MALFORMED as error:
+        except (*_MALFORMED, *_MALFORMED_ZIP) as error:
             raise damaged(self.path, f"reading {subject}: {error}") from error
         finally:
             self.require_unchanged()
 
-    def _place(self, name: str) -> tuple[np.dtype[Any], list[int], int, int]:
+    @abstractmethod
+    def _read_header(self) -> list[str]:
+        """The tensors' names."""
+
+    @abstractmethod
+    def _span(self, name: str) -> Span: ...
+
+
+class SafetensorsFile(WeightFile):
+    def _span(self, name: str) -> Span:
         entry = self._entries[name]
         dtype, shape = named(SAFETENSORS_DTYPES[entry["dtype"]]), entry["shape"]
         begin, end = (self._start + offset for offset in entry["data_offsets"])
         if end - begin != math.prod(shape) * dtype.itemsize:
             raise ValueError("its size does not fit its shape")
-        return dtype, shape, begin, end
+        return Span(dtype, shape, begin, end)
 
-    def _read_header(self) -> tuple[int, dict[str, Any]]:
-        """Where the tensors start, and their entries."""
+    def _read_header(self) -> list[str]:
         length = int.from_bytes(self.read_at(0, 8), "little")
         if length > min(_LONGEST_HEADER, self.size - 8):
             raise ValueError("it has no safetensors header")
-        entries = json.loads(self.read_at(8, length))
-        entries.pop("__metadata__", None)
+        self._start, self._entries = 8 + length, json.loads(self.read_at(8, length))
+        self._entries.pop("__metadata__", None)
         covered = 0
-        for begin, end in sorted(entry["data_offsets"] for entry in entries.values()):
+        for begin, end in sorted(entry["data_offsets"] for entry in self._entries.values()):
             if begin != covered or end < begin:
                 raise ValueError("its tensors overlap or leave gaps")
             covered = end
-        if 8 + length + covered != self.size:
-            raise ValueError(f"the file has {self.size} bytes, not {8 + length + covered}")
-        return 8 + length, entries
+        if self._start + covered != self.size:
+            raise ValueError(f"the file has {self.size} bytes, not {self._start + covered}")
+        return list(self._entries)

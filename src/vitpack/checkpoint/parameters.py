@@ -1,7 +1,9 @@
 """Renames and checks tensors: each parameter is filled once, and none is passed over in silence."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 from vitpack.arrays.dtypes import HostArray, name_of
 from vitpack.arrays.interop import is_floating
@@ -13,23 +15,50 @@ from vitpack.nn.builder import RowReader
 _BLOCK = re.compile(r"blocks\.(\d+)\.(.+)")
 
 
+class Change(NamedTuple):
+    """What an adapter does to one parameter."""
+
+    target: Stored  # as the adapter spells it
+    apply: Callable[[Any], HostArray]  # takes the base's tensor
+    replaces: bool  # if so, it takes None
+
+
 class RenamedParameters:
-    def __init__(self, tensors: Tensors, names: Names, part: str) -> None:
-        self._tensors, self._names, self._part = tensors, names, part
+    def __init__(
+        self, tensors: Tensors, names: Names, part: str, changes: Mapping[str, Change]
+    ) -> None:
+        """`changes` are an adapter's, by our names."""
+        self._tensors, self._names, self._part, self._changes = tensors, names, part, changes
         self._taken: dict[str, str] = {}  # from stored names to ours
+        self._unapplied = set(changes)
         self._prefix = self._detect_prefix()
 
     def has(self, name: str) -> bool:
-        return self._locate(name).name in self._tensors.names
+        is_replaced = name in self._changes and self._changes[name].replaces
+        return is_replaced or self._locate(name).name in self._tensors.names
 
     def take(self, name: str, *shape: int | None) -> HostArray:
-        stored = self._locate(name)
-        if stored.name not in self._tensors.names:
+        stored, change = self._locate(name), self._changes.get(name)
+        if not self.has(name):
             raise CheckpointError(
                 f"the weight {stored.name} is missing: the checkpoint is incomplete, "
                 "or its config describes another model"
             )
         self._taken[stored.name] = name
+        self._unapplied.discard(name)
+        if change is None:
+            return self._converted(stored, self._read(stored), shape)
+        if change.replaces:
+            base = None
+        elif change.target.convert is stored.convert:
+            base = self._read(stored)
+        elif change.target.convert is Stored.convert:  # the base fuses what the adapter has apart
+            base = self._converted(stored, self._read(stored), shape)
+        else:
+            raise CheckpointError(f"the adapter's {change.target.name} is not in the base model")
+        return self._converted(change.target, change.apply(base), shape)
+
+    def _read(self, stored: Stored) -> HostArray:
         raw = self._tensors.read(stored.name)
         if not is_floating(raw) or raw.itemsize == 1:
             raise CheckpointError(
@@ -37,6 +66,9 @@ class RenamedParameters:
                 "the config does not name or vitpack does not implement; use the unquantized "
                 "checkpoint"
             )
+        return raw
+
+    def _converted(self, stored: Stored, raw: HostArray, shape: Sequence[int | None]) -> HostArray:
         try:
             tensor = stored.convert(raw)
         except (ValueError, IndexError, TypeError):
@@ -52,7 +84,8 @@ class RenamedParameters:
 
     def row_reader(self, name: str) -> RowReader | None:
         stored = self._locate(name)
-        return self._tensors.row_reader(stored.name) if stored.convert is Stored.convert else None
+        is_plain = stored.convert is Stored.convert and name not in self._changes
+        return self._tensors.row_reader(stored.name) if is_plain else None
 
     def finish(self, unread_blocks: range = range(0)) -> None:
         """Refuses leftovers, other than `unread_blocks` and the head that follows them."""
@@ -68,7 +101,11 @@ class RenamedParameters:
             if name.startswith(self._prefix)
             and name not in self._taken
             and not name.removeprefix(self._prefix).startswith(unused)
+            and self._tensors.read(name).size
         ]
+        if not unread_blocks:
+            unapplied = (name for name in self._unapplied if not self.has(name))
+            left += [self._changes[name].target.name for name in unapplied]
         if left:
             more = f" and {len(left) - 3} more" if len(left) > 3 else ""
             raise CheckpointError(
@@ -106,18 +143,32 @@ class RenamedParameters:
                 f"the checkpoint holds {self._part} weights twice, under {found[0]!r} and "
                 f"{found[1]!r}; keep one set"
             )
-        if not found:
+        if not found and not (self._part == "classifier" and self._changes):
             sample = ", ".join(sorted(self._tensors.names)[:2]) or "none"
             raise CheckpointError(
                 f"the checkpoint has no {self._part} weights in a supported layout: expected "
                 f"names under {self._names.prefixes[0]!r}, found {sample}"
             )
-        return found[0]
+        return (found or self._names.prefixes)[0]
 
 
 def belongs_to(names: Names, stored_name: str) -> bool:
     outside = [entry.name for entry in _entries(names) if entry.outside]
     return stored_name.startswith((*names.prefixes, *outside))
+
+
+def every_spelling(names: Names, depth: int) -> Iterator[tuple[str, Stored]]:
+    """Each of our names, with each full name that a checkpoint might have for it."""
+    for ours, entry in names.table.items():
+        is_whole = ours.endswith(("weight", "bias"))
+        for stored, index, ending in product(
+            _spellings(entry),
+            range(depth if "{}" in ours else 1),
+            [""] if is_whole else ["", ".weight", ".bias"],
+        ):
+            for prefix in [""] if stored.outside else names.prefixes:
+                name = prefix + stored.name.format(index) + ending
+                yield ours.format(index) + ending, Stored(name, stored.convert)
 
 
 def _entries(names: Names, under: str | tuple[str, ...] = "") -> list[Stored]:

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+import xxhash
 
 from vitpack.arrays.dtypes import HostArray
 from vitpack.arrays.interop import Array, is_tensor, to_numpy
-from vitpack.checkpoint.files import Files, Folder, damaged, is_inner_path, read_json
-from vitpack.checkpoint.mapping import SafetensorsFile
+from vitpack.checkpoint.files import Folder, Place, damaged, is_inner_path, read_json
+from vitpack.checkpoint.mapping import SafetensorsFile, WeightFile
 from vitpack.checkpoint.pickles import PickleFile
+from vitpack.checkpoint.wrappers import without_wrappers
 from vitpack.errors import CheckpointError
 from vitpack.nn.builder import RowReader
 
+Renaming = Callable[[Collection[str]], dict[str, str]]  # gives the stored name for each new one
 _WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -29,7 +32,7 @@ _FP16_FILES = (
     "pytorch_model.fp16.bin",
     "pytorch_model.bin.index.fp16.json",
 )
-_OPEN_CLIP_FILES = (
+OPEN_CLIP_FILES = (
     "open_clip_model.safetensors",
     "open_clip_pytorch_model.safetensors",
     "open_clip_pytorch_model.bin",
@@ -55,49 +58,47 @@ class Tensors(Protocol):
 class FileTensors:
     """A shard is downloaded when one of its tensors is first read, and held from then on."""
 
-    def __init__(self, files: Files, folder: str, open_clip: bool = False) -> None:
-        self._files, self._folder = files, folder
-        self._opened: dict[str, SafetensorsFile | PickleFile] = {}
-        name, path = (_find_open_clip_weights if open_clip else _find_weights)(files, folder)
-        self._index = _read_index(path) if name.endswith(".json") else None
-        self._whole = name.removeprefix(folder)  # where there is no index
+    def __init__(self, place: Place, name: str, rename: Renaming) -> None:
+        """`name` is that of the file, or of the index of its shards."""
+        self._place, self._whole, self._rename = place, name, rename
+        self._opened: dict[str, WeightFile] = {}
+        is_index = name.endswith(".json")
+        self._index = _read_index(place.files.require(place.folder + name)) if is_index else None
 
     @property
     def names(self) -> Collection[str]:
-        return self._shards.keys()
+        return self._stored_names.keys()
 
     def hold(self, wanted: Callable[[str], bool]) -> None:
         """Opens the files of these tensors now. One that is at fault fails when it is read."""
-        shards = {self._whole}
-        if self._index is not None:
-            shards = {shard for name, shard in self._index.items() if wanted(name)}
-        for shard in shards:
+        for name in filter(wanted, self.names):
             with suppress(CheckpointError):
-                self._open(shard)
+                self._file_of(name)
 
     def read(self, name: str) -> HostArray:
-        return self._open(self._shards[name]).read(name)
+        return self._file_of(name).read(self._stored_names[name])
 
     def row_reader(self, name: str) -> RowReader | None:
-        return self._open(self._shards[name]).row_reader(name)
+        return self._file_of(name).row_reader(self._stored_names[name])
 
     def sample(self, name: str) -> bytes:
         return _ends(self.read(name))
 
     def release(self, names: Iterable[str]) -> None:
         for file in list(self._opened.values()):
-            file.release()
             file.require_unchanged()
 
     @cached_property
-    def _shards(self) -> dict[str, str]:
-        if self._index is not None:
-            return self._index
-        return dict.fromkeys(self._open(self._whole).names, self._whole)
+    def _stored_names(self) -> dict[str, str]:
+        return self._rename(self._open(self._whole).names if self._index is None else self._index)
 
-    def _open(self, shard: str) -> SafetensorsFile | PickleFile:
+    def _file_of(self, name: str) -> WeightFile:
+        shard = self._whole if self._index is None else self._index[self._stored_names[name]]
+        return self._open(shard)
+
+    def _open(self, shard: str) -> WeightFile:
         if (file := self._opened.get(shard)) is None:
-            path = self._files.require(self._folder + shard)
+            path = self._place.files.require(self._place.folder + shard)
             kind = SafetensorsFile if path.suffix == ".safetensors" else PickleFile
             file = self._opened[shard] = kind(path)
         return file
@@ -116,36 +117,48 @@ def _ends(array: HostArray) -> bytes:
     return values[:64].tobytes() + values[-64:].tobytes()
 
 
-def weight_files(folder: str) -> list[str]:
-    """The weight files that transformers' layout may have."""
-    return [folder + name for name in (*_WEIGHT_FILES, *_FP16_FILES)]
+def has_weights(place: Place, names: Iterable[str] = (*_WEIGHT_FILES, *_FP16_FILES)) -> bool:
+    """Without downloading them."""
+    return any(map(place.at_hand, names)) or any(
+        place.files.may_have(place.folder + name) for name in names
+    )
 
 
-def _find_weights(files: Files, folder: str) -> tuple[str, Path]:
+def find_weights(place: Place) -> str:
+    files, folder = place
     full, fp16 = ([folder + name for name in names] for names in (_WEIGHT_FILES, _FP16_FILES))
     if not any(map(files.at_hand, full)) and any(map(files.at_hand, fp16)):
         # A commit must give the same vectors, whichever variant another program has cached.
         for name in full:
-            if path := files.fetch_if_reachable(name):
-                return name, path
+            if files.fetch_if_reachable(name):
+                return name.removeprefix(folder)
         files.require_known(full)
     if found := files.first(full + fp16):
-        return found
+        return found[0].removeprefix(folder)
     raise CheckpointError(
         f"{files.name} has no weights in a layout that vitpack reads: it needs "
         f"{folder}model.safetensors or {folder}pytorch_model.bin, whole or sharded"
     )
 
 
-def _find_open_clip_weights(files: Files, folder: str) -> tuple[str, Path]:
+def find_open_clip_weights(place: Place) -> str:
     # On the hub, the usual names are those of timm's copy of the image tower.
-    names = _OPEN_CLIP_FILES + (_WEIGHT_FILES if isinstance(files, Folder) else ())
+    files, folder = place
+    names = OPEN_CLIP_FILES + (_WEIGHT_FILES if isinstance(files, Folder) else ())
     if found := files.first([folder + name for name in names]):
-        return found
+        return found[0].removeprefix(folder)
     raise CheckpointError(
         f"{files.name} has no weights beside its open_clip config: it needs "
         f"{folder}open_clip_model.safetensors or {folder}open_clip_pytorch_model.bin"
     )
+
+
+def digest_of(tensors: Tensors, names: Iterable[str], settings: object) -> str:
+    """Of every value, for the few tensors that an adapter or a head has."""
+    digest = xxhash.xxh3_64(repr(settings).encode())
+    for name in sorted(names):
+        digest.update(name.encode(errors="replace") + tensors.read(name).tobytes())
+    return digest.hexdigest()
 
 
 class MemoryTensors:
@@ -156,7 +169,7 @@ class MemoryTensors:
         for entry in weights:
             match entry:
                 case (str(name), array) if is_tensor(array) or isinstance(array, np.ndarray):
-                    if name in self._tensors:
+                    if (name := without_wrappers(name)) in self._tensors:
                         raise CheckpointError(f"the weight {name} was given twice")
                     if wanted(name):
                         self._tensors[name] = to_numpy(array).copy()

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from vitpack.cli.labelling import Scores
 
 _SMALLEST_PLAIN_SCORE = 0.001
+_USUAL_TOP = 5  # of a head's own labels, which may be thousands
 
 
 @loading_options("revision subfolder no_color_profiles")
@@ -42,7 +43,7 @@ def classify(
     ] = None,
     allow_host: options.AllowHost = None,
 ) -> None:
-    """Score images, or a store's rows, against labels."""
+    """Score images, or a store's rows, against labels or by the model's own head."""
     if template is not None and "{}" not in template:
         raise typer.BadParameter("--template needs {} where the label goes")
     if as_json and as_csv:
@@ -66,6 +67,8 @@ def classify(
     else:
         found = Images(images, options.split_commas(allow_host))
         names, scores = labelling.of_images(asked, found)
+    if not (asked.labels or top or as_json or as_csv):
+        top = _USUAL_TOP
     (_print_json if as_json else _print_csv if as_csv else _print_text)(_ranked(scores, top), names)
     if found and found.skipped:
         raise typer.Exit(SOME_SKIPPED)

@@ -1,13 +1,15 @@
 """The scores that `vitpack classify` prints: of images, or of a store's vectors."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import typer
 
 from vitpack.cli.images import Images
 from vitpack.cli.loading import Loading, load_engine, load_stored_engine
-from vitpack.engine import Embed, Engine, Input, Task, Vectors, label_texts
+from vitpack.engine import Classify, Embed, Engine, Input, Task, Vectors, label_texts
 from vitpack.errors import InputError
 from vitpack.sources.locations import Location
 from vitpack.sources.tables import NOT_UTF_8, Lines, has_bad_bytes
@@ -50,13 +52,21 @@ def of_store(asked: Question, reader: Reader, wanted: Filter) -> tuple[list[str]
 
 def of_images(asked: Question, found: Images) -> tuple[list[str], Iterable[Scores]]:
     engine = load_engine(asked.model or DEFAULT_MODEL, **asked.loading)
+    if not asked.labels and engine.info.spec.classifier:
+        own = engine.info.classifier().labels
+        counts = Counter(own)  # ImageNet has two cranes
+        names = [f"{name} ({at})" if counts[name] > 1 else name for at, name in enumerate(own)]
+        return names, _scores(engine, Classify(asked.softmax), found, lambda scores: scores)
     return asked.labels, _scores(engine, Embed(), found, _zero_shot(asked, engine))
 
 
 def _zero_shot(asked: Question, engine: Engine) -> Callable[[Vectors], Vectors]:
-    texts = map(Input.text, label_texts(asked.labels, asked.template))
+    if not asked.labels and engine.info.spec.classifier:
+        raise InputError("a classifier's head needs more than a store's vectors; give the images")
+    if not asked.labels:
+        raise typer.BadParameter("this model has no labels of its own; give --label or --labels")
+    scorer, texts = engine.info.scorer(), map(Input.text, label_texts(asked.labels, asked.template))
     labels = np.concatenate([batch.results for batch in engine.stream(Embed(), texts)])
-    scorer = engine.info.scorer()
     return lambda vectors: scorer.of_cosines(vectors @ labels.T, asked.softmax)
 
 

@@ -7,7 +7,7 @@ from vitpack.engine.info import ModelIdentity, ModelInfo
 from vitpack.engine.interface import BatchResult, Engine
 from vitpack.engine.loading import Recipe, open_engine
 from vitpack.engine.scoring import label_texts
-from vitpack.engine.tasks import Embed, Prepared, Task
+from vitpack.engine.tasks import Classify, Embed, Prepared, Task
 from vitpack.inputs.batching import batches, map_ahead
 from vitpack.inputs.extras import import_extra
 from vitpack.inputs.images.comparing import Picture, likeliest, read_picture, same_picture
@@ -17,4 +17,5 @@ from vitpack.inputs.images.pages import read_pages, tiff_pages
 from vitpack.inputs.parts import FileContent, Input, Modality, Part
 from vitpack.inputs.pdfs import draw_pages
 from vitpack.inputs.texts.preparing import TokenIds
+from vitpack.inputs.texts.tokenizing import TEXT_ASPECTS
 from vitpack.inputs.videos.moments import distinct_moments, frame_at

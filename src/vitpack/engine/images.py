@@ -33,7 +33,7 @@ class ImageSide:
         model = checkpoint.architecture.spec
         assert model.image is not None and model.preprocessing is not None
         self.spec = model.image
-        own = settings.read_preprocessing(model.preprocessing, checkpoint.processor_config())
+        own, doubt = checkpoint.preprocessing()
         if isinstance(usual := model.preprocessing.resize, AreaBounds) and (
             config.min_pixels or config.max_pixels
         ):
@@ -53,7 +53,7 @@ class ImageSide:
             grid = grid and asked
         merge = math.prod(step.side for step in steps if isinstance(step, MergePatches))
         self.prepare = ImagePreparer(
-            self.preprocessing, self.spec.patch_size, grid, merge, config.decoding
+            self.preprocessing, self.spec.patch_size, grid, merge, config.decoding, doubt
         )
 
     @cached_property
@@ -62,6 +62,7 @@ class ImageSide:
 
     @cached_property
     def largest_size(self) -> Size:
+        self.prepare.require_known()
         if not (sizes := self._large_sizes()):
             raise VitpackError("this checkpoint's processor does not bound the size of an image")
         if self.projector and self.projector.stitching and self.projector.stitching.most_tiles:
@@ -89,7 +90,7 @@ class ImageSide:
         return image.area + image.tiles.count * self.spec.prefix
 
     def has_class_token(self, projector: ProjectorSpec | None) -> bool:
-        return bool(self._output(Grid(1, 1), projector).prefix)
+        return self.spec.class_token and bool(self._output(Grid(1, 1), projector).prefix)
 
     def features_of(self, image: Extent) -> Extent:
         """The default features' rows, in the image's shape where they still have it."""

@@ -1,5 +1,6 @@
 """What model an engine runs. Attributes cost nothing; methods may read the checkpoint, once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,21 +10,33 @@ from vitpack.checkpoint import Checkpoint
 from vitpack.engine.config import EngineConfig
 from vitpack.engine.images import ImageSide
 from vitpack.engine.once import Once
-from vitpack.engine.scoring import Scorer
-from vitpack.errors import VitpackError
+from vitpack.engine.scoring import Classifier, Scorer
+from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.parts import Modality
 from vitpack.inputs.texts.placeholders import Vocabulary
 from vitpack.inputs.texts.preparing import TextPreparer
+from vitpack.inputs.texts.tokenizing import TEXT_ASPECTS, tokenizer_aspects
 
 
 @dataclass(frozen=True)
 class ModelIdentity:
-    """Equal for two models with the same weights, wherever those lie."""
+    """Which model made a vector, apart from its preprocessing."""
 
-    name: str = field(compare=False)  # on the hub, or a folder; empty from `from_weights`
+    name: str  # on the hub, or a folder; empty from `from_weights`. It may move.
     subfolder: str | None
     revision: str
-    aspects: dict[str, str] | None = field(default=None, compare=False)
+    # What else decides the vectors, such as an adapter. None stands for one that is not known.
+    aspects: Mapping[str, str | None] = field(default_factory=dict)
+
+    def differences(self, other: "ModelIdentity", of_texts: bool = True) -> list[str]:
+        """The names of what differs. Without `of_texts`, only images' vectors count."""
+        ours, theirs = (
+            {"revision": each.revision, "subfolder": each.subfolder or "", **each.aspects}
+            for each in (self, other)
+        )
+        pairs = {name: {ours.get(name, ""), theirs.get(name, "")} for name in ours | theirs}
+        names = (name for name, pair in pairs.items() if len(pair - {None}) > 1)
+        return [name for name in names if of_texts or name not in TEXT_ASPECTS]
 
     def __str__(self) -> str:
         return "/".join(filter(None, [self.name, self.subfolder])) or "from_weights"
@@ -40,18 +53,22 @@ class ModelInfo:
     ) -> None:
         self._images, self._texts = images, texts
         self.spec = checkpoint.architecture.spec
-        self.name = checkpoint.files.name if checkpoint.files else ""  # none from `from_weights`
-        self.subfolder = checkpoint.folder.rstrip("/") or None
-        self.commit = checkpoint.files.revision if checkpoint.files else None  # on the hub
-        self.follows_hub = bool(checkpoint.files and checkpoint.files.follows_hub)
+        self.name, self.subfolder = checkpoint.name, checkpoint.subfolder or None
+        self.commit, self.follows_hub = checkpoint.commit or None, checkpoint.follows_hub
         self.config = config
         self.device, self.precision = backend.device_name, backend.precision
         self.feature_dtype = FEATURE_DTYPES[backend.precision]
         self.has_images, self.has_texts = images is not None, texts is not None
 
         self.identity = Once(
-            lambda: ModelIdentity(self.name, self.subfolder, checkpoint.revision())
+            lambda: ModelIdentity(
+                self.name,
+                self.subfolder,
+                checkpoint.revision(),
+                {**checkpoint.aspects(), **tokenizer_aspects(checkpoint)},
+            )
         )
+        self.head, self._classifier = Once(checkpoint.head), Once(partial(Classifier, checkpoint))
         self.ignores_projection = Once(checkpoint.has_stray_projection)
         self.image_tower = Once(checkpoint.image_tower)
         self.text_tower = Once(checkpoint.text_tower)
@@ -81,14 +98,19 @@ class ModelInfo:
         """Raises if the model cannot embed such inputs."""
         if modality == "text":
             width, projection = self.texts.spec.transformer.width, self.text_tower().projection
-        else:
-            width, projection = self.images.spec.transformer.width, self.image_tower().projection
-            if self.image_tower().pooling is None:
-                raise VitpackError(
-                    "this image tower has no pooled output that vitpack implements; for one "
-                    'vector an image, use image_features(images, select="mean")'
-                )
-        return projection.width if projection else width
+            return self.head().width(projection.width if projection else width)
+        if not (self.images.spec.pooling and self.image_tower().pooling):
+            raise VitpackError(
+                "this image tower has no pooled output that vitpack implements; for one "
+                'vector an image, use image_features(images, select="mean")'
+            )
+        return self.head().width(self.image_tower().pooled_width)
+
+    def classifier(self) -> Classifier:
+        if self.spec.classifier is None:
+            cure = "give labels" if self.spec.scoring else "use a checkpoint that has one"
+            raise InputError(f"this model has no classifier head of its own; {cure}")
+        return self._classifier()
 
     def feature_width(self) -> int:
         if not self.has_images:
@@ -98,6 +120,8 @@ class ModelInfo:
         )
 
     def scorer(self) -> Scorer:
+        if self.spec.classifier:
+            raise InputError("this classifier has its own labels, and takes no others; give none")
         if self.spec.scoring is None:
             raise _no_tower("text" if self.spec.image else "image", False)
         return self._scorer()

@@ -39,7 +39,7 @@ class Recipe:
     def open(self) -> LocalEngine:
         model = self.model
         engine = assemble(Checkpoint.open(model.name, model.revision, model.subfolder), self.config)
-        if engine.info.identity() != model:
+        if engine.info.identity().differences(model):
             raise CheckpointError(f"{model.name} has changed since it was first loaded")
         return engine
 

@@ -85,7 +85,7 @@ class Embed(Task):
             self.require(towers.info, modality)
             tower = towers.image() if modality == "image" else towers.text()
             values = [item.value for item in batch if item.modality == modality]
-            started[modality] = iter(towers.ops.download(tower.pooled(values)))
+            started[modality] = map(towers.info.head(), towers.ops.download(tower.pooled(values)))
         return (next(started[item.modality]) for item in batch)
 
     def finish(self, info: ModelInfo, results: list[Any], indices: Sequence[int]) -> Vectors:
@@ -99,6 +99,32 @@ class Embed(Task):
         if not (finite := np.isfinite(vectors).all(axis=1)).all():
             raise _not_finite(indices[int(finite.argmin())])
         return vectors
+
+
+@dataclass(frozen=True)
+class Classify(Task):
+    """Each image's scores from the checkpoint's own head."""
+
+    sum_to_one: bool = field(default=False, compare=False)  # also if it is for multiple labels
+
+    stays_on_device = False
+
+    def require(self, info: ModelInfo, modality: Modality) -> None:
+        info.classifier()
+
+    def prepare(self, info: ModelInfo, given: Input, fits: Fits | None = None) -> Prepared:
+        return prepare_image(info, given.only_part().source, fits)
+
+    def compute(self, towers: Towers, batch: list[Prepared]) -> Iterable[Any]:
+        classifier = towers.info.classifier()
+        pooled = towers.image().pooled([item.value for item in batch], classifier.pooling)
+        return map(classifier.logits, towers.ops.download(pooled))
+
+    def finish(self, info: ModelInfo, results: list[Any], indices: Sequence[int]) -> Vectors:
+        require_finite(results, indices)
+        classifier = info.classifier()
+        logits = np.array(results).reshape(-1, len(classifier.labels))
+        return classifier.scores(logits, self.sum_to_one)
 
 
 def prepare_image(

@@ -1,9 +1,20 @@
 """From a checkpoint's config to its architecture. A family is data: it has no forward pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from vitpack.errors import CheckpointError
-from vitpack.families import blip, clip, dino, open_clip, pixtral, qwen, siglip, tiled, vlm
+from vitpack.families import (
+    blip,
+    clip,
+    dino,
+    open_clip,
+    pixtral,
+    qwen,
+    siglip,
+    tiled,
+    timm_vit,
+    vlm,
+)
 from vitpack.families.base import Architecture, Config
 
 READERS: dict[str, Callable[[Config], Architecture]] = {
@@ -55,17 +66,37 @@ def has_reader(config: Config) -> bool:
 
 
 def read_architecture(config: Config) -> Architecture:
-    if not (has_reader(config) or open_clip.describes(config)):
+    if has_reader(config):
+        kind, reader = config["model_type"], READERS[config["model_type"]]
+    elif open_clip.describes(config):
+        kind, reader = "open_clip", open_clip.both_towers
+    elif timm_vit.describes(config):
+        kind, reader = "timm", timm_vit.image_tower
+    else:
         raise CheckpointError(_why_unsupported(config))
-    kind = config.get("model_type", "open_clip")  # only open_clip's configs have none
     try:
-        return open_clip.both_towers(config) if kind == "open_clip" else READERS[kind](config)
+        return reader(config)
     except KeyError as error:
         raise CheckpointError(f"the {kind} config lacks the key {error}") from error
     except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
         raise CheckpointError(
             f"the {kind} config has a value of the wrong type: {error}"
         ) from error
+
+
+def refuse_own_code(config: Config) -> None:
+    """`auto_map` names classes in a checkpoint's own Python files, which may compute anything."""
+    if config.get("model_type") == "hunyuan_image_3_moe":  # that code is its reference
+        return
+    for block in (config, config.get("vision_config")):
+        classes = block.get("auto_map") if isinstance(block, Mapping) else None
+        for auto, name in classes.items() if isinstance(classes, Mapping) else ():
+            if auto.startswith(("AutoModel", "AutoBackbone")) and auto != "AutoModelForCausalLM":
+                raise CheckpointError(
+                    f"the config's auto_map names the checkpoint's own code ({name}), which "
+                    f"vitpack does not run; if its encoder is plain {config.get('model_type')}, "
+                    "remove auto_map from config.json"
+                )
 
 
 def _why_unsupported(config: Config) -> str:
@@ -75,13 +106,11 @@ def _why_unsupported(config: Config) -> str:
         known = ", ".join(name for name in READERS if not name.endswith(("_model", "_vision")))
         reason = f", as {cause} not implemented" if cause else ""
         return f"the model type {kind!r} is not supported{reason}; these are: {known}"
-    if "pretrained_cfg" in config:
-        return foreign_layout("timm's")
     if "vision_encoder" in config:
         return foreign_layout("Mistral's native")
     return (
-        "the config has no model_type or model_cfg; vitpack reads checkpoints as transformers or "
-        "open_clip saves them"
+        "the config has no model_type or model_cfg; vitpack reads checkpoints as transformers, "
+        "timm or open_clip saves them"
     )
 
 

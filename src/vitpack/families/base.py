@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from vitpack.arrays.dtypes import HostArray
-from vitpack.spec import ImageTowerSpec, ModelSpec, Preprocessing
+from vitpack.spec import ClassifierSpec, ImageTowerSpec, ModelSpec, Preprocessing, TokenPooling
 
 Config = Mapping[str, Any]
 
@@ -39,8 +39,9 @@ class Names:
 @dataclass(frozen=True)
 class Architecture:
     spec: ModelSpec
-    names: Mapping[str, Names]  # for "image", "text", "projector" and "logits", where they exist
+    names: Mapping[str, Names]  # for "image", "text", "projector", "logits" and "classifier"
     processor: Config | None = None  # image settings that config.json itself holds
+    has_usual_preprocessing: bool = True  # False if a family's checkpoints differ in it
 
 
 def image_encoder(
@@ -56,3 +57,26 @@ def dual_encoder(
     spec = replace(image.spec, text=text.spec.text, scoring=scoring)
     logits = Names(("logit_",), {"scale": "scale", "bias": "bias"})
     return Architecture(spec, {**image.names, **text.names, "logits": logits})
+
+
+def with_classifier(
+    model: Architecture, config: Config, pooling: TokenPooling | None, name: str = "classifier"
+) -> Architecture:
+    """`pooling` gives the head's input, unless that is the tower's own vector."""
+    given = config.get("label_names") or config.get("id2label") or {}
+    if not isinstance(given, Mapping):
+        given = dict(enumerate(given))
+    labels = {int(index): str(label) for index, label in given.items()}
+    classifier = ClassifierSpec(pooling, tuple(sorted(labels.items())), config.get("problem_type"))
+    prefixes = (f"{name}.", f"timm_model.{name}.")
+    names = {**model.names, "classifier": Names(prefixes, {"weight": "weight", "bias": "bias"})}
+    return replace(model, spec=replace(model.spec, classifier=classifier), names=names)
+
+
+def with_class_head(
+    model: Architecture, config: Config, pooling: TokenPooling | None
+) -> Architecture:
+    """Adds the head of transformers' classifiers, if the config names one of them."""
+    classes = config.get("architectures") or [""]
+    is_classifier = str(classes[0]).endswith("ForImageClassification")
+    return with_classifier(model, config, pooling) if is_classifier else model

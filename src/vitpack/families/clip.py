@@ -1,7 +1,15 @@
 """CLIP."""
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder, image_encoder
+from vitpack.families.base import (
+    Architecture,
+    Config,
+    Names,
+    Stored,
+    dual_encoder,
+    image_encoder,
+    with_class_head,
+)
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, CLIP_MEAN, CLIP_STD, square
 from vitpack.spec import (
@@ -13,6 +21,7 @@ from vitpack.spec import (
     Projection,
     ResizeShortestEdge,
     TextTowerSpec,
+    TokenPooling,
 )
 
 _IMAGE_DEFAULTS = configs.image_defaults(768, 12, 12, 3072, "quick_gelu", 1e-5, side=224, patch=32)
@@ -31,7 +40,13 @@ _IMAGE_NAMES = {
 _TEXT_NAMES = {**layouts.TEXT_ENCODER, "projection": Stored("text_projection", outside=True)}
 _LEGACY_END_TOKEN = 2  # a wrong id in early configs, which the reference takes as "the largest id"
 _IMAGE_ONLY, _TEXT_ONLY = ("CLIPVisionModel", "CLIPForImageClassification"), ("CLIPTextModel",)
-_UNUSED = (*layouts.OLD_BUFFERS, "visual_projection", "text_projection", "logit_scale")
+_UNUSED = (
+    *layouts.OLD_BUFFERS,
+    "visual_projection",
+    "text_projection",
+    "logit_scale",
+    "classifier.",
+)
 
 
 def _projection(config: Config, whole: bool) -> Projection | None:
@@ -84,7 +99,8 @@ def both_towers(config: Config) -> Architecture:
     vision, text = (configs.sub_config(config, f"{name}_config") for name in ("vision", "text"))
     kind = configs.class_name(config)
     if kind in _IMAGE_ONLY:
-        return image_tower({**vision, "architectures": [kind]})
+        tower = image_tower({**vision, "architectures": [kind]})
+        return with_class_head(tower, config, TokenPooling(("patches",), normed=False))
     if kind in _TEXT_ONLY:
         return text_tower({**text, "architectures": [kind]})
     return dual_encoder(image_tower(vision, whole=True), text_tower(text, whole=True), "softmax")

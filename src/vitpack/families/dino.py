@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored, Table, image_encoder
+from vitpack.families.base import (
+    Architecture,
+    Config,
+    Names,
+    Stored,
+    Table,
+    image_encoder,
+    with_class_head,
+)
 from vitpack.families.preprocessing import (
     BICUBIC,
     BILINEAR,
@@ -19,6 +27,7 @@ from vitpack.spec import (
     LearnedPositions,
     Preprocessing,
     ResizeShortestEdge,
+    TokenPooling,
     TransformerSpec,
 )
 
@@ -91,6 +100,7 @@ _V3_NAMES = {
         **{part: f"mlp.{part}_proj" for part in ("gate", "up", "down")},
     ),
 }
+REGISTERS = "embeddings.register_tokens"
 _UNUSED = ("embeddings.mask_token", "pooler.")
 
 
@@ -111,10 +121,15 @@ def _registers(config: Config, default: int) -> int:
     return config.get(key, default) and configs.count(config, key, default)
 
 
-def _names(config: Config, table: Table, registers: int = 0) -> Names:
+def _names(config: Config, table: Table) -> Names:
     """A classifier keeps the tower under its model type, and its own head outside."""
-    unused = _UNUSED if registers else (*_UNUSED, "embeddings.register_tokens")
-    return Names((f"{config['model_type']}.", ""), table, unused)
+    return Names((f"{config['model_type']}.", ""), table, _UNUSED)
+
+
+def may_have_registers(config: Config, weights_are_at_hand: bool) -> bool:
+    """Before transformers had a type for registers, such checkpoints brought their own code."""
+    has_signs = bool(config.get("auto_map") or config.get("num_register_tokens"))
+    return config.get("model_type") == "dinov2" and (has_signs or weights_are_at_hand)
 
 
 def vit(config: Config) -> Architecture:
@@ -122,10 +137,13 @@ def vit(config: Config) -> Architecture:
     without_bias = configs.qkv_without_bias(config.get("qkv_bias", True))
     tower = _tower(config, configs.read_transformer(config, without_bias=without_bias))
     preprocessing = stretched(configs.side(config, "image_size"), BILINEAR, HALVES, HALVES)
-    return image_encoder("ViT", tower, preprocessing, _names(config, _VIT_NAMES))
+    model = image_encoder("ViT", tower, preprocessing, _names(config, _VIT_NAMES))
+    # Google's are normalised by halves, and DINO's by ImageNet's statistics.
+    return with_class_head(replace(model, has_usual_preprocessing=False), config, None)
 
 
-def dinov2(config: Config) -> Architecture:
+def dinov2(config: Config, registers: int = 0) -> Architecture:
+    """`registers` are those that the weights have, though the model type has none."""
     with_registers = config["model_type"] == "dinov2_with_registers"
     config = {**_V2_DEFAULTS, "patch_size": 16 if with_registers else 14, **config}
     gated, width = bool(config.get("use_swiglu_ffn")), configs.count(config, "hidden_size")
@@ -134,15 +152,16 @@ def dinov2(config: Config) -> Architecture:
         config |= {"intermediate_size": -(-int(mlp_width * 2 / 3) // 8) * 8, "hidden_act": "silu"}
     without_bias = configs.qkv_without_bias(config.get("qkv_bias", True))
     shape = configs.read_transformer(config, gated=gated, without_bias=without_bias, **_DINO_BLOCKS)
-    tower = _tower(config, shape, _registers(config, 4) if with_registers else 0)
+    tower = _tower(config, shape, _registers(config, 4) if with_registers else registers)
     assert tower.positions is not None
     table = replace(tower.positions, any_grid=True)
-    table = replace(table, resize="antialiased bicubic") if with_registers else table
+    table = replace(table, resize="antialiased bicubic") if with_registers or registers else table
     preprocessing = Preprocessing(
         ResizeShortestEdge(square(256)), BICUBIC, IMAGENET_MEAN, IMAGENET_STD, crop=square(224)
     )
-    names = _names(config, _V2_GATED_NAMES if gated else _V2_NAMES, tower.registers)
-    return image_encoder("DINOv2", replace(tower, positions=table), preprocessing, names)
+    names = _names(config, _V2_GATED_NAMES if gated else _V2_NAMES)
+    model = image_encoder("DINOv2", replace(tower, positions=table), preprocessing, names)
+    return with_class_head(model, config, TokenPooling(("cls", "patches")))
 
 
 def dinov3(config: Config) -> Architecture:
@@ -153,4 +172,4 @@ def dinov3(config: Config) -> Architecture:
     rotary = configs.rotary(config, shape, 100, centred=True)
     tower = replace(_tower(config, shape, _registers(config, 0)), positions=None, rotary=rotary)
     preprocessing = stretched(224, BILINEAR, IMAGENET_MEAN, IMAGENET_STD, rounds=False)
-    return image_encoder("DINOv3", tower, preprocessing, _names(config, _V3_NAMES, tower.registers))
+    return image_encoder("DINOv3", tower, preprocessing, _names(config, _V3_NAMES))

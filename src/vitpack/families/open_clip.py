@@ -87,6 +87,16 @@ def both_towers(config: Config) -> Architecture:
     return replace(whole, processor={})  # a preprocessor_config.json beside it does not count
 
 
+def preprocessing_of(config: Config) -> Preprocessing:
+    try:
+        vision = {"image_size": 224, **config.get("model_cfg", config)["vision_cfg"]}
+        return _preprocessing(
+            config.get("preprocess_cfg") or {}, configs.side(vision, "image_size")
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise CheckpointError(f"open_clip_config.json is malformed: {error!r}") from error
+
+
 def _image_tower(given: Config, quick: bool, settings: Config) -> Architecture:
     config = keys.read(given, "vision_cfg")
     tower, table = timm.trunk(config) if config["timm_model_name"] else _own_vit(config, quick)

@@ -137,7 +137,7 @@ def _whole(
         "image": Names(prefixes, _TOWER_NAMES, ("merger.", "deepstack_merger_list.")),
         "projector": Names(prefixes, mergers, ("patch_embed.", "pos_embed.", "blocks.")),
     }
-    return Architecture(spec, names)
+    return Architecture(spec, names, has_usual_preprocessing=False)
 
 
 def qwen2(config: Config) -> Architecture:

@@ -4,7 +4,15 @@ import math
 from dataclasses import replace
 
 from vitpack.families import configs, layouts
-from vitpack.families.base import Architecture, Config, Names, Stored, dual_encoder, image_encoder
+from vitpack.families.base import (
+    Architecture,
+    Config,
+    Names,
+    Stored,
+    dual_encoder,
+    image_encoder,
+    with_class_head,
+)
 from vitpack.families.configs import count
 from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, stretched
 from vitpack.spec import (
@@ -16,6 +24,7 @@ from vitpack.spec import (
     Preprocessing,
     Projection,
     TextTowerSpec,
+    TokenPooling,
 )
 
 _SHAPE = configs.shape_defaults(768, 12, 12, 3072, "gelu_pytorch_tanh", 1e-6)
@@ -84,9 +93,14 @@ def both_towers(config: Config) -> Architecture:
     second_version = text.get("vocab_size") == _GEMMA_VOCABULARY
     resample = BILINEAR if second_version else BICUBIC
     image = image_tower(configs.sub_config(config, "vision_config"), resample)
-    return dual_encoder(image, text_tower(text), "sigmoid")
+    return _whole(image, config)
 
 
 def both_naflex_towers(config: Config) -> Architecture:
-    image = naflex_tower(configs.sub_config(config, "vision_config"))
+    return _whole(naflex_tower(configs.sub_config(config, "vision_config")), config)
+
+
+def _whole(image: Architecture, config: Config) -> Architecture:
+    if (alone := with_class_head(image, config, TokenPooling(("mean",)))).spec.classifier:
+        return alone
     return dual_encoder(image, text_tower(configs.sub_config(config, "text_config")), "sigmoid")

@@ -94,7 +94,7 @@ def _stitched(
         "image": replace(image, unused=(*image.unused, "head.")),
         "projector": replace(projector, table={**projector.table, "newline": _NEWLINE}),
     }
-    return Architecture(spec, names)
+    return Architecture(spec, names, has_usual_preprocessing=False)
 
 
 def llava_next(config: Config) -> Architecture:

@@ -6,12 +6,12 @@ from vitpack.arrays.dtypes import HostArray
 from vitpack.errors import CheckpointError
 from vitpack.families import configs, layouts
 from vitpack.families import open_clip_keys as keys
-from vitpack.families.base import Config, Stored, Table
+from vitpack.families.base import Config, Spelling, Stored, Table
 from vitpack.spec import AttentionPooling, ImageTowerSpec, LearnedPositions, Projection
 
 
 @dataclass(frozen=True)
-class _Trunk:
+class Trunk:
     """Under the names by which `timm_model_kwargs` changes them."""
 
     embed_dim: int
@@ -20,11 +20,11 @@ class _Trunk:
     mlp_ratio: float = 4
 
 
-_BASE, _LARGE = _Trunk(768, 12, 12), _Trunk(1024, 24, 16)
-_SO400M, _GIANT = _Trunk(1152, 27, 16, 3.7362), _Trunk(1536, 40, 16)
+_BASE, _LARGE = Trunk(768, 12, 12), Trunk(1024, 24, 16)
+_SO400M, _GIANT = Trunk(1152, 27, 16, 3.7362), Trunk(1536, 40, 16)
 _ERF, _TANH = "gelu", "gelu_pytorch_tanh"
 # The activation goes with the name, even where the weights were trained with the other one.
-_SIGLIP = {
+SIGLIP = {
     f"vit_{name}_patch{patch}_siglip_{side}": (shape, patch, activation)
     for name, shape, patch, sides, activation in [
         ("base", _BASE, 16, (224, 256, 384, 512), _ERF),
@@ -38,48 +38,54 @@ _SIGLIP = {
     for side in sides
 }
 _PE_CORE = {  # with the patch size, and the side of the grid that rotary positions span
-    "vit_pe_core_tiny_patch16_384": (_Trunk(192, 12, 3), 16, 24),
-    "vit_pe_core_small_patch16_384": (_Trunk(384, 12, 6), 16, 24),
+    "vit_pe_core_tiny_patch16_384": (Trunk(192, 12, 3), 16, 24),
+    "vit_pe_core_small_patch16_384": (Trunk(384, 12, 6), 16, 24),
     "vit_pe_core_base_patch16_224": (_BASE, 16, 14),
     "vit_pe_core_large_patch14_336": (_LARGE, 14, 24),
-    "vit_pe_core_gigantic_patch14_448": (_Trunk(1536, 50, 16, 8960 / 1536), 14, 32),
+    "vit_pe_core_gigantic_patch14_448": (Trunk(1536, 50, 16, 8960 / 1536), 14, 32),
 }
 _PE_POOLING_HEADS = 8
 _NOT_IMPLEMENTED = {"convnext": "ConvNeXt", "resnet": "ResNet", "eva": "EVA", "naflex": "NaFlex"}
 
-_BLOCK, _HEAD = "trunk.blocks.{}", "trunk.attn_pool"
-_QKV = layouts.fused_qkv("blocks.{}", f"{_BLOCK}.attn.qkv.weight", f"{_BLOCK}.attn.qkv.bias")
-_NAMES: Table = {
-    "patch.weight": Stored("trunk.patch_embed.proj.weight", layouts.flatten_kernel),
-    "patch.bias": "trunk.patch_embed.proj.bias",
-    "class_token": "trunk.cls_token",
-    "positions": "trunk.pos_embed",
-    "first_norm": "trunk.norm_pre",
-    **_QKV,
-    **layouts.blocks(
-        "trunk.blocks",
-        attention_norm="norm1",
-        output="attn.proj",
-        mlp_norm="norm2",
-        up="mlp.fc1",
-        down="mlp.fc2",
-    ),
-    "final_norm": "trunk.norm",
-    "head.probe": f"{_HEAD}.latent",
-    "head.q": f"{_HEAD}.q",
-    **layouts.fused(["head.k", "head.v"], f"{_HEAD}.kv.weight", f"{_HEAD}.kv.bias"),
-    "head.output": f"{_HEAD}.proj",
-    "head.mlp_norm": f"{_HEAD}.norm",
-    "head.up": f"{_HEAD}.mlp.fc1",
-    "head.down": f"{_HEAD}.mlp.fc2",
-    "projection": ("trunk.head", "head.proj"),
-}
+
+def names_under(trunk: str) -> dict[str, Spelling | tuple[Spelling, ...]]:
+    block, head = f"{trunk}blocks.{{}}", f"{trunk}attn_pool"
+    return {
+        "patch.weight": Stored(f"{trunk}patch_embed.proj.weight", layouts.flatten_kernel),
+        "patch.bias": f"{trunk}patch_embed.proj.bias",
+        "class_token": f"{trunk}cls_token",
+        "registers": f"{trunk}reg_token",
+        "positions": f"{trunk}pos_embed",
+        "first_norm": f"{trunk}norm_pre",
+        **layouts.fused_qkv("blocks.{}", f"{block}.attn.qkv.weight", f"{block}.attn.qkv.bias"),
+        **layouts.blocks(
+            f"{trunk}blocks",
+            attention_norm="norm1",
+            output="attn.proj",
+            attention_scale="ls1.gamma",
+            mlp_norm="norm2",
+            up="mlp.fc1",
+            down="mlp.fc2",
+            mlp_scale="ls2.gamma",
+        ),
+        "final_norm": f"{trunk}norm",
+        "head.probe": f"{head}.latent",
+        "head.q": f"{head}.q",
+        **layouts.fused(["head.k", "head.v"], f"{head}.kv.weight", f"{head}.kv.bias"),
+        "head.output": f"{head}.proj",
+        "head.mlp_norm": f"{head}.norm",
+        "head.up": f"{head}.mlp.fc1",
+        "head.down": f"{head}.mlp.fc2",
+    }
+
+
+_NAMES: Table = {**names_under("trunk."), "projection": ("trunk.head", "head.proj")}
 
 
 def trunk(config: Config) -> tuple[ImageTowerSpec, Table]:
     name = config["timm_model_name"].partition(".")[0]  # a tag may follow
-    if name in _SIGLIP:
-        return _tower(config, *_SIGLIP[name], 1e-6), _NAMES
+    if name in SIGLIP:
+        return _tower(config, *SIGLIP[name], 1e-6), _NAMES
     if name in _PE_CORE:
         return _pe_core(config, name)
     kind = next((f" ({kind})" for word, kind in _NOT_IMPLEMENTED.items() if word in name), "")
@@ -90,7 +96,7 @@ def trunk(config: Config) -> tuple[ImageTowerSpec, Table]:
 
 
 def _tower(
-    config: Config, trunk: _Trunk, patch: int, activation: str, epsilon: float
+    config: Config, trunk: Trunk, patch: int, activation: str, epsilon: float
 ) -> ImageTowerSpec:
     changes = keys.read(config["timm_model_kwargs"] or {}, "timm_model_kwargs")
     sizes = {**vars(trunk), "patch_size": patch, **changes}
@@ -126,8 +132,8 @@ def _pe_core(config: Config, name: str) -> tuple[ImageTowerSpec, Table]:
     )
     rotated = {
         ours: _in_rotary_order(stored, shape.heads)
-        for ours, stored in _QKV.items()
-        if ".v." not in ours
+        for ours, stored in _NAMES.items()
+        if ours.startswith(("blocks.{}.q.", "blocks.{}.k.")) and isinstance(stored, Stored)
     }
     return tower, {**_NAMES, **rotated}
 

@@ -83,7 +83,9 @@ def combine(
         "image": replace(tower.names["image"], prefixes=prefixes[0]),
         "projector": Names(prefixes[1], table),
     }
-    return Architecture(spec, names)
+    # Checkpoints with tiles differ in how many they take.
+    is_tiled = bool(spec.preprocessing and spec.preprocessing.tiling)
+    return Architecture(spec, names, has_usual_preprocessing=not is_tiled)
 
 
 def llava(config: Config, family: str = "LLaVA") -> Architecture:
@@ -110,7 +112,8 @@ def llava(config: Config, family: str = "LLaVA") -> Architecture:
     projector = ProjectorSpec(feature_layers(config, -2), (*dropping, *two_linears(config, True)))
     image_token = token_id(config, "image_token", 32000)
     placeholders = PlaceholderSpec(image_token, row_breaks=kind == "pixtral")
-    return combine(family, _TOWERS[kind](vision), projector, TWO_LINEARS, placeholders)
+    model = combine(family, _TOWERS[kind](vision), projector, TWO_LINEARS, placeholders)
+    return replace(model, has_usual_preprocessing=kind == "pixtral")  # some crop, and some pad
 
 
 def mistral3(config: Config) -> Architecture:

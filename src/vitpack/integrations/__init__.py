@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from vitpack.errors import VitpackError
 
 if TYPE_CHECKING:
-    from vitpack.integrations.chroma import VitpackEmbeddingFunction
+    from vitpack.integrations.chroma import VitpackEmbeddingFunction, VitpackImageLoader
     from vitpack.integrations.langchain import VitpackEmbeddings
 
-__all__ = ["VitpackEmbeddingFunction", "VitpackEmbeddings"]
+__all__ = ["VitpackEmbeddingFunction", "VitpackEmbeddings", "VitpackImageLoader"]
 
 _HOMES = {
     "VitpackEmbeddingFunction": ("chroma", "chromadb"),
+    "VitpackImageLoader": ("chroma", "chromadb"),
     "VitpackEmbeddings": ("langchain", "langchain-core"),
 }
 

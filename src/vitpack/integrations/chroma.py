@@ -1,17 +1,22 @@
-"""Chroma's embedding function, for documents and images."""
+"""Chroma's embedding function, for documents and images, and its loader of images."""
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from chromadb.api.types import Embeddable, EmbeddingFunction, Embeddings, Space
+import numpy as np
+from chromadb.api.types import URI, DataLoader, Embeddable, EmbeddingFunction, Embeddings, Space
 from chromadb.utils.embedding_functions import register_embedding_function
 
+from vitpack.engine import ModelIdentity, map_ahead, open_image
+from vitpack.errors import VitpackError
 from vitpack.model.loading import load
-from vitpack.model.model import Model
-from vitpack.spec import DEFAULT_MODEL
+from vitpack.model.model import Model, engine_of
+from vitpack.spec import DEFAULT_MODEL, DecodeSettings
+from vitpack.system.hardware import usable_cores
 
 
 @register_embedding_function
@@ -20,9 +25,15 @@ class VitpackEmbeddingFunction(EmbeddingFunction[Embeddable]):
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> None:
         self._config = {"model": os.fspath(model), **options}
+        self._made_with: dict[str, Any] | None = None  # as a collection has noted it
 
     def __call__(self, input: Embeddable) -> Embeddings:
-        model = _loaded(json.dumps(self._config, sort_keys=True))
+        model, now = self._model(), self._identity()
+        if changed := now.differences(replace(now, **self._made_with or {})):
+            raise VitpackError(
+                f"the collection was made with the model {now}, but not with its present "
+                f"{' and '.join(changed)}; embed its items into a new collection"
+            )
         are_texts = all(isinstance(item, str) for item in input)
         embed: Callable[[Any], Any] = model.embed_texts if are_texts else model.embed_images
         return list(embed(input))
@@ -35,11 +46,42 @@ class VitpackEmbeddingFunction(EmbeddingFunction[Embeddable]):
         return "cosine"
 
     def get_config(self) -> dict[str, Any]:
-        return dict(self._config)
+        if self._made_with is not None:
+            return {**self._config, "made_with": self._made_with}
+        now = self._identity()
+        made_with = {"revision": now.revision, "aspects": dict(now.aspects)}
+        return {**self._config, "revision": now.revision, "made_with": made_with}
 
     @staticmethod
     def build_from_config(config: dict[str, Any]) -> "VitpackEmbeddingFunction":
-        return VitpackEmbeddingFunction(**config)
+        own = dict(config)
+        made_with = own.pop("made_with", {"aspects": {"vocabulary": None}})
+        function = VitpackEmbeddingFunction(**own)
+        function._made_with = made_with
+        return function
+
+    def _model(self) -> Model:
+        return _loaded(json.dumps(self._config, sort_keys=True))
+
+    def _identity(self) -> ModelIdentity:
+        return engine_of(self._model()).info.identity()
+
+
+class VitpackImageLoader(DataLoader[list[Any]]):
+    """Decodes a collection's `uris` as vitpack does: upright, in sRGB, and from any colour mode."""
+
+    def __init__(self, color_profiles: bool = True) -> None:
+        self._settings = DecodeSettings(color_profiles=color_profiles)
+
+    def __call__(self, uris: Sequence[URI | None]) -> list[Any]:
+        cores = usable_cores()
+        return list(map_ahead(self._pixels, uris, cores, lambda uri: 1 / (2 * cores)))
+
+    def _pixels(self, uri: URI | None) -> Any:
+        if uri is None:
+            return None
+        with open_image(uri, self._settings) as opened:
+            return np.array(opened.decode())
 
 
 @lru_cache(maxsize=4)  # Chroma builds the function anew from its config, again and again

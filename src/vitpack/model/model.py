@@ -11,6 +11,7 @@ from vitpack.arguments import is_integer
 from vitpack.arrays.interop import require_torch, stack, to_torch, torch_device, torch_dtype
 from vitpack.engine import (
     BatchResult,
+    Classify,
     Embed,
     Engine,
     ImageFeatures,
@@ -97,6 +98,11 @@ class Model:
         return self._info.dim()
 
     @property
+    def labels(self) -> list[str] | None:
+        """The columns of `classify(images)`; None if the checkpoint has no classifier head."""
+        return list(self._info.classifier().labels) if self._spec.classifier else None
+
+    @property
     def feature_width(self) -> int:
         """The width of the default `image_features`; with no image tower, of `text_features`."""
         return self._info.feature_width()
@@ -168,8 +174,20 @@ class Model:
         vectors, _ = self._vectors("text", inputs, normalize)
         return vectors[0] if isinstance(texts, str) else vectors
 
-    def classify(self, images: Images, labels: Texts, *, template: str | None = None) -> Vectors:
-        """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP."""
+    def classify(
+        self, images: Images, labels: Texts | None = None, *, template: str | None = None
+    ) -> Vectors:
+        """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP.
+
+        Without labels, the probabilities of the checkpoint's own head, for `model.labels`.
+        """
+        if labels is None:
+            own = self._info.classifier().labels
+            if template is not None:
+                raise InputError("a template needs labels; the model's own head takes none")
+            rows = self._results(Classify(), image_inputs(self._info.images, images, {}))
+            scores = np.array(rows, np.float32).reshape(-1, len(own))
+            return scores[0] if is_one_image(images) else scores
         texts = label_texts(ordered_values_of(labels, "labels"), template)
         return self._info.scorer()(self.embed_texts(texts), self.embed_images(images))
 

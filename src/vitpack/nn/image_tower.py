@@ -9,9 +9,9 @@ from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary
 from vitpack.nn.builder import Builder
 from vitpack.nn.patches import PatchEmbedding, Patches
-from vitpack.nn.pooling import build_pool
+from vitpack.nn.pooling import TokenPool, build_pool
 from vitpack.nn.transformer import Transformer
-from vitpack.spec import Grid, ImageTowerSpec, Layout, Packing, Preprocessing
+from vitpack.spec import Grid, ImageTowerSpec, Layout, Packing, Preprocessing, TokenPooling
 
 
 class ImageTower:
@@ -56,8 +56,12 @@ class ImageTower:
             states = [self.ops.norm(state, self.final_norm) for state in states]
         return states[0] if len(states) == 1 else self.ops.concatenate(states, axis=1)
 
-    def pooled(self, images: Sequence[Patches]) -> Array:
+    def pooled(self, images: Sequence[Patches], pooling: TokenPooling | None = None) -> Array:
+        """The tower's own vectors, unless another `pooling` is given."""
         self.transformer.require(self.transformer.depth)
+        if pooling:
+            pool = TokenPool(self.ops, pooling, self.spec.prefix, self.final_norm)
+            return pool(self.transformer, *self._embed(images, self.layouts(images)))
         x = self.pool(self.transformer, *self._embed(images, self.layouts(images)))
         return x if self.projection is None else self.ops.output_linear(x, self.projection)
 

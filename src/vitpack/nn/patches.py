@@ -56,7 +56,7 @@ class PatchEmbedding:
         if spec.class_token:
             self.prefix[0] = build.floats("class_token", width)
         if spec.registers:
-            self.prefix[1:] = build.floats("registers", spec.registers, width)
+            self.prefix[spec.class_token :] = build.floats("registers", spec.registers, width)
         self.table = spec.positions and PositionTable(
             build, spec.positions, spec.class_token, width
         )

@@ -1,12 +1,13 @@
 """The parts that turn an image's tokens into one vector. Each runs the blocks as it needs."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.arrays.interop import Array
-from vitpack.backends.base import Dense, Norm, Rotary
+from vitpack.backends.base import Backend, Dense, Norm, Rotary
 from vitpack.nn.builder import Builder
 from vitpack.nn.transformer import Mlp, Transformer, split_rows
 from vitpack.spec import (
@@ -15,6 +16,8 @@ from vitpack.spec import (
     ImageTowerSpec,
     MeanPooling,
     Packing,
+    PoolingMode,
+    TokenPooling,
     TransformerSpec,
 )
 
@@ -46,6 +49,37 @@ class MeanPool:
         images = split_rows(x, packing.lengths)
         means = self.ops.concatenate([rows[self.prefix :].mean(0)[None] for rows in images])
         return self.ops.norm(means, self.final_norm) if self.spec.norm_last else means
+
+
+class TokenPool:
+    def __init__(
+        self, ops: Backend[Any], spec: TokenPooling, prefix: int, final_norm: Norm
+    ) -> None:
+        self.ops, self.spec, self.prefix, self.final_norm = ops, spec, prefix, final_norm
+
+    def __call__(
+        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+    ) -> Array:
+        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
+        images = split_rows(
+            self.ops.norm(x, self.final_norm) if self.spec.normed else x, packing.lengths
+        )
+        each = [self._summary(mode, rows) for rows in images for mode in self.spec.modes]
+        return self.ops.concatenate(each).reshape(len(images), -1)
+
+    def _summary(self, mode: PoolingMode, rows: Array) -> Array:
+        match mode:
+            case "cls" | "lasttoken":
+                return rows[0 if mode == "cls" else -1]
+            case "mean" | "patches":
+                return rows[self.prefix if mode == "patches" else 0 :].mean(0)
+            case "mean_sqrt_len_tokens":
+                return rows.mean(0) * len(rows) ** 0.5
+            case "max":  # a tensor's `max` also gives indices
+                return getattr(rows, "amax", rows.max)(0)
+            case "weightedmean":
+                weights = np.arange(1, len(rows) + 1, dtype=np.float32)[:, None]
+                return (rows * self.ops.upload([weights / weights.sum()])).sum(0)
 
 
 class AttentionPool:
@@ -90,7 +124,7 @@ def _fold(probe: HostArray, q: Dense, k: Dense, heads: int) -> HostArray:
 
 def build_pool(
     build: Builder, tower: ImageTowerSpec, final_norm: Norm
-) -> ClassTokenPool | MeanPool | AttentionPool:
+) -> ClassTokenPool | MeanPool | TokenPool | AttentionPool:
     pooling, shape = tower.pooling, tower.transformer
     assert pooling is not None
     match pooling:
@@ -98,6 +132,8 @@ def build_pool(
             return ClassTokenPool(build, pooling, final_norm)
         case MeanPooling():
             return MeanPool(build, pooling, tower.prefix, final_norm)
+        case TokenPooling():
+            return TokenPool(build.ops, pooling, tower.prefix, final_norm)
         case AttentionPooling(heads=heads, mlp_width=mlp_width):
             own = replace(shape, heads=heads or shape.heads, mlp_width=mlp_width or shape.mlp_width)
             return AttentionPool(build, own, final_norm)

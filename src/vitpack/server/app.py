@@ -15,7 +15,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from vitpack.engine import Embed, ImageFeatures
+from vitpack.engine import Classify, Embed, ImageFeatures
 from vitpack.errors import InputError, VitpackError
 from vitpack.server import answers, wire
 from vitpack.server.failure import error_response
@@ -90,11 +90,17 @@ def _model_routes(service: Service) -> APIRouter:
     @router.post("/v1/classify", response_model=wire.Listing)
     async def classify(request: wire.ClassifyRequest, http: Request) -> Response:
         name, reservation = service.resolve(request.model), http.state.reservation
+        info = service.models[name].info
+        if request.labels is None:
+            own = info.classifier().labels
+            scores = await service.results(name, Classify(), request.inputs(), reservation)
+            return answers.classifications(name, scores, own, lambda value: value)
+        scorer = info.scorer()
         texts = await service.results(name, Embed(), request.prompts(), reservation)
         images = await service.results(name, Embed(), request.inputs(), reservation)
         reservation.take(3 * sum(result.size for result in texts))  # stacked, and as float64
         labels = np.stack([result.value for result in texts])
-        score = partial(service.models[name].info.scorer(), labels)
+        score = partial(scorer, labels)
         return answers.classifications(name, images, request.labels, score)
 
     @router.post("/v1/features", response_model=wire.Listing)
@@ -116,6 +122,7 @@ def _status_routes(service: Service) -> APIRouter:
     def card(name: str, owner: str = "vitpack") -> wire.ModelCard:
         info = service.models[name].info
         able = {"embed": info.has_texts, "image_embed": info.has_images and info.dim()}
+        has_labels = info.spec.classifier and info.spec.classifier.problem_type != "regression"
         queue = service.metrics.registry.get_sample_value("vitpack_requests_in_progress") or 0
         return wire.ModelCard(
             id=name,
@@ -123,6 +130,7 @@ def _status_routes(service: Service) -> APIRouter:
             owned_by=owner,
             stats={"queue_absolute": queue, "queue_fraction": queue / service.settings.max_queue},
             capabilities=[capability for capability, has in able.items() if has],
+            labels=info.classifier().labels if has_labels else None,
         )
 
     @router.get("/v1/models")

@@ -201,13 +201,14 @@ class ImagesRequest(Body):
 
 
 class ClassifyRequest(ImagesRequest):
-    labels: Entries[Annotated[str, Field(max_length=LONGEST_TEXT)]]  # they come back uncut
+    # They come back uncut. Without them, the model's own head gives the scores.
+    labels: Entries[Annotated[str, Field(max_length=LONGEST_TEXT)]] | None = None
     template: str | None = None
 
     def prompts(self) -> list[Input]:
         template = "{}" if self.template is None else self.template[: 2 * LONGEST_TEXT + 2]
         label_texts([""] if self.labels else [], template)  # for its checks
-        return [Input.text(Prompt(label, template)) for label in self.labels]
+        return [Input.text(Prompt(label, template)) for label in self.labels or ()]
 
 
 class FeaturesRequest(ImagesRequest):
@@ -232,7 +233,7 @@ class Classification(BaseModel):
     object: Literal["classification"] = "classification"
     index: int
     label: str = Field(description="The label with the highest score.")
-    scores: list[float] = Field(description="In the order of the request's labels.")
+    scores: list[float] = Field(description="In the order of the request's labels, or the model's.")
 
 
 class Features(BaseModel):
@@ -263,6 +264,7 @@ class ModelCard(BaseModel):
     stats: dict[str, float] = Field(description="The queue, by Infinity's names.")
     capabilities: list[str]
     backend: str = "vitpack"
+    labels: list[str] | None = Field(description="Those of the model's own head.")
 
 
 class ModelList(BaseModel):

@@ -6,16 +6,26 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from vitpack.engine import Embed, Engine, Modality, ModelIdentity, ModelInfo, Recipe, open_engine
+from vitpack.engine import (
+    TEXT_ASPECTS,
+    Embed,
+    Engine,
+    Modality,
+    ModelIdentity,
+    ModelInfo,
+    Recipe,
+    open_engine,
+)
 from vitpack.errors import VitpackError, keyword
 from vitpack.sources.locations import TEMPORARY, Location, cause_of
 from vitpack.spec import LongSideCap, PatchBudget, ResizeShortestEdge, Size, Stretch
-from vitpack.store.parts import MADE_BY, Part
+from vitpack.store.parts import CAPTION_SCORE, MADE_BY, Part
 from vitpack.store.upgrades import upgrade_manifest
 
 FORMAT_VERSION = 2
 MANIFEST = "_vitpack.json"
 LOCK = "_lock"
+_REBUILD = "rebuild it: embed its inputs into another store, as `vitpack update STORE -o NEW` does"
 _STRAY = "stray_projection"
 _VECTOR_OPTIONS = ("image_size", "max_patches", "fast_decode")
 _FIELDS = ("inputs", "dim", "preprocessing", "columns", "root", "unmarked_parts", "format_version")
@@ -92,6 +102,7 @@ class Manifest:
     def made_by(self) -> dict[str, Any]:
         """What each part says of its vectors."""
         model = asdict(self.model)
+        model["aspects"] = {k: v for k, v in self.model.aspects.items() if k not in TEXT_ASPECTS}
         own = {"inputs": self.inputs, "dim": self.dim, "preprocessing": self.preprocessing}
         return {"model": model.pop("name"), **model, **own}
 
@@ -157,11 +168,19 @@ class Manifest:
         return Recipe.of(info).changed(stray_projection=applied).open()
 
     def require_same_model(self, model: ModelIdentity, store: Location) -> None:
-        if model != self.model:
+        has_texts = "texts" in self.inputs or CAPTION_SCORE in self.columns
+        differences = self.model.differences(model, has_texts)
+        if {"revision", "subfolder"} & set(differences):
             raise VitpackError(
                 f"{store} holds vectors of the model {self.model} at revision "
                 f"{self.model.revision}, not of {model} at {model.revision}; use that model, or "
-                "another store"
+                f"{_REBUILD}"
+            )
+        if differences:
+            raise VitpackError(
+                f"{store} was made with the model {self.model}, but not with its present "
+                f"{' and '.join(differences)}, so old and new vectors cannot be compared; "
+                f"{_REBUILD}"
             )
 
     def require_match(self, other: "Manifest", store: Location) -> None:
@@ -185,14 +204,16 @@ def require_equal(name: str, have: Any, got: Any, cure: str, store: Location) ->
     if name == "preprocessing":
         keys = [key for key in have if have[key] != got.get(key)]
         have, got = ({key: side.get(key) for key in keys} for side in (have, got))
+    otherwise = _REBUILD if name in ("preprocessing", "dim") else "another store"
     cause = f"{store} was made with other {name} ({have}, not {got})"
-    raise VitpackError(f"{cause}; use the same {cure}, or another store")
+    raise VitpackError(f"{cause}; use the same {cure}, or {otherwise}")
 
 
 def _describe_preprocessing(info: ModelInfo, task: Embed) -> dict[str, Any]:
     """Spelt out, since it is part of the format and must not follow the code's own names."""
     # A key only when on: a vitpack that knows no profiles then adds to just the stores that it can.
     profiles = info.config.decoding.color_profiles and not task.ignore_profiles
+    info.images.prepare.require_known()
     preprocessing = info.images.preprocessing
     match preprocessing.resize:
         case Stretch(size):

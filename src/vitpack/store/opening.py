@@ -31,6 +31,9 @@ def open_for_writing(
             stored, parts = Manifest.read(place), list_parts(place)
             manifest = stored or replace(wanted, root=None if root is None else str(root))
             manifest.require_match(wanted, place)
+            manifest = replace(
+                manifest, model=replace(manifest.model, aspects=wanted.model.aspects)
+            )
             for part in parts:
                 manifest.require_own(part)
             fields = joined_fields(stored_fields(manifest, parts), fields, place)

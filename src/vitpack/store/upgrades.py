@@ -34,7 +34,9 @@ def upgrade_manifest(content: dict[str, Any]) -> dict[str, Any]:
         return content
     # The first release applied any projection that a CLIP checkpoint held, and did not say so.
     options = {"stray_projection": True} | content["load_options"]
-    return content | {"load_options": options, "aspects": None, "unmarked_parts": None}
+    # No release of that format applied an adapter or any other aspect, or noted a vocabulary.
+    aspects = {"vocabulary": None}
+    return content | {"load_options": options, "aspects": aspects, "unmarked_parts": None}
 
 
 def without_replaced_rows(store: Location, parts: list[Part]) -> list[Part]:

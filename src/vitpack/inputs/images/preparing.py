@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from PIL import Image
 
 from vitpack.arrays.interop import Array
-from vitpack.errors import InputError
+from vitpack.errors import CheckpointError, InputError
 from vitpack.inputs.images import sizing, tiling
 from vitpack.inputs.images.decoding import Fits, open_image
 from vitpack.inputs.images.fitting import fit, fitting_bytes
@@ -21,9 +21,15 @@ class ImagePreparer:
     fixed_grid: Grid | None  # what a tower with fixed positions takes, unless told to interpolate
     merge: int  # both sides of a grid are multiples of this
     settings: DecodeSettings
+    doubt: str = ""  # why the preprocessing cannot be used. Pixel values need none.
+
+    def require_known(self) -> None:
+        if self.doubt:
+            raise CheckpointError(self.doubt)
 
     def __call__(self, source: object, fits: Fits | None = None) -> Patches:
         """Raises TooManyPixels, before decoding, if `fits` turns the image down."""
+        self.require_known()
         with open_image(source, self.settings, self._working_bytes, fits) as opened:
             size, preprocessing = opened.size, self.preprocessing
             extent, resized = self.extent(size), sizing.resized_size(size, preprocessing)
@@ -55,6 +61,7 @@ class ImagePreparer:
 
     def measure(self, source: object) -> Extent:
         """The patches and tiles of an image or a `Size`. It reads only the header if it can."""
+        self.require_known()
         if isinstance(source, Size):
             return self.extent(source)
         with open_image(source, self.settings) as opened:

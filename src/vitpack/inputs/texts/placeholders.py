@@ -17,16 +17,14 @@ class Vocabulary:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._tokenizer = None
-        files = checkpoint.files
-        if found := files and files.first([f"{checkpoint.folder}tokenizer.json"]):
+        places = (files.first([f"{folder}tokenizer.json"]) for files, folder in checkpoint.places)
+        if found := next(filter(None, places), None):
             import tokenizers
 
             try:
                 self._tokenizer = tokenizers.Tokenizer.from_file(str(found[1]))
             except Exception as error:  # that library raises no narrower kind
-                raise CheckpointError(
-                    f"{found[1]} does not load ({error}); fetch it again"
-                ) from error
+                raise CheckpointError(f"{found[1]} does not load ({error}); restore it") from error
             self._tokenizer.no_padding()
             self._tokenizer.no_truncation()
 

@@ -155,7 +155,7 @@ class TextPreparer:
     @cached_property
     def _tokenizers_end(self) -> int | None:
         try:
-            return self.tokenizer().end
+            return self.tokenizer().end if self.tokenizer().is_clips else 0
         except CheckpointError:  # token ids need no tokenizer
             return None
 

@@ -4,13 +4,17 @@ import json
 import re
 import string
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from vitpack.checkpoint import Checkpoint
-from vitpack.checkpoint.files import Files, read_json
+from vitpack.checkpoint.files import Files, Place, read_json
+from vitpack.checkpoint.processors import beside
 from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.inputs.texts.cleaning import clean, compose
 from vitpack.inputs.texts.gemma_vocabulary import read_pieces, read_vocabulary
@@ -22,6 +26,9 @@ _PLAIN_WORDS = r"'(?:s|t|re|ve|m|ll|d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _CLIP_WORDS = "|".join([re.escape(_CLIP_START), re.escape(_CLIP_END), _PLAIN_WORDS])
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _COMPANIONS = ("special_tokens_map.json", "added_tokens.json")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")
+_FILES = ("tokenizer_config.json", *_VOCABULARIES, "merges.txt", *_COMPANIONS)
+TEXT_ASPECTS = ("tokenizer", "vocabulary")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Tokenizer:
     end: int
     pad: int
     clean: Callable[[str], str] = compose
+    is_clips: bool = True  # False for one whose end token need not be its largest
 
     def encode(self, text: str, positions: int) -> tuple[list[int], bool]:
         """At most `positions` ids, always with the end token; and whether the text was cut."""
@@ -69,6 +77,8 @@ def load_tokenizer(checkpoint: Checkpoint, kind: str | OpenClipTokenizer) -> Tok
     try:
         if isinstance(kind, OpenClipTokenizer):
             return replace(_open_clip(source, kind), clean=partial(clean, kind=kind.cleaning))
+        if own := _own_class(checkpoint, source.settings):
+            return _by_class(source, own)
         if kind == "clip":
             return _clip(source)
         if str(source.settings.get("tokenizer_class")).startswith(("Gemma", "Siglip2")):
@@ -79,19 +89,54 @@ def load_tokenizer(checkpoint: Checkpoint, kind: str | OpenClipTokenizer) -> Tok
         raise
     except Exception as error:  # the tokenizers library raises plain exceptions
         raise CheckpointError(
-            f"the tokenizer of {source.files.name} does not load ({error!r}); fetch its files again"
+            f"the tokenizer of {source.files.name} does not load ({error!r}); restore its files"
         ) from error
 
 
+def tokenizer_aspects(checkpoint: Checkpoint) -> dict[str, str]:
+    """What a model's revision does not tell of its tokenizer. It downloads nothing."""
+    if checkpoint.architecture.spec.text is None:
+        return {}
+    for place in checkpoint.places:
+        folders = [*beside(place, "text_encoder", "tokenizer"), place.folder]
+        at_hand = (place.files.at_hand(f + name) for f in folders for name in _FILES)
+        if paths := {path.name: path for path in at_hand if path}:
+            with suppress(CheckpointError, OSError):  # the first text will say what is wrong
+                settings = read_json(paths[_FILES[0]]) if _FILES[0] in paths else {}
+                found = {"tokenizer": _own_class(checkpoint, settings)}
+                if not place.files.revision:
+                    found["vocabulary"] = xxhash.xxh3_64_hexdigest(
+                        b"".join(map(Path.read_bytes, paths.values()))
+                    )
+                return {name: value for name, value in found.items() if value}
+    return {}
+
+
+def _own_class(checkpoint: Checkpoint, settings: dict[str, Any]) -> str:
+    """The tokenizer's class, if it is not one of the family's own."""
+    spec = checkpoint.architecture.spec.text
+    given = settings.get("tokenizer_class") or checkpoint.config.get("tokenizer_class") or ""
+    if spec is None or isinstance(spec.tokenizer, OpenClipTokenizer):
+        return ""
+    usual = ("CLIP",) if spec.tokenizer == "clip" else ("Siglip", "Gemma")
+    return "" if str(given).startswith(usual) else str(given).removesuffix("Fast")
+
+
+def _by_class(source: _Source, kind: str) -> Tokenizer:
+    known = {"CLIPTokenizer": _clip, "SiglipTokenizer": _siglip, "Siglip2Tokenizer": _gemma}
+    return known[kind](source) if kind in known else _as_described(source, kind)
+
+
 def _find(checkpoint: Checkpoint) -> _Source | None:
-    files, folders = checkpoint.files, checkpoint.tokenizer_folders()
-    if files is None:
-        return None
+    return next(filter(None, map(_find_in, checkpoint.places)), None)
+
+
+def _find_in(place: Place) -> _Source | None:
+    files, folders = place.files, [*beside(place, "text_encoder", "tokenizer"), place.folder]
     companions = [folder + name for folder in folders for name in _COMPANIONS]
     found = files.first([f"{folder}tokenizer_config.json" for folder in folders], companions)
     settings = read_json(found[1]) if found else {}
-    vocabularies = ("tokenizer.json", "vocab.json", "spiece.model", "tokenizer.model")
-    found = found or files.first([folder + name for folder in folders for name in vocabularies])
+    found = found or files.first([folder + name for folder in folders for name in _VOCABULARIES])
     if found is None:
         return None
     folder = found[0].removesuffix(found[1].name)
@@ -190,10 +235,8 @@ def _open_clip(source: _Source, spec: OpenClipTokenizer) -> Tokenizer:
         model, vocabulary, _ = _clip_bpe(source, built_in=True)
         return Tokenizer(_splitter(model), (vocabulary[_CLIP_START],), vocabulary[_CLIP_END], 0)
     kind = str(source.settings.get("tokenizer_class")).removesuffix("Fast")
-    if kind == "CLIPTokenizer":
-        return _clip(source)
-    if kind == "SiglipTokenizer":
-        return _siglip(source)
+    if kind in ("CLIPTokenizer", "SiglipTokenizer"):
+        return _by_class(source, kind)
     ends = source.settings.get("add_bos_token"), source.settings.get("add_eos_token")
     if kind == "GemmaTokenizer" and ends == (False, True) and spec.cleaning != "whitespace":
         return _gemma(source)  # which starts sooner
@@ -225,4 +268,11 @@ def _as_described(source: _Source, kind: str) -> Tokenizer:
         )
     start = sample.ids[: sample.special_tokens_mask.index(0)]
     pad = model.token_to_id(source.token("pad", "[PAD]" if kind == "BertTokenizer" else "<pad>"))
-    return Tokenizer(_splitter(model), tuple(start), sample.ids[-1], int(pad))
+    if source.settings.get("padding_side") == "left":
+        raise CheckpointError(
+            f"{source.files.name} pads texts on the left, which is not implemented"
+        )
+    end = sample.ids[-1]
+    return Tokenizer(
+        _splitter(model), tuple(start), end, end if pad is None else pad, is_clips=False
+    )
