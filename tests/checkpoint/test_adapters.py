@@ -72,6 +72,8 @@ def assert_agrees(saved, files, model=None):
         ("clip", {"target_modules": QV, "init_lora_weights": "olora"}),
         ("siglip", {"target_modules": ["fc1", "attention", "k_proj"]}),
         ("siglip", {"target_modules": QV, "lora_bias": True, "layers_to_transform": [1]}),
+        ("siglip", {"target_modules": ["out_proj"]}),
+        ("siglip", {"target_modules": "all-linear"}),
         ("naflex", {"target_modules": ["patch_embedding", "fc2"]}),
         ("vit", {"target_modules": "all-linear", "bias": "lora_only"}),
         ("dinov2-registers", {"target_modules": "all-linear", "use_dora": True}),

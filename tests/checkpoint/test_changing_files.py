@@ -112,10 +112,7 @@ def test_what_is_unread_of_an_overwritten_file_is_refused(zoo, tmp_path, name, h
     check_images(for_images, saved)
     refused = [(model.embed_images, IMAGE) for model in (unused, measured, for_texts)]
     refused.append((for_images.embed_texts, "a cat"))
-    if name.endswith(".bin"):  # its table is a copy
-        check_texts(for_texts, saved)
-    else:
-        refused.append((for_texts.embed_texts, "a cat"))
+    refused.append((for_texts.embed_texts, "a cat"))
     for method, argument in refused:
         with pytest.raises(vitpack.CheckpointError, match=f"{name} {OVERWRITTEN}"):
             method(argument)

@@ -138,8 +138,8 @@ def test_sentence_transformers_layout(zoo, tmp_path, later):
 
 
 def test_a_module_that_would_change_the_vectors_is_refused(zoo, tmp_path):
-    with pytest.raises(vitpack.CheckpointError, match="modules CLIPModel, Dense; only"):
-        load(as_sentence_transformer(zoo("clip"), tmp_path, "Dense"))
+    with pytest.raises(vitpack.CheckpointError, match="modules CLIPModel, Router; after"):
+        load(as_sentence_transformer(zoo("clip"), tmp_path, "Router"))
 
 
 @pytest.mark.parametrize(

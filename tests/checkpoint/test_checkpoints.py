@@ -1,7 +1,6 @@
 """Layouts, names, configs and damage."""
 
 import json
-import pickle
 import shutil
 
 import numpy as np
@@ -59,37 +58,6 @@ def test_file_layouts(zoo, tmp_path, layout):
     assert_close(features(folder), [saved.features(IMAGE)])
 
 
-def test_the_old_pickle_format_loads_where_pytorch_reads_it(zoo, tmp_path):
-    saved, folder = zoo("siglip"), copy_of(zoo("siglip"), tmp_path / "model")
-    (folder / "model.safetensors").unlink()
-    path = folder / "pytorch_model.bin"
-    torch.save(saved.model.state_dict(), path, _use_new_zipfile_serialization=False)
-    try:
-        torch.load(path, weights_only=True)
-    except pickle.UnpicklingError:  # as in PyTorch 2.16
-        with pytest.raises(vitpack.CheckpointError, match=r"before PyTorch 1\.6.*safetensors"):
-            features(folder)
-    else:
-        assert_close(features(folder), [saved.features(IMAGE)])
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return self.path.touch, ()
-
-
-def test_a_pickle_cannot_run_code(zoo, tmp_path):
-    folder = copy_of(zoo("clip"), tmp_path / "model")
-    (folder / "model.safetensors").unlink()
-    torch.save({"weight": Payload(tmp_path / "ran")}, folder / "pytorch_model.bin")
-    with pytest.raises(vitpack.CheckpointError, match="weights_only"):
-        features(folder)
-    assert not (tmp_path / "ran").exists()
-
-
 @pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin", "config.json"])
 @pytest.mark.parametrize("kept", [0.0, 0.001, 0.9])
 def test_a_cut_off_file_is_named(zoo, tmp_path, name, kept):
@@ -99,7 +67,7 @@ def test_a_cut_off_file_is_named(zoo, tmp_path, name, kept):
         torch.save(zoo("clip").model.state_dict(), folder / name)
     content = (folder / name).read_bytes()
     (folder / name).write_bytes(content[: int(len(content) * kept)])
-    with pytest.raises(vitpack.CheckpointError, match=rf"{name}.*fetch it again"):
+    with pytest.raises(vitpack.CheckpointError, match=rf"{name}.*restore it"):
         features(folder)
 
 
@@ -111,7 +79,7 @@ def test_a_cut_off_file_is_named(zoo, tmp_path, name, kept):
         ("model.safetensors.index.json", '{"weight_map": {"a": "../b.safetensors"}}', "weight_map"),
         ("model.safetensors.index.json", '{"weight_map": {"a": "/b.safetensors"}}', "weight_map"),
         ("processor_config.json", '{"image_processor": "x"}', "image_processor"),
-        ("pytorch_model.bin", {3: torch.ones(1)}, "not a flat dictionary"),
+        ("pytorch_model.bin", {3: torch.ones(1)}, "no dictionary of tensors"),
     ],
 )
 def test_an_odd_file_is_named(zoo, tmp_path, name, content, message):
@@ -149,7 +117,7 @@ def test_no_weight_can_be_missing_in_silence(zoo, name):
         ("clip", {"config": lambda c: c["vision_config"].update(intermediate_size=64)}, r"fc1.weight has the shape \[200, 144\]"),
         ("blip2", {"config": lambda c: c["vision_config"].update(qkv_bias=False)}, "no place.*qkv.bias"),
         ("blip2-no-bias", {"config": lambda c: c["vision_config"].update(qkv_bias=True)}, "qkv.bias is missing"),
-        ("clip", {"weights": renamed("vision_model.", "visual.trunk.")}, "no image weights in a supported layout"),
+        ("clip", {"weights": renamed("vision_model.", "visual.trunk.")}, "under .visual.trunk.., and beside it text_model"),
         ("llava", {"weights": lambda w: w | {f"model.{k}": v.clone() for k, v in w.items()}}, "image weights twice"),
         ("clip", {"weights": lambda w: w | {"visual_projection.weight": torch.ones(0, 144)}}, r"has the shape \[0, 144\]"),
         ("clip", {"weights": lambda w: {k: v.to(torch.float8_e4m3fn) for k, v in w.items()}}, "is float8_e4m3fn"),

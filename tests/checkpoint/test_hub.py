@@ -1,5 +1,6 @@
 """The real hub client, against a hub on loopback."""
 
+import copy
 import json
 import re
 import shutil
@@ -7,6 +8,7 @@ import time
 from pathlib import Path
 
 import huggingface_hub
+import peft
 import pytest
 import torch
 from huggingface_hub import constants, file_download, hf_hub_download
@@ -19,6 +21,7 @@ from support.pictures import AWKWARD
 from support.vocabularies import add_twin
 
 import vitpack
+from vitpack.integrations import VitpackEmbeddingFunction, chroma
 
 
 @pytest.fixture
@@ -231,6 +234,9 @@ def test_a_half_filled_cache_is_not_guessed_at(hub, zoo, tmp_path, monkeypatch, 
     save_file(halves, folder / "model.fp16.safetensors")
     hub.publish("a/model", folder)
     cache_all_but(left_out, folder)
+    for absent in ("modules.json", "adapter_config.json", "open_clip_config.json"):
+        with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
+            hf_hub_download("a/model", absent)
     hub.requests.clear()
     hub.refusal = 503, {}
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
@@ -457,11 +463,40 @@ def test_open_clips_layout(hub, zoo, tmp_path, name, beside):
 
 
 @pytest.mark.parametrize("cached", [[], ["open_clip_config.json", "open_clip_model.safetensors"]])
-def test_transformers_layout_wins_whatever_is_cached(hub, zoo, tmp_path, cached):
+def test_both_layouts_give_one_model_whatever_is_cached(hub, zoo, tmp_path, cached):
     folder = in_open_clip_layout(zoo("clip"), tmp_path / "model", preprocess_cfg={"std": 9})
     hub.publish("a/model", shutil.copytree(zoo("clip").path, folder, dirs_exist_ok=True))
     for name in cached:
         hf_hub_download("a/model", name)
     vitpack.load("a/model")
     assert "model.safetensors" not in hub.downloads
-    assert_close(vectors("hf-hub:a/model"), vectors(zoo("clip").path), 0)
+    assert_close(vectors("a/model"), vectors(folder), 0)
+    assert_close(vectors("hf-hub:a/model"), vectors(f"local-dir:{folder}"), 0)
+
+
+def test_an_adapter_and_its_base(hub, zoo, tmp_path):
+    hub.publish("a/base", zoo("clip").path)
+    config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    tuned = peft.get_peft_model(copy.deepcopy(zoo("clip").model), config)
+    config.base_model_name_or_path = "a/base"
+    tuned.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    hub.publish("a/adapter", tmp_path / "adapter")
+    merged = copy_of(zoo("clip"), tmp_path / "merged")
+    tuned.merge_and_unload().save_pretrained(merged)
+    for name in ("a/adapter", tmp_path / "adapter"):
+        assert_close(vectors(name), vectors(merged))
+
+
+def test_stores_and_collections_keep_to_their_commit(hub, zoo, tmp_path, image_files):
+    first, store = hub.publish("a/model", zoo("clip").path), tmp_path / "store"
+    vitpack.embed_to_store(vitpack.load("a/model"), image_files[:2], store)
+    noted = VitpackEmbeddingFunction("a/model").get_config()
+    hub.publish("a/model", zoo("clip-legacy").path)
+    huggingface_hub.hf_hub_download("a/model", "config.json")
+    chroma._loaded.cache_clear()
+    newest, old = vitpack.load("a/model"), vitpack.load("a/model", revision=first)
+    assert vitpack.embed_to_store(newest, image_files, store).embedded == 1
+    assert_close(vitpack.open_store(store).to_numpy()[1], old.embed_images(image_files))
+    function = VitpackEmbeddingFunction.build_from_config(noted)
+    assert_close(function(["a cat"]), old.embed_texts(["a cat"]))
+    assert abs(newest.embed_images(image_files) - old.embed_images(image_files)).max() > 1e-3

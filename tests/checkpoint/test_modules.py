@@ -16,9 +16,16 @@ TEXTS = ["a cat", "two dogs on a sofa"]
 
 def saved_by_the_library(base, path, *later):
     torch.manual_seed(0)
+    padded = {"text": {"padding": "max_length"}}  # as SigLIP was trained
     model = SentenceTransformer(
-        modules=[st.Transformer(str(base.path)), *(make() for make in later)], device="cpu"
+        modules=[
+            st.Transformer(str(base.path), processing_kwargs=padded if base.tokenizer else None),
+            *(make() for make in later),
+        ],
+        device="cpu",
     )
+    if base.tokenizer:
+        model.max_seq_length = base.model.config.text_config.max_position_embeddings
     model.save(str(path), create_model_card=False)
     return SentenceTransformer(str(path), device="cpu")
 
@@ -38,6 +45,7 @@ def dense(inputs, outputs, activation=torch.nn.Tanh, **options):
         ("dinov2-registers", [pooling("cls", "max"), dense(288, 20), st.Normalize]),
         ("vit", [pooling("weightedmean", "lasttoken", "mean_sqrt_len_tokens")]),
         ("vit", [pooling("mean"), st.Normalize, dense(144, 144, torch.nn.GELU, use_residual=True)]),
+        ("siglip", [dense(144, 16)]),
         ("clip", [dense(40, 64, torch.nn.ReLU, bias=False), dense(64, 8, torch.nn.Identity, use_residual=True)]),
     ],
 )  # fmt: skip
@@ -47,7 +55,7 @@ def test_pooling_dense_and_normalize(zoo, tmp_path, image_files, device, name, l
     expected = reference.encode([Image.open(file) for file in image_files])
     assert_close(model.embed_images(image_files, normalize=False), expected)
     assert model.dim == expected.shape[1]
-    if name == "clip":
+    if zoo(name).tokenizer:
         assert_close(model.embed_texts(TEXTS, normalize=False), reference.encode(TEXTS))
 
 

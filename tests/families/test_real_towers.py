@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 from PIL import Image
 from support.measures import assert_close, cosines, error
-from support.pictures import PHOTOGRAPHS
+from support.pictures import PHOTOGRAPHS, crops_of_photographs
 from support.saved import Saved
 
 import vitpack
@@ -14,6 +14,7 @@ import vitpack
 pytestmark = pytest.mark.real_weights
 PROCESSORS = {
     "facebook/dinov2-small": hf.BitImageProcessorPil,
+    "facebook/dinov2-with-registers-small": hf.BitImageProcessorPil,
     "google/vit-base-patch16-224": hf.ViTImageProcessorPil,
 }
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -50,6 +51,18 @@ def test_a_store_is_searched_by_image_only(real, tmp_path):
     assert store.search(image=query, k=1)[0].id.endswith("chelsea.png")
     with pytest.raises(vitpack.VitpackError, match=r"no text tower.*by image"):
         store.search("a cat")
+
+
+@torch.no_grad()
+def test_vits_own_head():
+    name, images = "google/vit-base-patch16-224", crops_of_photographs(40)
+    reference = hf.ViTForImageClassification.from_pretrained(name)
+    pixels = PROCESSORS[name].from_pretrained(name)(images, return_tensors="pt")
+    expected = reference(**pixels).logits.softmax(-1).numpy()
+    exact, narrow = (vitpack.load(name, precision=each) for each in ("float32", "int8"))
+    assert np.abs(exact.classify(images[:8]) - expected[:8]).max() <= 1e-4
+    assert np.mean(narrow.classify(images).argmax(1) == expected.argmax(1)) >= 0.95
+    assert exact.labels[expected[3].argmax()] == "espresso"
 
 
 def test_smolvlms_features():

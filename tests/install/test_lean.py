@@ -88,12 +88,12 @@ def test_image_features_needs_torch(lean, zoo):
     assert done.stderr.splitlines()[-1].endswith(message)
 
 
-def test_a_bin_file_needs_torch(lean, zoo, tmp_path):
+def test_a_bin_file_needs_no_torch(lean, zoo, tmp_path):
     folder = shutil.copytree(zoo("clip").path, tmp_path / "model")
     torch.save(load_tensors(folder / "model.safetensors"), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
-    message = refusal(lean, "embed", PHOTOS[0], "-o", tmp_path / "store", "--model", folder)
-    assert message.endswith(f"pytorch_model.bin {CURE}")
+    done = lean.run("vitpack", "embed", PHOTOS[0], "-o", tmp_path / "store", "--model", folder)
+    assert done.stdout.startswith("1 embedded")
 
 
 def test_a_folder_with_no_compiler_gets_the_core(environment, repository, reference):

@@ -5,13 +5,18 @@ import sys
 import chromadb
 import numpy as np
 import pytest
-from chromadb.utils.data_loaders import ImageLoader
 from langchain_chroma import Chroma
 from langchain_core.vectorstores import InMemoryVectorStore
+from support.editing import copy_of
 from support.pictures import fill_folder, picture
 
 import vitpack
-from vitpack.integrations import VitpackEmbeddingFunction, VitpackEmbeddings
+from vitpack.integrations import (
+    VitpackEmbeddingFunction,
+    VitpackEmbeddings,
+    VitpackImageLoader,
+    chroma,
+)
 
 TEXTS = ["a cat", "the dog", "a fox"]
 
@@ -45,7 +50,9 @@ def test_langchain(zoo, client, photos):
 
 def test_chroma(zoo, client, photos):
     function = VitpackEmbeddingFunction(zoo("clip").path, precision="float32")
-    made = client.create_collection("all", embedding_function=function, data_loader=ImageLoader())
+    made = client.create_collection(
+        "all", embedding_function=function, data_loader=VitpackImageLoader()
+    )
     made.add(ids=photos, uris=photos)
     made.add(ids=TEXTS, documents=TEXTS)
 
@@ -61,6 +68,33 @@ def test_chroma(zoo, client, photos):
         assert [distances[name] for name in photos + TEXTS] == pytest.approx(
             1 - vectors @ vectors[row], abs=1e-5
         )
+
+
+def test_chroma_sees_files_as_vitpack_does(zoo, client, tmp_path):
+    files = {"p.png": "P", "cmyk.jpg": "CMYK", "la.png": "LA", "one.png": "1", "turned.jpg": "RGB"}
+    uris = [str(tmp_path / name) for name in files]
+    for uri, mode in zip(uris, files.values(), strict=True):
+        exif = picture().getexif()
+        exif[0x0112] = 6 if mode == "RGB" else 1
+        picture().convert(mode).save(uri, exif=exif)
+    function = VitpackEmbeddingFunction(zoo("clip").path, precision="float32")
+    made = client.create_collection(
+        "modes", embedding_function=function, data_loader=VitpackImageLoader()
+    )
+    made.add(ids=uris, uris=uris)
+    found = made.get(include=["embeddings"])
+    expected = vitpack.load(zoo("clip").path, precision="float32").embed_images(found["ids"])
+    assert np.abs(found["embeddings"] - expected).max() < 1e-5
+
+
+def test_a_collection_refuses_a_model_that_has_changed(zoo, client, tmp_path):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    made = client.create_collection("pinned", embedding_function=VitpackEmbeddingFunction(folder))
+    made.add(ids=TEXTS, documents=TEXTS)
+    (copy_of(zoo("clip-legacy"), tmp_path / "new") / "config.json").replace(folder / "config.json")
+    chroma._loaded.cache_clear()
+    with pytest.raises(vitpack.VitpackError, match="present revision"):
+        client.get_collection("pinned").query(query_texts=["a cat"])
 
 
 def test_a_missing_library_is_named(monkeypatch):

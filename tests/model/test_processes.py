@@ -102,18 +102,20 @@ def test_torch_reads_what_is_saved_without_it(dtype, shape):
 
 @needs_core
 def test_what_needs_torch_says_so(zoo, tmp_path):
-    (tmp_path / "config.json").write_bytes((zoo("clip").path / "config.json").read_bytes())
+    for name in ("config.json", "preprocessor_config.json"):
+        (tmp_path / name).write_bytes((zoo("clip").path / name).read_bytes())
     torch.save(load_file(zoo("clip").path / "model.safetensors"), tmp_path / "pytorch_model.bin")
     script = """
         sys.modules["torch"] = None
         model = vitpack.load(path)
+        assert (vitpack.load(arguments[0]).embed_images(images) == model.embed_images(images)).all()
         def without_a_build():
             del os.environ["VITPACK_ISA"]
             vitpack.backends.usable_builds = lambda: ((), "this processor has no build")
             vitpack.load(path)
         for call in [
             lambda: vitpack.load(path, device="cuda"), lambda: vitpack.load(path, parallel="data"),
-            lambda: vitpack.load(arguments[0]).embed_images(images), lambda: model.dtype,
+            lambda: model.dtype,
             lambda: model.image_features(images), lambda: model.text_features("a"),
             lambda: model.token_embeddings([1]), lambda: model.device, without_a_build,
         ]:
@@ -123,7 +125,7 @@ def test_what_needs_torch_says_so(zoo, tmp_path):
                 print(error)
     """
     messages = run(script, zoo("clip").path, tmp_path)
-    assert len(messages) == 9 and all(line.endswith("`pip install torch`") for line in messages)
+    assert len(messages) == 8 and all(line.endswith("`pip install torch`") for line in messages)
 
 
 @needs_core

@@ -66,4 +66,8 @@ def test_a_model_that_cannot_be_loaded_again_is_refused(checkpoint, store, tmp_p
     with pytest.raises(vitpack.VitpackError, match="save the config and the weights in a folder"):
         embed_to_store(vitpack.from_weights(*given), paths, store)
     # That cure works, since both ways of loading give the model one revision.
-    assert vitpack.from_weights(*given)._info.identity() == load(checkpoint)._info.identity()
+    assert (
+        not vitpack.from_weights(*given)
+        ._info.identity()
+        .differences(load(checkpoint)._info.identity())
+    )

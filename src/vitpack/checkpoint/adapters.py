@@ -79,6 +79,11 @@ class Adapter:
         targets: dict[str, Pieces] = defaultdict(dict)
         for name in self._tensors.names:
             if match := _KEY.fullmatch(name):
+                # MultiheadAttention takes out_proj's weight as it is, unless PEFT wraps it all.
+                parent = match[1].removesuffix(".out_proj")
+                is_wrapped = f"{parent}.lora_A.weight" in self._tensors.names
+                if f"{parent}.in_proj_weight" in known and not is_wrapped:
+                    continue
                 kind = "bias" if match[2] == "lora_B.bias" else "weight"
                 fused = f"{match[1]}.in_proj_{kind}"  # of torch's MultiheadAttention
                 targets[fused if fused in known else f"{match[1]}.{kind}"][match[2]] = name

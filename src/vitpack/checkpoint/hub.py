@@ -6,6 +6,7 @@ loading a cached model does.
 
 import filecmp
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class HubRepository(Files):
         self.follows_hub = self._requested == "main"
         self._used: dict[str, Path] = {}
         self._commit_is_served = False
-        self._reachable = True  # until `fetch_if_reachable` fails
+        self._silence = ""  # the error with which `fetch_if_reachable` failed
         self._silent_mirror = False  # whether a bare 404 came before any file did
 
     def at_hand(self, name: str) -> Path | None:
@@ -43,12 +44,12 @@ class HubRepository(Files):
         return self.at_hand(name) if self._is_settled(name) else self._download(name)
 
     def fetch_if_reachable(self, name: str) -> Path | None:
-        if self._reachable and not self._is_settled(name):
+        if not self._silence and not self._is_settled(name):
             try:
                 # Unless forced, the client retries an unreachable hub for many seconds.
                 return self._download(name, force_download=True, etag_timeout=_PATIENCE)
-            except CheckpointError:
-                self._reachable = False
+            except CheckpointError as error:
+                self._silence = str(error)
         return self.at_hand(name)
 
     def may_have(self, name: str) -> bool:
@@ -63,6 +64,11 @@ class HubRepository(Files):
     def is_in_doubt(self, name: str) -> bool:
         """Offline mode is the user's word that the cache is whole."""
         return not (constants.HF_HUB_OFFLINE or self._is_settled(name))
+
+    def require_known(self, names: Sequence[str]) -> None:
+        if self._silence == self._dropped_commit() and any(map(self.is_in_doubt, names)):
+            raise CheckpointError(self._silence)
+        super().require_known(names)
 
     def lacks(self, name: str) -> str:
         if self.revision or not self._silent_mirror:

@@ -97,7 +97,9 @@ def _settings(place: Place, name: str = "config.json") -> Config:
 def _refuse_settings(top: Place, encoder: Place) -> None:
     whole = _settings(top, "config_sentence_transformers.json")
     own = _settings(encoder, "sentence_bert_config.json")
-    changes = {key: own.get(key) for key in ("processing_kwargs", "do_lower_case", "query_length")}
+    changes = {key: own.get(key) for key in ("do_lower_case", "query_length")}
+    steps = (own.get("processing_kwargs") or {}).values()
+    changes["processing_kwargs"] = any(set(each) - {"padding", "truncation"} for each in steps)
     changes["truncate_dim"] = whole.get("truncate_dim")
     changes["default_prompt_name"] = (whole.get("prompts") or {}).get(
         whole.get("default_prompt_name")
