@@ -1,12 +1,14 @@
 """timm's own layout against timm, and both libraries' real weights."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import open_clip
 import pytest
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from support.measures import assert_close, cosines
 from support.pictures import PHOTOGRAPHS, crops_of_photographs
@@ -68,7 +70,7 @@ def test_every_architecture_agrees_or_is_refused(tmp_path, files):
         ({"global_pool": "avg", "fc_norm": False, "qkv_bias": False}, {"crop_mode": "squash", "crop_pct": 0.95}),
         ({"fc_norm": True, "init_values": 0.1}, {"interpolation": "bilinear", "mean": (0.1, 0.2, 0.3)}),
         ({"class_token": False, "global_pool": "avg", "reg_tokens": 2, "no_embed_class": True}, None),
-        ({"global_pool": "map", "drop_path_rate": 0.1}, None),
+        ({"global_pool": "map", "class_token": False, "drop_path_rate": 0.1}, None),
         ({"dynamic_img_size": True}, {"input_size": (3, 96, 96)}),
         ({"num_classes": 0}, None),
     ],
@@ -103,5 +105,6 @@ def test_open_clips_real_weights():
         cosines(model.embed_images(PHOTOGRAPHS), reference.eval().encode_image(pixels)).min()
         >= 0.9999
     )
-    expected = reference.encode_text(open_clip.get_tokenizer(name)(texts))
+    folder = Path(hf_hub_download("timm/ViT-B-16-SigLIP2", "tokenizer.json")).parent
+    expected = reference.encode_text(open_clip.get_tokenizer(f"local-dir:{folder}")(texts))
     assert cosines(model.embed_texts(texts), expected).min() >= 0.9999

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import transformers as hf
 from PIL import Image
@@ -16,14 +17,15 @@ from support import vocabularies
 from support import zoo as zoo_module
 from support.commands import vitpack_command
 from support.editing import copy_of
-from support.pictures import PHOTOGRAPH_FOLDER
 from support.serving import data_uri, serving
 
+import vitpack
 from vitpack.jobs.cluster import connected
 from vitpack.spec import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+pytestmark = pytest.mark.usefixtures("home")
 
 
 def blocks(page, language):
@@ -48,23 +50,12 @@ def run_command(line):
     return result.output
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    """A reader's folder, with the files that the examples name."""
-    for folder in ("photos", "Pictures"):
-        (tmp_path / folder).mkdir()
-        for name, sample in (("cat.jpg", "chelsea.png"), ("dog.jpg", "motorcycle_left.png")):
-            Image.open(PHOTOGRAPH_FOLDER / sample).save(tmp_path / name)
-            shutil.copy(tmp_path / name, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
 def test_no_example_is_left_out():
     fences = {
         page: found
         for page, path in PAGES.items()
-        if (found := re.findall(r"^```(\w*)\n.*?^```", path.read_text(), re.M | re.S))
+        if path.parent.name != "guides"  # see test_guides.py
+        and (found := re.findall(r"^```(\w*)\n.*?^```", path.read_text(), re.M | re.S))
     }
     assert fences == {
         "README.md": ["sh", "python", "sh"],
@@ -133,7 +124,7 @@ def test_the_table_of_commands(zoo, home):
         for line in table_entries("commands.md", "vitpack ")
         if not re.search("serve|browse", line)
     ]
-    assert len(lines) == 8
+    assert len(lines) == 11
     for line in lines:
         for placeholder, value in {**words, "--model M": f"--model {DEFAULT_MODEL}"}.items():
             line = line.replace(placeholder, value)
@@ -197,8 +188,15 @@ def test_the_server(capsys):
 
 def test_a_ray_pipeline(zoo, home, capsys):
     shutil.copytree(zoo("siglip").path, home / DEFAULT_MODEL)
+    for mode, name in (("P", "palette.gif"), ("CMYK", "print.jpg"), ("RGB", "ends-in-zeros.bmp")):
+        Image.open("cat.jpg").convert(mode).crop((0, 0, 500, 200)).save(home / "photos" / name)
     with connected("local"):
-        run_python(blocks("store.md", "python")[0])
+        rows = run_python(blocks("store.md", "python")[0])["embedded"].take_all()
+    expected = vitpack.load().embed_images(sorted((home / "photos").iterdir()))
+    assert (
+        len(rows) == 5
+        and (expected @ np.stack([row["embedding"] for row in rows]).T).max(1).min() > 0.9999
+    )
     assert "(144,)" in capsys.readouterr().out.splitlines()
 
 

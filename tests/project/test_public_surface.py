@@ -19,22 +19,23 @@ from vitpack.server import wire
 from vitpack.server.metrics import Metrics
 from vitpack.server.settings import Settings
 
-MANUAL = "".join(path.read_text() for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
+MANUAL = "".join(path.read_text() for path in (Path(__file__).parents[2] / "docs").rglob("*.md"))
 NAMES = """CheckpointError EmbeddingBatch ExpandedPrompt InputError JobReport Match Model Size Store
 TextFeatures VitpackError embed_to_store from_weights load open_store"""
 MODEL = """classify count_image_tokens device dim dtype embed_images embed_texts expand_prompt
-feature_width image_depth image_features image_grid_thw image_size iter_image_embeddings largest_image_size
+feature_width image_depth image_features image_grid_thw image_size iter_image_embeddings labels largest_image_size
 max_image_tokens patch_size precision text_depth text_features token_embeddings"""
 LOAD = """color_profiles device fast_decode group image_size max_decoded_pixels max_file_bytes
 max_patches max_pixels min_pixels num_layers parallel precision tiling towers"""
 PARAMETERS = {
     "load": "model revision subfolder options",
     "from_weights": "config weights options",
-    "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress exclude caption_column",
+    "embed_to_store": "model inputs store root column id_column keep_columns texts prune ray devices commit_seconds on_progress exclude caption_column text_column encoding include fps shard allow_hosts",
     "ray.Embedder": "model column output_column texts on_error options",
-    "open_store": "store model memory_mb",
-    "Store.search": "self text image k vector under min_score where",
-    "Store.duplicates": "self min_score similar under where on_progress on_unchecked",
+    "open_store": "store model memory_mb allow_hosts",
+    "Store.search": "self text image k vector under min_score where all_parts",
+    "Store.to_numpy": "self under where",
+    "Store.duplicates": "self min_score similar under where on_progress on_unchecked against",
     "Model.embed_images": "self images normalize on_error tensors",
     "Model.iter_image_embeddings": "self images on_error normalize tensors",
     "Model.embed_texts": "self texts normalize tensors",
@@ -49,13 +50,16 @@ PARAMETERS = {
 FIELDS = {
     "EmbeddingBatch": "indices embeddings errors",
     "ExpandedPrompt": "token_ids image_positions",
-    "JobReport": "embedded unchanged failed pruned last_error passed_over passed_over_by_kind moved",
-    "Match": "id score source fingerprint columns",
+    "JobReport": "embedded unchanged failed pruned last_error passed_over passed_over_by_kind moved relabelled gone unreachable texts_cut",
+    "Match": "id score source fingerprint columns seconds page store",
     "Size": "width height",
     "TextFeatures": "hidden pooled",
 }
 SHORT_FLAGS = {
     "embed": "-m -o",
+    "update": "-m -o",
+    "merge": "-o",
+    "export": "-o",
     "search": "-0 -k -m",
     "duplicates": "",
     "browse": "-m",
@@ -77,25 +81,30 @@ BODIES = {
     "Classification": "object index label scores",
     "Features": "object index shape dtype image_embeds image_grid_thw",
     "Usage": "prompt_tokens total_tokens",
-    "ModelCard": "id object created owned_by stats capabilities backend",
+    "ModelCard": "id object created owned_by stats capabilities backend labels",
 }
 METRICS = """batch_items batch_seconds cache_hits fatal_items request_seconds requests
 requests_in_progress worker_restarts workers"""
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
-        keep-column caption-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb""",
-    "search": f"{COMMON} image json html vector min-score under where paths null",
-    "browse": f"{COMMON} port no-open",
-    "duplicates": "similar min-score under where json html",
-    "classify": f"{COMMON} revision subfolder label template json no-color-profiles",
+        keep-column caption-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb
+        text-column encoding include fps shard allow-host no-exclude""",
+    "update": f"""{COMMON} revision subfolder output image-size max-patches fast-decode no-color-profiles prune ray
+        commit-seconds max-megapixels max-file-mb allow-host""",
+    "merge": "output",
+    "export": "output under where",
+    "search": f"{COMMON} image json html vector min-score under where paths null all-parts allow-host",
+    "browse": f"{COMMON} port no-open allow-host",
+    "duplicates": "similar min-score under where json html against allow-host",
+    "classify": f"{COMMON} revision subfolder label template json no-color-profiles labels top softmax csv under where allow-host",
     "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling",
     "check": f"{COMMON} revision subfolder limit json no-color-profiles",
     "info": "device precision revision subfolder",
     "serve": f"""{COMMON} revision subfolder served-model-name host port max-patches fast-decode api-key
         allow-host accept-token-ids max-body-mb max-answer-mb max-items max-queue max-megapixels max-fetch-mb
         fetch-seconds cache-mb no-color-profiles min-pixels max-pixels no-tiling
-        max-memory-mb stall-seconds cors-origin log-format log-level no-auth proxy-host""",
+        max-memory-mb stall-seconds cors-origin log-format log-level no-auth proxy-host store""",
 }
 
 
@@ -106,11 +115,14 @@ FLAGS = {
         (MODEL, [name for name in vars(vitpack.Model) if not name.startswith("_")]),
         (LOAD, Options.__annotations__),
         (
-            "duplicates model search",
+            "duplicates model search to_numpy",
             [name for name in vars(vitpack.Store) if not name.startswith("_")],
         ),
         ("Embedder", vitpack.ray.__all__),
-        ("VitpackEmbeddingFunction VitpackEmbeddings", vitpack.integrations.__all__),
+        (
+            "VitpackEmbeddingFunction VitpackEmbeddings VitpackImageLoader",
+            vitpack.integrations.__all__,
+        ),
     ],
     ids=["package", "model", "load", "store", "ray", "integrations"],
 )

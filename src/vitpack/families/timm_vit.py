@@ -114,6 +114,8 @@ def image_tower(config: Config) -> Architecture:
         final_norm="pooled" if norm_last else "tokens",
         pooling=_pooling(own["global_pool"], norm_last),
     )
+    if own["global_pool"] == "map" and tower.prefix:
+        raise CheckpointError("timm's global_pool='map' is implemented only without a class token")
     names = Names(("", "timm_model."), _table(own, norm_last), ("head.",))
     model = image_encoder("timm ViT", tower, _preprocessing(data, side), names)
     model = replace(model, processor={})

@@ -10,7 +10,7 @@ from vitpack.errors import InputError
 from vitpack.jobs.departures import has_left
 from vitpack.jobs.planning import Batch, Candidate, ContainerFacts, Earlier, Facts, holds, must_read
 from vitpack.sources import Sources
-from vitpack.sources.fetching import is_image, side_by_side, size_of, with_digest
+from vitpack.sources.fetching import is_image, reading, side_by_side, size_of, with_digest
 from vitpack.sources.folders import real_path
 from vitpack.sources.locations import LocalLocation, Location, RemoteLocation, Status
 from vitpack.sources.passing import PassedOver
@@ -177,7 +177,7 @@ def _read(waiting: list[Facts], chosen: list[int]) -> None:
         except InputError as error:
             return facts._replace(error=error)
 
-    for at, facts in zip(chosen, side_by_side(read, chosen, lambda at: True), strict=True):
+    for at, facts in zip(chosen, reading(read, chosen), strict=True):
         waiting[at] = facts
 
 

@@ -1,6 +1,7 @@
 """From a job's entries to inputs that are in memory. Files are read side by side."""
 
 import io
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -18,7 +19,7 @@ from vitpack.spec import DecodeSettings
 _THREADS = 32  # an object store answers slowly, but answers many at once
 _AHEAD_FILES, _AHEAD_BYTES = 64, 256 << 20
 _READ_BYTES = 1 << 20
-_QUICK_SECONDS = 0.001  # while reads take less, a thread would cost more than it saves
+_QUICK_SECONDS = 0.001
 
 Value = TypeVar("Value")
 Result = TypeVar("Result")
@@ -38,6 +39,34 @@ def side_by_side(
     return map_ahead(function, values, _THREADS, share, waits)
 
 
+def reading(
+    read: Callable[[Value], Result],
+    values: Iterable[Value],
+    is_unread: Callable[[Value], bool] = lambda value: True,
+    size: Callable[[Value], int] = lambda value: 0,
+) -> Iterator[Result]:
+    """As `side_by_side`, but with no threads while the storage is so quick that they only cost.
+
+    One read in every `period` is timed on this thread: the slower it is, the longer the period.
+    """
+    period, turns = _AHEAD_FILES, itertools.count(1)
+
+    def timed(value: Value) -> Result:
+        nonlocal period
+        start, result = time.monotonic(), read(value)
+        seconds = time.monotonic() - start
+        period = 1 if seconds < _QUICK_SECONDS else int(_THREADS * seconds / _QUICK_SECONDS)
+        return result
+
+    def task(value: Value) -> tuple[Callable[[Value], Result], Value, bool]:
+        if not is_unread(value):
+            return read, value, False
+        return (read, value, True) if next(turns) % period else (timed, value, False)
+
+    tasks = map(task, values)
+    return side_by_side(lambda t: t[0](t[1]), tasks, lambda t: t[2], lambda t: size(t[1]))
+
+
 def expand(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry]:
     for entry in entries:
         yield from entry.expand(settings) if isinstance(entry, Container) else [entry]
@@ -45,24 +74,20 @@ def expand(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry
 
 def fetch(entries: Iterable[Entry], settings: DecodeSettings) -> Iterator[Entry]:
     """Containers are expanded. A record gets its content and its digest, or an error."""
-    was_slow = True
 
     def read(entry: Entry) -> Entry:
-        nonlocal was_slow
         if not (isinstance(entry, Record) and entry.unread):
             return entry
-        start = time.monotonic()
         try:
             return _read(entry, entry.unread, settings)
         except InputError as error:
             return entry._replace(content=error)
-        finally:
-            was_slow = time.monotonic() - start > _QUICK_SECONDS
 
-    def waits(entry: Entry) -> bool:
-        return was_slow and isinstance(entry, Record) and entry.unread is not None
+    return reading(read, expand(entries, settings), _is_unread, size_of)
 
-    return side_by_side(read, expand(entries, settings), waits, size_of)
+
+def _is_unread(entry: Entry) -> bool:
+    return isinstance(entry, Record) and entry.unread is not None
 
 
 def _read(record: Record, unread: File | Address, settings: DecodeSettings) -> Record:

@@ -1,6 +1,6 @@
 """A row's identity: its id, source and fingerprint. No other module builds or splits them.
 
-docs/reference/store.md defines their forms, which are part of the store's format.
+docs/reference/store-format.md defines their forms.
 """
 
 import re

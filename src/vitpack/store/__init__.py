@@ -1,1 +1,1 @@
-"""The store: a folder of Parquet parts and a manifest. docs/store.md defines the format."""
+"""The store: Parquet parts and a manifest. docs/reference/store-format.md defines the format."""
