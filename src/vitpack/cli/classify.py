@@ -1,7 +1,8 @@
 """`vitpack classify`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -74,29 +75,34 @@ def classify(
         raise typer.Exit(SOME_SKIPPED)
 
 
-_Ranked = Iterable[tuple[list[str], list[list[int]], list[list[float]]]]
+_Ranked = Iterable[tuple[list[str], Any, Any]]
 
 
 def _ranked(scores: Iterable["Scores"], top: int | None) -> _Ranked:
-    """For each batch: its ids, and for each of those the best labels' numbers and scores."""
+    """For each batch: its ids, and arrays with a row of the best labels' numbers and scores."""
     import numpy as np
 
     for ids, rows in scores:
         order = rows.argmax(1)[:, None] if top == 1 else (-rows).argsort(1, kind="stable")[:, :top]
-        yield ids, order.tolist(), np.take_along_axis(rows, order, 1).tolist()
+        yield ids, order, np.take_along_axis(rows, order, 1)
+
+
+def _rows(ranked: _Ranked) -> Iterator[tuple[str, list[int], list[float]]]:
+    for ids, order, scores in ranked:
+        yield from zip(ids, order.tolist(), scores.tolist(), strict=True)
 
 
 def _print_json(ranked: _Ranked, labels: Sequence[str]) -> None:
     print_json(
         [
             {"image": name, "scores": {labels[at]: s for at, s in zip(order, scores, strict=True)}}
-            for batch in ranked
-            for name, order, scores in zip(*batch, strict=True)
+            for name, order, scores in _rows(ranked)
         ]
     )
 
 
 def _print_csv(ranked: _Ranked, labels: Sequence[str]) -> None:
+    """Column by column, since a store may have millions of rows."""
     import sys
 
     from vitpack.store.exporting import csv_lines, spreadsheet_text
@@ -104,16 +110,14 @@ def _print_csv(ranked: _Ranked, labels: Sequence[str]) -> None:
     shown = printable if sys.stdout.isatty() else str
     labels = [shown(spreadsheet_text(label)) for label in labels]
     print(csv_lines([["id", "label", "score"]]), end="")
-    for ids, orders, rows in ranked:
-        each = zip(map(shown, map(spreadsheet_text, ids)), orders, rows, strict=True)
-        print(
-            csv_lines(
-                (name, labels[at], f"{score:.6g}")
-                for name, order, scores in each
-                for at, score in zip(order, scores, strict=True)
-            ),
-            end="",
+    for ids, order, scores in ranked:
+        names = list(map(shown, map(spreadsheet_text, ids)))
+        columns = (
+            chain.from_iterable(zip(*[names] * order.shape[1], strict=True)),
+            map(labels.__getitem__, order.ravel().tolist()),
+            map("%.6g".__mod__, scores.ravel().tolist()),
         )
+        print(csv_lines(zip(*columns, strict=True)), end="")
 
 
 def _print_text(ranked: _Ranked, labels: Sequence[str]) -> None:
@@ -125,5 +129,5 @@ def _print_text(ranked: _Ranked, labels: Sequence[str]) -> None:
             yield f"  {score:{'.4f' if score >= _SMALLEST_PLAIN_SCORE else '.1e'}}  {labels[at]}"
 
     for batch in ranked:
-        if text := "\n".join(line for row in zip(*batch, strict=True) for line in lines(*row)):
+        if text := "\n".join(line for row in _rows([batch]) for line in lines(*row)):
             print(text)

@@ -13,7 +13,11 @@ from vitpack.sources.locations import LocalLocation, Location
 
 
 def has_left(
-    key: RowKey, is_renamed: bool, is_met: Callable[[Location], bool], sources: Sources
+    key: RowKey,
+    is_renamed: bool,
+    is_met: Callable[[Location], bool],
+    is_in_reach: Callable[[LocalLocation], bool],
+    sources: Sources,
 ) -> bool:
     """When in doubt, it has not. `is_renamed`: whether the job has met its inode elsewhere.
 
@@ -32,7 +36,7 @@ def has_left(
             return status.inode != file.inode and digest_of_file(place, status) != file.digest
         if not isinstance(place, LocalLocation):
             return True
-        return place.is_gone() and (is_renamed or _is_mounted(Path(place), file.device))
+        return is_in_reach(place.parent) and (is_renamed or _is_mounted(Path(place), file.device))
     except (OSError, VitpackError):
         return False
 

@@ -146,7 +146,7 @@ class Observer:
         _read(waiting, [at for at in homeless if not waiting[at].record.key.parsed.digest])
         digests = {at: waiting[at].record.key.parsed.digest for at in homeless}
         inodes = {(digests[at], file.status.inode) for at, file in homeless.items()}
-        real = cache(real_path)
+        real, is_in_reach = cache(real_path), cache(LocalLocation.is_in_reach)
 
         def real_name(place: Location) -> str:
             return real(place.parent) + place.name if isinstance(place, LocalLocation) else ""
@@ -160,7 +160,7 @@ class Observer:
                 return key not in self.seen and real_name(place) in met
 
             candidates.append(
-                Candidate(each, has_left(each.key, is_renamed, is_met, self._sources))
+                Candidate(each, has_left(each.key, is_renamed, is_met, is_in_reach, self._sources))
             )
         return candidates
 

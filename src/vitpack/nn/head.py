@@ -14,7 +14,8 @@ _erf = np.vectorize(math.erf, [np.float64])
 
 
 def sigmoid(x: HostArray) -> HostArray:
-    return np.exp(-np.logaddexp(0, -x))
+    with np.errstate(over="ignore"):
+        return np.reciprocal(1 + np.exp(-x))
 
 
 def softmax(x: HostArray) -> HostArray:

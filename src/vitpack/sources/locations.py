@@ -235,9 +235,14 @@ class LocalLocation(Location):
 
     def is_gone(self) -> bool:
         """Not there, and not just on a drive that is not mounted, or behind a link to one."""
-        if not super().is_gone() or self._at(paths.volume_of(self.path)).status() is None:
+        return super().is_gone() and self.parent.is_in_reach()
+
+    def is_in_reach(self) -> bool:
+        """Whether this folder, gone or not, is on no absent drive and behind no broken link."""
+        if self._at(paths.volume_of(self.path)).status() is None:
             return False
-        return not any(os.path.lexists(f) and not f.exists() for f in Path(self).parents)
+        nearest = next(filter(os.path.lexists, [Path(self), *Path(self).parents]), None)
+        return nearest is None or nearest.exists()
 
     def listing(self) -> list[tuple[str, Status]]:
         found = {path.name: (self / path.name).status() for path in Path(self).iterdir()}
