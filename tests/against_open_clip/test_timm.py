@@ -11,13 +11,15 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
 from support.measures import assert_close, cosines
-from support.pictures import PHOTOGRAPHS, crops_of_photographs
+from support.pictures import PHOTOGRAPHS, crops_of_photographs, seen
 from support.saved import randomise
 from timm.models._hub import save_for_hf
 
 import vitpack
 from vitpack.families import read_architecture
 
+REAL = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k"
+STAMPS = Path("/usr/share/tuxpaint/stamps")
 SMALL = {"embed_dim": 96, "depth": 2, "num_heads": 2, "img_size": 64, "num_classes": 5}
 
 
@@ -88,11 +90,22 @@ def test_other_arguments_are_refused(tmp_path, arguments):
 
 
 def test_timms_real_classifier():
-    name, images = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k", crops_of_photographs(64)
-    _, expected = outputs(timm.create_model(f"hf-hub:{name}", pretrained=True), images)
-    exact, narrow = (vitpack.load(name, precision=p).classify(images) for p in ("float32", "int8"))
-    assert np.abs(exact - expected.numpy()).max() <= 1e-4
-    assert np.mean(narrow.argmax(1) == expected.numpy().argmax(1)) >= 0.95
+    images = crops_of_photographs(16)
+    _, expected = outputs(timm.create_model(f"hf-hub:{REAL}", pretrained=True), images)
+    found = vitpack.load(REAL, precision="float32").classify(images)
+    assert np.abs(found - expected.numpy()).max() <= 1e-4
+
+
+@pytest.mark.skipif(not STAMPS.exists(), reason="it needs Debian's tuxpaint-stamps-default")
+def test_int8_gives_the_same_best_label():
+    """On many subjects: crops of a few photographs would repeat one tie between two labels."""
+    paths = sorted(p for kind in ("animals", "food") for p in (STAMPS / kind).rglob("*.png"))
+    images = [Image.fromarray(seen(path)) for path in paths if "cartoon" not in path.parts]
+    _, expected = outputs(timm.create_model(f"hf-hub:{REAL}", pretrained=True), images)
+    found = vitpack.load(REAL, precision="int8").classify(images)
+    agreeing = np.mean(found.argmax(1) == expected.numpy().argmax(1))
+    print(f"{agreeing:.1%} of {len(images)}")
+    assert agreeing >= 0.95
 
 
 @torch.no_grad()

@@ -107,10 +107,13 @@ def test_an_adapter_for_one_tower_of_a_whole_model(zoo, tmp_path, image_files, k
     assert_agrees(replace(base, path=tmp_path, model=whole), image_files)
 
 
-def test_a_new_head_on_a_base_that_has_none(zoo, tmp_path, image_files):
+@pytest.mark.parametrize("names_its_class", [True, False])
+def test_a_new_head_on_a_base_that_has_none(zoo, tmp_path, image_files, names_its_class):
     base = zoo("vit")
     model = hf.ViTForImageClassification.from_pretrained(base.path, num_labels=5)
     tuned = train(model, tmp_path, target_modules=QV, modules_to_save=["classifier"])
+    if not names_its_class:  # as with a task_type
+        edit(tmp_path, auto_mapping=None)
     logits = tuned(**base.pixels([Image.open(file) for file in image_files])).logits
     assert_close(load(tmp_path).classify(image_files), logits.softmax(-1))
     assert load(tmp_path).labels == [f"LABEL_{n}" for n in range(5)]

@@ -500,3 +500,19 @@ def test_stores_and_collections_keep_to_their_commit(hub, zoo, tmp_path, image_f
     function = VitpackEmbeddingFunction.build_from_config(noted)
     assert_close(function(["a cat"]), old.embed_texts(["a cat"]))
     assert abs(newest.embed_images(image_files) - old.embed_images(image_files)).max() > 1e-3
+
+
+def test_a_wrapper_of_open_clip_with_weights_of_its_own(hub, zoo, tmp_path):
+    folder = in_open_clip_layout(zoo("clip"), tmp_path / "model")
+    expected = vectors(folder)
+    (folder / "open_clip_model.safetensors").rename(folder / "model.safetensors")
+    (folder / "config.json").write_text('{"open_clip_model_name": "hf-hub:a/model"}')
+    hub.publish("a/model", folder)
+    assert_close(vectors("a/model"), expected, 0)
+
+
+def test_a_cold_cache_knows_a_tokenizers_class(hub, zoo, tmp_path):
+    folder = copy_of(zoo("clip"), tmp_path / "model")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizerFast"}')
+    hub.publish("a/model", folder)
+    assert vitpack.load("a/model")._info.identity().aspects == {"tokenizer": "BertTokenizer"}

@@ -89,3 +89,11 @@ def test_a_store_opens_with_its_modules(zoo, tmp_path, image_files):
     saved_by_the_library(zoo("clip"), tmp_path / "model", dense(40, 12, torch.nn.ReLU))
     with pytest.raises(vitpack.VitpackError, match="present modules"):
         vitpack.open_store(tmp_path / "store").search("a cat")
+
+
+def test_a_lower_limit_on_texts_is_refused(zoo, tmp_path):
+    model = saved_by_the_library(zoo("clip"), tmp_path, dense(40, 12))
+    model.max_seq_length = 9
+    model.save(str(tmp_path), create_model_card=False)
+    with pytest.raises(vitpack.CheckpointError, match="cuts texts to 9 tokens"):
+        vitpack.load(tmp_path)

@@ -87,13 +87,17 @@ def test_chroma_sees_files_as_vitpack_does(zoo, client, tmp_path):
     assert np.abs(found["embeddings"] - expected).max() < 1e-5
 
 
-def test_a_collection_refuses_a_model_that_has_changed(zoo, client, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "aspect"), [("config", "revision"), ("preprocessor_config", "preprocessing")]
+)
+def test_a_collection_refuses_a_model_that_has_changed(zoo, client, tmp_path, name, aspect):
     folder = copy_of(zoo("clip"), tmp_path / "model")
     made = client.create_collection("pinned", embedding_function=VitpackEmbeddingFunction(folder))
     made.add(ids=TEXTS, documents=TEXTS)
-    (copy_of(zoo("clip-legacy"), tmp_path / "new") / "config.json").replace(folder / "config.json")
+    new = copy_of(zoo("clip-legacy"), tmp_path / "new", processor=lambda p: p | {"resample": 2})
+    (new / f"{name}.json").replace(folder / f"{name}.json")
     chroma._loaded.cache_clear()
-    with pytest.raises(vitpack.VitpackError, match="present revision"):
+    with pytest.raises(vitpack.VitpackError, match=f"present {aspect}"):
         client.get_collection("pinned").query(query_texts=["a cat"])
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from support.clips import write_clip
+from support.clips import held, write_clip
 from support.commands import vitpack_command
 from support.serving import serving
 
 GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
 PRINTED_BY_PYTHON = {
     "products": "Tabby poster",
-    "labels-and-clusters": "1 dog.jpg|1 cat.jpg",
+    "labels-and-clusters": r"0 \w+.jpg\n1 \w+.jpg",
     "own-model": "cat'",
     "videos-and-documents": "0.0 None",
 }
@@ -35,8 +35,10 @@ def assert_alike(printed, shown):
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.stem)
 def test_a_guide(guide, home, capsys):
     (home / "media").mkdir()
-    cat, motorcycle = (Image.open(name).resize((448, 300)) for name in ("cat.jpg", "dog.jpg"))
-    write_clip(home / "media/clip.mp4", [cat] * 20 + [motorcycle] * 20, rate=10)
+    for folder in (home, home / "photos"):
+        (folder / "dog.jpg").rename(folder / "bike.jpg")
+    cat, motorcycle = (Image.open(name).resize((448, 300)) for name in ("cat.jpg", "bike.jpg"))
+    write_clip(home / "media/clip.mp4", held([cat, motorcycle]))
     cat.save(home / "media/report.pdf", save_all=True, append_images=[motorcycle])
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", guide.read_text(), re.M | re.S)
     with ExitStack() as servers:

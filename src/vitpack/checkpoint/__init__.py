@@ -24,7 +24,7 @@ from vitpack.checkpoint.tensors import (
 )
 from vitpack.checkpoint.wrappers import unwrapped
 from vitpack.errors import CheckpointError
-from vitpack.families import dino, open_clip, read_architecture, refuse_own_code
+from vitpack.families import as_classifier, dino, open_clip, read_architecture, refuse_own_code
 from vitpack.families.base import Config
 from vitpack.families.preprocessing import read_preprocessing
 from vitpack.nn.head import Head
@@ -164,20 +164,23 @@ class Checkpoint:
 
     def _complete(self) -> None:
         """Adds to the architecture what other files than the config tell."""
-        layout = self._layout
+        layout, config = self._layout, self.config
+        self._adapter = Adapter(*layout.adapter) if layout and layout.adapter else None
+        if self._adapter and self._adapter.has_head and not self.architecture.spec.classifier:
+            self.architecture = read_architecture(config := as_classifier(config))
         is_at_hand = layout is None or isinstance(layout.weights.files, Folder)
         if dino.may_have_registers(self.config, is_at_hand):
             with suppress(CheckpointError):  # reading the tower will say what is wrong
                 stored = [name for name in self._stored.names if name.endswith(dino.REGISTERS)]
                 self._registers = sum(self._stored.read(name).shape[1] for name in stored)
         if self._registers:
-            self.architecture = dino.dinov2(self.config, self._registers)
+            self.architecture = dino.dinov2(config, self._registers)
         elif layout:
             refuse_own_code(self.config)
         if self._modules:
             self.architecture = self._modules.applied_to(self.architecture)
-        if layout and layout.adapter:
-            self._adapter = Adapter(*layout.adapter, self.architecture)
+        if self._adapter:
+            self._adapter.fit(self.architecture)
 
     def _projection(self, spec: Projection | None, part: str) -> Projection | None:
         if spec is None:
@@ -200,8 +203,11 @@ class Checkpoint:
     def _stored(self) -> FileTensors | MemoryTensors:
         assert self._layout is not None  # `from_weights` sets this attribute itself
         place = self._layout.weights
-        find = find_open_clip_weights if open_clip.describes(self.config) else find_weights
-        return FileTensors(place, find(place), self._unwrapped)
+        if open_clip.describes(self.config):
+            name = find_open_clip_weights(place, self._layout.wraps_open_clip)
+        else:
+            name = find_weights(place)
+        return FileTensors(place, name, self._unwrapped)
 
     def _unwrapped(self, stored: Collection[str]) -> dict[str, str]:
         names = self.architecture.names

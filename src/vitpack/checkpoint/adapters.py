@@ -32,7 +32,7 @@ Pieces = dict[str, str]  # from a piece's role, such as "lora_A.weight", to its 
 
 
 class Adapter:
-    def __init__(self, place: Place, config: Config, base: Architecture) -> None:
+    def __init__(self, place: Place, config: Config) -> None:
         self._place, self._config = place, config
         if (method := config.get("peft_type", "LORA")) != "LORA":
             raise self._refusal(f"the method {method}")
@@ -40,9 +40,18 @@ class Adapter:
         self._tensors = FileTensors(place, name, _plain_names)
         self._used: set[str] = set()
         self.changes: dict[str, dict[str, Change]] = defaultdict(dict)  # by part, and by our name
+
+    @property
+    def has_head(self) -> bool:
+        """Whether it brings a classifier's head, which its base may lack."""
+        heads = {"classifier.weight", "head.weight", "timm_model.head.weight"}
+        return not heads.isdisjoint(self._tensors.names)
+
+    def fit(self, base: Architecture) -> None:
+        """Fills in `changes`, or refuses."""
         self._assign(base)
-        unknown = [key for key, value in config.items() if value and key not in _KNOWN]
-        if self._used and (start := config.get("init_lora_weights")) not in _STARTS:
+        unknown = [key for key, value in self._config.items() if value and key not in _KNOWN]
+        if self._used and (start := self._config.get("init_lora_weights")) not in _STARTS:
             raise self._refusal(f"init_lora_weights={start!r}")
         if self._used and unknown:
             raise self._refusal(unknown[0])

@@ -11,7 +11,7 @@ from vitpack.checkpoint.hub import HubRepository
 from vitpack.checkpoint.modules import MODULES, Modules
 from vitpack.checkpoint.tensors import OPEN_CLIP_FILES, has_weights
 from vitpack.errors import CheckpointError
-from vitpack.families import foreign_layout, has_reader
+from vitpack.families import foreign_layout, has_reader, timm_vit
 from vitpack.families.base import Config
 
 CONFIG, OPEN_CLIP_CONFIG = "config.json", "open_clip_config.json"
@@ -33,6 +33,7 @@ class Layout:
     modules: Modules | None = None
     open_clip_beside: Config | None = None  # the same model's config for open_clip
     chosen_by_prefix: bool = False
+    wraps_open_clip: bool = False  # so weights under transformers' file names are open_clip's
 
 
 def open_files(model: str | os.PathLike[str], revision: str | None) -> Files:
@@ -84,7 +85,7 @@ def _plain_layout(place: Place, prefers_open_clip: bool = False) -> Layout:
     if other := place.optional(OPEN_CLIP_CONFIG):
         theirs = read_json(other)
         if not (is_usable and has_weights(place)):  # it may be timm's, for the image tower alone
-            return Layout(theirs, place)
+            return Layout(theirs, place, wraps_open_clip=bool(pointer))
         if prefers_open_clip and has_weights(place, OPEN_CLIP_FILES):
             return Layout(theirs, place, chosen_by_prefix=True)
         return Layout(config, place, open_clip_beside=theirs)
@@ -103,7 +104,7 @@ def _pointed_at(place: Place, pointer: object) -> Layout:
     target = Place(open_files(pointer, None))
     config = read_json(target.files.require(OPEN_CLIP_CONFIG))
     if has_weights(place) or has_weights(place, OPEN_CLIP_FILES):
-        return Layout(config, place, (place, target))
+        return Layout(config, place, (place, target), wraps_open_clip=True)
     return Layout(config, target, (place,))
 
 
@@ -111,7 +112,7 @@ def _with_adapter(place: Place, adapter: Config, revision: str | None) -> Layout
     own = read_json(path) if (path := place.optional(CONFIG)) else {}
     base = place if own and has_weights(place) else _base_of(place, adapter, revision)
     layout = _plain_layout(base)
-    config = own if has_reader(own) else layout.config
+    config = own if has_reader(own) or timm_vit.describes(own) else layout.config
     if (kind := trained_class(adapter)) and has_reader(config):  # it decides which heads apply
         config = {**config, "architectures": [kind]}
     return replace(layout, config=config, others=(place, *layout.others), adapter=(place, adapter))

@@ -56,6 +56,8 @@ class Modules:
         return cls(encoder, pooling, tuple(zip(later, places, strict=True))[pools:])
 
     def applied_to(self, model: Architecture) -> Architecture:
+        if model.spec.text:
+            self._refuse_shorter_texts(model.spec.text.positions)
         if not self.pooling:
             return model
         if model.spec.image is None or model.spec.text or model.spec.projector:
@@ -72,6 +74,21 @@ class Modules:
         return replace(
             model, spec=replace(model.spec, image=tower), names={**model.names, "image": names}
         )
+
+    def _refuse_shorter_texts(self, positions: int) -> None:
+        limits = {
+            "sentence_bert_config.json": "max_seq_length",
+            "tokenizer_config.json": "model_max_length",
+        }
+        for name, key in limits.items():
+            if (
+                isinstance(limit := _settings(self.encoder, name).get(key), int)
+                and limit < positions
+            ):
+                raise CheckpointError(
+                    f"{self.encoder} cuts texts to {limit} tokens, which is not implemented; "
+                    f"to use all {positions}, remove {key} from its {name}"
+                )
 
     def head(self) -> Head:
         return Head([normalize if kind == "Normalize" else _dense(at) for kind, at in self.later])

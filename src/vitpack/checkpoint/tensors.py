@@ -141,10 +141,10 @@ def find_weights(place: Place) -> str:
     )
 
 
-def find_open_clip_weights(place: Place) -> str:
-    # On the hub, the usual names are those of timm's copy of the image tower.
+def find_open_clip_weights(place: Place, is_wrapped: bool) -> str:
+    # On the hub, the usual names are otherwise those of timm's copy of the image tower.
     files, folder = place
-    names = OPEN_CLIP_FILES + (_WEIGHT_FILES if isinstance(files, Folder) else ())
+    names = OPEN_CLIP_FILES + (_WEIGHT_FILES if is_wrapped or isinstance(files, Folder) else ())
     if found := files.first([folder + name for name in names]):
         return found[0].removeprefix(folder)
     raise CheckpointError(

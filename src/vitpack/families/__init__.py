@@ -84,6 +84,14 @@ def read_architecture(config: Config) -> Architecture:
         ) from error
 
 
+def as_classifier(config: Config) -> Config:
+    """The config of the same tower with a head. The head's weights tell how many classes it has."""
+    if timm_vit.describes(config):
+        return {**config, "num_classes": 1}
+    family = "CLIP" * (config.get("model_type") == "clip")
+    return {**config, "architectures": [f"{family}ForImageClassification"]}
+
+
 def refuse_own_code(config: Config) -> None:
     """`auto_map` names classes in a checkpoint's own Python files, which may compute anything."""
     if config.get("model_type") == "hunyuan_image_3_moe":  # that code is its reference

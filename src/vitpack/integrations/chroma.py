@@ -11,12 +11,15 @@ import numpy as np
 from chromadb.api.types import URI, DataLoader, Embeddable, EmbeddingFunction, Embeddings, Space
 from chromadb.utils.embedding_functions import register_embedding_function
 
-from vitpack.engine import ModelIdentity, map_ahead, open_image
+from vitpack.engine import Embed, ModelIdentity, map_ahead, open_image
 from vitpack.errors import VitpackError
 from vitpack.model.loading import load
 from vitpack.model.model import Model, engine_of
 from vitpack.spec import DEFAULT_MODEL, DecodeSettings
+from vitpack.store.manifest import describe_preprocessing
 from vitpack.system.hardware import usable_cores
+
+_NEVER_NOTED = ("vocabulary", "preprocessing")  # by a collection that has no `made_with`
 
 
 @register_embedding_function
@@ -55,7 +58,7 @@ class VitpackEmbeddingFunction(EmbeddingFunction[Embeddable]):
     @staticmethod
     def build_from_config(config: dict[str, Any]) -> "VitpackEmbeddingFunction":
         own = dict(config)
-        made_with = own.pop("made_with", {"aspects": {"vocabulary": None}})
+        made_with = own.pop("made_with", {"aspects": dict.fromkeys(_NEVER_NOTED)})
         function = VitpackEmbeddingFunction(**own)
         function._made_with = made_with
         return function
@@ -64,7 +67,11 @@ class VitpackEmbeddingFunction(EmbeddingFunction[Embeddable]):
         return _loaded(json.dumps(self._config, sort_keys=True))
 
     def _identity(self) -> ModelIdentity:
-        return engine_of(self._model()).info.identity()
+        info = engine_of(self._model()).info
+        aspects = dict((own := info.identity()).aspects)
+        if info.has_images and info.dim() and not info.images.prepare.doubt:
+            aspects["preprocessing"] = json.dumps(describe_preprocessing(info, Embed()))
+        return replace(own, aspects=aspects)
 
 
 class VitpackImageLoader(DataLoader[list[Any]]):

@@ -53,7 +53,7 @@ class Manifest:
             model=info.identity(),
             inputs=" with ".join(f"{modality}s" for modality in modalities),
             dim=info.dim_of(modalities[0]),
-            preprocessing=_describe_preprocessing(info, task) if "image" in modalities else None,
+            preprocessing=describe_preprocessing(info, task) if "image" in modalities else None,
             load_options=options | {_STRAY: info.config.stray_projection},
         )
 
@@ -193,7 +193,7 @@ class Manifest:
     def require_same_preprocessing(self, info: ModelInfo, store: Location) -> None:
         """For a model that is to embed queries. `task` sees to colour profiles."""
         if self.preprocessing is not None and info.has_images:
-            given = _describe_preprocessing(info, Embed(ignore_profiles=True))
+            given = describe_preprocessing(info, Embed(ignore_profiles=True))
             own = {key: v for key, v in self.preprocessing.items() if key != "color_profiles"}
             require_equal("preprocessing", own, given, "settings", store)
 
@@ -209,7 +209,7 @@ def require_equal(name: str, have: Any, got: Any, cure: str, store: Location) ->
     raise VitpackError(f"{cause}; use the same {cure}, or {otherwise}")
 
 
-def _describe_preprocessing(info: ModelInfo, task: Embed) -> dict[str, Any]:
+def describe_preprocessing(info: ModelInfo, task: Embed) -> dict[str, Any]:
     """Spelt out, since it is part of the format and must not follow the code's own names."""
     # A key only when on: a vitpack that knows no profiles then adds to just the stores that it can.
     profiles = info.config.decoding.color_profiles and not task.ignore_profiles

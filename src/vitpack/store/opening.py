@@ -39,9 +39,8 @@ def open_for_writing(
             fields = joined_fields(stored_fields(manifest, parts), fields, place)
             manifest = follow_root(place, manifest, root)
             if manifest.format_version < FORMAT_VERSION:
-                upgrade_files(place, locate)
-                names = [part.location.name for part in parts]
-                manifest = replace(manifest, unmarked_parts=names, format_version=FORMAT_VERSION)
+                changes = upgrade_files(place, manifest.format_version, locate)
+                manifest = replace(manifest, **changes, format_version=FORMAT_VERSION)
             schema = schema_of(manifest, fields)
             conform_parts(list_parts(place), schema)
             manifest = replace(manifest, columns={field.name: str(field.type) for field in fields})

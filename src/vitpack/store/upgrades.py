@@ -61,8 +61,18 @@ def _replaced_rows(store: Location, parts: tuple[Part, ...]) -> list[bytes]:
     return [part.hidden for part in rewriting.hiding(parts, np.array(positions, np.int64))]
 
 
-def upgrade_files(store: Location, locate: Callable[[str], Location]) -> None:
-    """From format 1, on disk, with the lock held. `locate` finds a row's source."""
+def upgrade_files(
+    store: Location, version: int, locate: Callable[[str], Location]
+) -> dict[str, Any]:
+    """On disk, with the lock held. Gives the manifest's new values. `locate` finds a source."""
+    changes: dict[str, Any] = {}
+    if version < 2:
+        _from_format_1(store, locate)
+        changes["unmarked_parts"] = [part.location.name for part in list_parts(store)]
+    return changes
+
+
+def _from_format_1(store: Location, locate: Callable[[str], Location]) -> None:
     # In order, so that a kill never uncovers an old row by dropping one that hid it.
     rewriting.drop_hidden(without_replaced_rows(store, list_parts(store)))
     notes = Notes(store)

@@ -192,7 +192,7 @@ async function searchByImage(file) {
     go(address("/", { image, under: currentQuery().under }));
   } catch (error) {
     if (byId("viewer").open) (closeViewer(), showInPlace(view.key));
-    showRefusal(`${file.name} cannot be searched for: ${error.message}`);
+    showRefusal(`${file.name} cannot be searched for: ${error.message.replace(/^the image/, "it")}`);
   }
 }
 

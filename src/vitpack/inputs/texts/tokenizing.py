@@ -93,12 +93,15 @@ def load_tokenizer(checkpoint: Checkpoint, kind: str | OpenClipTokenizer) -> Tok
         ) from error
 
 
-def tokenizer_aspects(checkpoint: Checkpoint) -> dict[str, str]:
-    """What a model's revision does not tell of its tokenizer. It downloads nothing."""
+def tokenizer_aspects(checkpoint: Checkpoint) -> dict[str, str | None]:
+    """What a model's revision does not tell of its tokenizer. None where that is not known."""
     if checkpoint.architecture.spec.text is None:
         return {}
     for place in checkpoint.places:
         folders = [*beside(place, "text_encoder", "tokenizer"), place.folder]
+        for name in (folder + _FILES[0] for folder in folders):
+            if not place.files.fetch_if_reachable(name) and place.files.is_in_doubt(name):
+                return dict.fromkeys(TEXT_ASPECTS)
         at_hand = (place.files.at_hand(f + name) for f in folders for name in _FILES)
         if paths := {path.name: path for path in at_hand if path}:
             with suppress(CheckpointError, OSError):  # the first text will say what is wrong
