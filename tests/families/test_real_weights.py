@@ -94,7 +94,7 @@ def test_tokenizer(real):
     def check(text):
         text = unicodedata.normalize("NFC", text)
         lowered = "".join(letter.lower() for letter in text) if "siglip2" in real.path else text
-        assert encoder.pad(encoder.tokenize(text)) == real.ids([lowered])[0].tolist()
+        assert encoder.pad(encoder.tokenize(text)[0]) == real.ids([lowered])[0].tolist()
 
     check()
 

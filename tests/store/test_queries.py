@@ -134,7 +134,7 @@ def test_duplicates_equal_brute_force(tmp_path_factory, sizes, seed, chosen, lea
     assert steps[-1:] == [(len(rows) * (len(rows) - 1) // 2,) * 2][: len(rows)]
 
 
-@pytest.mark.parametrize(("memory", "reads"), [(None, 0), (0.004, 1), (0, 2)])
+@pytest.mark.parametrize(("memory", "reads"), [(None, 0), (0.005, 1), (0, 2)])
 def test_later_searches_read_only_what_is_over_the_budget(tmp_path, monkeypatch, memory, reads):
     rows = synthetic(tmp_path, [30, 30], 0)
     store, query, opened = vitpack.open_store(tmp_path, memory_mb=memory), np.ones(DIM), []

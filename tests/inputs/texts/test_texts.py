@@ -39,7 +39,7 @@ def test_tokenizers_agree_with_the_reference(zoo, name):
     @given(st.text(max_size=100) | st.lists(pieces | st.text(max_size=3)).map("".join))
     def check(text):
         composed = unicodedata.normalize("NFC", text)
-        assert encoder.pad(encoder.tokenize(text)) == saved.ids([composed])[0].tolist()
+        assert encoder.pad(encoder.tokenize(text)[0]) == saved.ids([composed])[0].tolist()
 
     check()
 
