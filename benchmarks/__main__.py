@@ -19,6 +19,7 @@ _ONEDNN_NAMES = {
     "avx512": "AVX512_CORE",
     "avx512_vnni": "AVX512_CORE_VNNI",
     "avx512_bf16": "AVX512_CORE_BF16",
+    "avx512_zen": "AVX512_CORE_BF16",
 }
 if held := _ONEDNN_NAMES.get(os.environ.get("VITPACK_ISA", "")):
     narrow = held.startswith("AVX2")

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from vitpack.backends import choose_backend
+from vitpack.backends.cpu import abi
 from vitpack.system import hardware
 
 SIGLIP = "google/siglip-base-patch16-224"
@@ -28,6 +29,12 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 
 def core_build() -> str:
     return choose_backend("cpu", "int8").backend.name.split()[-1]
+
+
+def peak(precision: str) -> float:
+    """The operations a second of the build's multiply-add instructions alone."""
+    core = choose_backend("cpu", "int8").backend.core
+    return core.peak(abi.PRECISIONS[precision], hardware.compute_threads())
 
 
 def machine() -> str:

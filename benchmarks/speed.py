@@ -22,9 +22,9 @@ from benchmarks.harness import (
     cosines,
     interleave,
     mean_and_worst,
+    peak,
     table,
 )
-from benchmarks.limit import limit
 from vitpack.backends.cpu.builds import BUILDS
 from vitpack.backends.pytorch.base import processor_has
 
@@ -47,29 +47,29 @@ def ours(make: Any, inputs: Tensor, precisions: list[str]) -> dict[str, peers.Ru
 def report(
     title: str, runs: dict[str, peers.Run], exact: Tensor, rounds: int, operations: int
 ) -> None:
-    """`operations` are those of one item. The limits are timed by turns with the engines."""
+    """`operations` are those of one item. The peaks are timed by turns with the engines."""
     core = {name: name.split()[1] for name in runs if "vitpack" in name and "," not in name}
-    limits: dict[str, list[int]] = {name: [] for name in core}
+    peaks: dict[str, list[float]] = {name: [] for name in core}
 
-    def time_limits() -> None:
+    def time_peaks() -> None:
         for name, precision in core.items():
-            limits[name].append(limit(precision))
+            peaks[name].append(peak(precision))
 
-    seconds, results = interleave(runs | {"limits": time_limits}, rounds)
+    seconds, results = interleave(runs | {"peaks": time_peaks}, rounds)
     rates = {name: len(results[name]) / seconds[name] for name in runs}
     best_peer = max(r for name, r in rates.items() if "OpenVINO" in name and "int8" not in name)
     rows, points = [], {}
     for name, rate in sorted(rates.items(), key=lambda pair: pair[1]):
         accuracy, share = cosines(results[name], exact), ""
         if name in core:
-            most = statistics.median(limits[name])
+            most = statistics.median(peaks[name])
             share = f"{rate * operations / most:.0%} of {most / 1e9:.0f}"
         rows.append(
             [name, f"{rate:.2f}", f"{rate / best_peer:.2f}", mean_and_worst(accuracy), share]
         )
         points[name] = (rate, float(accuracy.min()))
     header = ["Engine", "Items/s", "Against OpenVINO", "Cosine, mean / worst"]
-    table(title, [*header, "Share of the limit, in billion operations/s"], rows)
+    table(title, [*header, "Share of peak, in billion operations/s"], rows)
     (RESULTS / f"{title}.json").write_text(json.dumps(points))
 
 

@@ -82,7 +82,11 @@ class Compiler(NamedTuple):
         is_x86, added = self.target.machine == "x86_64", "".join(f"+{each}" for each in features)
         if not self.command:
             zig = [sys.executable, "-m", "ziglang", "c++", "-target", self.target.triple]
-            return [*zig, f"-mcpu={'x86_64' if is_x86 else 'generic'}{added}", *FLAGS]
+            return [
+                *zig,
+                f"-mcpu={'x86_64' if is_x86 else 'generic'}{added.replace('-', '_')}",
+                *FLAGS,
+            ]
         if is_x86:
             return [*self.command, "-march=x86-64", *(f"-m{each}" for each in features), *FLAGS]
         return [*self.command, f"-march=armv8.2-a{added}" if added else "-march=armv8-a", *FLAGS]

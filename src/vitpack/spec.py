@@ -116,6 +116,7 @@ class Packing:
     kv_lengths: tuple[int, ...]  # how many of those rows, from the first, can be attended to
     queries: tuple[int, ...]  # an item's rows of queries
     causal: bool = False
+    window: int = 0  # if not 0, a query sees only this many keys to each side
 
     @classmethod
     def of(cls, layouts: "Sequence[Layout]") -> "Packing":
@@ -125,6 +126,16 @@ class Packing:
     @property
     def starts(self) -> list[int]:
         return list(accumulate(self.lengths, initial=0))[:-1]
+
+
+@dataclass(frozen=True)
+class Heads:
+    """The shape of one block's attention."""
+
+    head_dim: int
+    kv_heads: int
+    window: int = 0  # if not 0, a token sees only this many to each side
+    theta: float = 0  # the base of a text's rotary positions
 
 
 @dataclass(frozen=True)
@@ -142,10 +153,30 @@ class TransformerSpec:
     qk_norm: bool = False  # RMSNorm over all heads of the queries, and of the keys
     keep_outputs_16bit: bool = False  # in 8 bits: attention's output layer, and the last MLP
     full_attention: tuple[int, ...] = ()  # the blocks that see a whole image, if others see windows
+    block_heads: tuple[Heads, ...] = ()  # for each block, unless all simply divide the width
+    head_norms: bool = False  # RMSNorm for each head of the queries, keys and values
+    attention_scale: float | None = None  # None: one over the square root of `head_dim`
+    branch_norms: bool = False  # each branch ends in a norm, before it joins the stream
+    clipped: bool = False  # each linear layer has bounds for its inputs and its outputs
+    layer_input_width: int = 0  # of a third branch, which the first block's input gates
 
     @property
     def head_dim(self) -> int:
-        return self.width // self.heads
+        return self.heads_of(0).head_dim
+
+    def heads_of(self, block: int) -> Heads:
+        usual = Heads(self.width // self.heads, self.heads)
+        return self.block_heads[block] if self.block_heads else usual
+
+    def operations(self, tokens: int) -> int:
+        """The multiplications and additions of the blocks' matmuls, for one item."""
+        products = (2 + self.gated) * self.mlp_width + 3 * self.layer_input_width
+        products *= self.depth * self.width
+        for heads in map(self.heads_of, range(self.depth)):
+            keys = min(tokens, 2 * heads.window + 1) if heads.window else tokens
+            products += 2 * heads.head_dim * (self.heads + heads.kv_heads) * self.width
+            products += 2 * heads.head_dim * self.heads * keys
+        return 2 * tokens * products
 
 
 @dataclass(frozen=True)
@@ -462,3 +493,4 @@ class ModelSpec:
     placeholders: PlaceholderSpec = PlaceholderSpec()
     scoring: Literal["sigmoid", "softmax"] | None = None
     classifier: ClassifierSpec | None = None
+    fits_float16: bool = True

@@ -12,6 +12,7 @@ from vitpack.backends.pytorch import base
 from vitpack.backends.pytorch.choosing import resolve_device, resolve_precision
 from vitpack.backends.pytorch.portable import PortableBackend
 from vitpack.engine import features
+from vitpack.system import hardware
 
 CPU = torch.device("cpu")
 
@@ -83,7 +84,7 @@ def test_all_of_a_models_work_on_the_device_is_within_its_turn(zoo, monkeypatch)
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, watched)
 
-    for name in ("pack", "upload", "linear", "cast", "download"):
+    for name in ("pack", "upload_pixels", "linear", "cast", "download"):
         watch(ops, name)
     watch(features, "require_finite")
     model = vitpack.load(zoo("siglip").path)
@@ -93,3 +94,20 @@ def test_all_of_a_models_work_on_the_device_is_within_its_turn(zoo, monkeypatch)
     model.embed_images(picture())
     model.image_features(picture())
     assert len(free) == 7 and all(seen == {False} for seen in free.values())
+
+
+@pytest.mark.parametrize(
+    ("levels", "threads"),
+    [
+        ({"Performance": 8, "Efficiency": 4}, 8),  # M2 Max
+        ({"Super": 6, "Performance": 12}, 18),  # M5 Max
+        ({}, 5),  # a Mac with an Intel processor
+    ],
+)
+def test_every_fast_core_gets_a_thread(monkeypatch, levels, threads):
+    values = {"hw.physicalcpu": 5, "hw.nperflevels": len(levels) or ""}
+    for number, (name, cores) in enumerate(levels.items()):
+        values |= {f"hw.perflevel{number}.name": name, f"hw.perflevel{number}.physicalcpu": cores}
+    monkeypatch.setattr(hardware, "_sysctl", lambda name: str(values.get(name, "")))
+    monkeypatch.setattr(hardware.sys, "platform", "darwin")
+    assert hardware._physical_cores(range(32)) == threads

@@ -186,3 +186,13 @@ def test_exit_handlers_run_though_the_exit_is_quick(on_start):
     on_start("import atexit; atexit.register(print, 'tidied', flush=True)")
     command = [sys.executable, "-m", "vitpack", "--version"]
     assert subprocess.check_output(command, text=True).endswith("tidied\n")
+
+
+def test_bench_has_a_row_for_each_precision_and_count_of_threads(zoo, threads):
+    threads(3)
+    result = vitpack_command("bench", "-m", zoo("clip").path, "--device", "cpu")
+    rows = [line.replace("(auto)", "").split() for line in result.output.splitlines()[2:]]
+    precisions = "float32", "bfloat16", "int16", "int8"
+    assert [row[:2] for row in rows] == [[name, count] for name in precisions for count in "123"]
+    assert all(float(row[2]) > 0 and row[3].endswith("%") for row in rows)
+    assert result.output.count("(auto)") == 3

@@ -1,5 +1,6 @@
 // What the cases need on a machine with no system. On one thread, the core asks for no more.
 #include <cstddef>
+#include <initializer_list>
 
 #include "probe.cpp"
 
@@ -27,7 +28,7 @@ void* memcpy(void* to, const void* from, size_t count) {
 __attribute__((section(".entry"))) void start() {
   const uint64_t state = vitpack_saved_state();
   report("xcr0", &state, 1);
-  for (uint32_t leaf = 0; leaf < 8; ++leaf)
+  for (uint32_t leaf : {1u, 7u, 0x80000001u})
     for (uint32_t subleaf = 0; subleaf < 2; ++subleaf)
       for (uint32_t index = 0; index < 4; ++index) {
         const uint64_t line[] = {leaf, subleaf, index, vitpack_cpuid(leaf, subleaf, index)};

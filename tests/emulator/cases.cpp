@@ -8,9 +8,9 @@ extern "C" {
 int putchar(int);
 int64_t vitpack_column_bytes(Precision, int64_t);
 int64_t vitpack_pack(const Matrix*, const Weights*, const Workspace*);
-int64_t vitpack_linear(const Matrix*, const Norm*, const Weights*, Activation, int64_t, const Matrix*, const Workspace*);
-int64_t vitpack_norm(const Matrix*, const Norm*, const Matrix*, const Workspace*);
-int64_t vitpack_attention(const Attention*, const Workspace*);
+int64_t vitpack_linear(const LinearCall*, const Workspace*);
+int64_t vitpack_norm(const NormCall*, const Workspace*);
+int64_t vitpack_attention(const AttentionCall*, const Workspace*);
 }
 
 void report(const char* name, const uint64_t* numbers, int count) {
@@ -110,19 +110,19 @@ void linear(Precision precision, Values values, int64_t rows, int64_t inputs, in
   const int64_t columns = ((gated ? 2 : 1) * outputs + 63) / 64 * 64;
   const Matrix source = matrix(gated ? columns : outputs, inputs, variant / 2 % 2, values);
   const Weights weights{take<char>(columns * vitpack_column_bytes(precision, inputs)), floats(columns, values == kRandom),
-                        take<float>(columns), take<float>(columns), columns, gated, precision};
+                        take<float>(columns), take<float>(columns), columns, gated, precision, Activation(variant % 5)};
   call(vitpack_pack, &source, &weights);
   const Matrix input = matrix(rows, inputs, variant / 3 % 2, values);
   const Matrix output = matrix(rows, outputs, !residual && variant / 4 % 2);
-  const Norm norm = norm_of(variant % 3, inputs);
-  call(vitpack_linear, &input, &norm, &weights, Activation(variant % 5), residual, &output);
+  const LinearCall settings{input, output, {}, norm_of(variant % 3, inputs), weights, residual};
+  call(vitpack_linear, &settings);
   finish("linear", output, precision, values, rows, inputs, outputs, variant);
 }
 
 void norm(Values values, int64_t width, int variant) {
   const Matrix input = matrix(8, width, variant % 2, values), output = matrix(8, width, variant / 2 % 2);
-  const Norm norm = norm_of(1 + variant / 4, width);
-  call(vitpack_norm, &input, &norm, &output);
+  const NormCall settings{input, output, norm_of(1 + variant / 4, width)};
+  call(vitpack_norm, &settings);
   finish("norm", output, values, width, variant);
 }
 
@@ -130,10 +130,11 @@ void attention(Precision precision, Values values, int64_t queries, int64_t keys
   const bool rotary = variant % 2, causal = variant / 2 % 2 && queries == keys, is_bf16 = variant % 3 == 1;
   const int64_t heads = 2, rows = keys + 5, columns = heads * width;
   const Span spans[] = {{0, 5, 0, 5}, {5, queries, 5, keys}};
-  const Attention settings{matrix(queries + 5, columns, is_bf16, values), matrix(rows, columns, is_bf16, values),
-                           matrix(rows, columns, is_bf16, values), matrix(queries + 5, columns, is_bf16), spans,
-                           rotary ? floats(rows * width / 2) : nullptr, rotary ? floats(rows * width / 2) : nullptr,
-                           2, heads, causal, 0.125, precision};
+  const Packing packing{spans, 2, 0, causal};
+  const auto table = [=] { return rotary ? matrix(rows, width / 2, false) : Matrix{}; };
+  const AttentionCall settings{matrix(queries + 5, columns, is_bf16, values), matrix(rows, columns, is_bf16, values),
+                               matrix(rows, columns, is_bf16, values), matrix(queries + 5, columns, is_bf16),
+                               table(), table(), &packing, {}, {}, {}, width, 0.125, precision};
   call(vitpack_attention, &settings);
   finish("attention", settings.output, precision, values, queries, keys, width, variant);
 }
@@ -144,7 +145,7 @@ void run_cases() {
   for (Precision precision : {kFloat32, kBfloat16, kInt8, kInt16}) {
     for (int variant = 0; variant < 30; ++variant)
       linear(precision, kRandom, 1 + variant * 5 % 14, 1 + variant * 37 % 200, 1 + variant * 23 % 90, variant);
-    linear(precision, kRandom, 139, 70, 65, 0);  // more than one block of rows
+    linear(precision, kRandom, 239, 70, 65, 0);  // more than one block of rows
     for (Values values : {kRandom, kFull}) linear(precision, values, 8, 4099, 17, 0);
     for (Values values : {kFull, kExtreme})
       for (int variant : {0, 15, 60}) linear(precision, values, 14, 128, 33, variant);

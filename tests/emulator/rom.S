@@ -28,10 +28,10 @@ rom:
 
 .code64
 long_mode:
-  mov $0xd, %eax  // XCR0 gets all the vector registers that the processor has
+  mov $0xd, %eax  // XCR0 gets all the vector and tile registers that the processor has
   xor %ecx, %ecx
   cpuid
-  and $0xe7, %eax
+  and $0x600e7, %eax
   xor %ecx, %ecx
   xor %edx, %edx
   xsetbv

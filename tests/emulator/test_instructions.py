@@ -24,13 +24,15 @@ BARE = ["-fno-stack-protector", "-U_FORTIFY_SOURCE", "-I", CORE]
 PROGRAM = 0x200000
 BLOCK = 128 << 10  # Bochs misplaces what an image holds beyond one block of its memory
 
-# For each build, a processor on which it is the best.
+# For each build, a processor that runs it. On the last that is named with it, it is the best.
 MODELS = {
     "avx2": "corei7_haswell_4770",
     "avx_vnni": "arrow_lake",
     "avx512": "corei7_skylake_x",
     "avx512_vnni": "corei7_icelake_u",
     "avx512_bf16": "sapphire_rapids",
+    "avx512_zen": "sapphire_rapids",  # Bochs has no Zen 4, and the build has no instruction of AMD's
+    "amx": "sapphire_rapids",
 }
 SETTINGS = """
 cpu: model={model}, ips=100000000, reset_on_triple_fault=0
@@ -128,7 +130,7 @@ def emulate(model, folder, *inputs):
     [
         ("corei7_ivy_bridge_3770k", []),
         ("ryzen", ["avx2"]),
-        *((MODELS[name], [name]) for name in X86),
+        *{model: [name] for name, model in MODELS.items()}.items(),
     ],
 )
 def test_the_best_build_is_chosen(model, best, tmp_path):

@@ -29,6 +29,8 @@ def has_dot_int8(name):
 def emulation_flags(name):
     flags = [f"-DVITPACK_LANES={16 if 'avx512f' in features(name) else 8}"]
     flags += ["-DVITPACK_HAS_DOT_INT8"] * has_dot_int8(name)
+    flags += ["-DVITPACK_IS_ZEN"] * ("sse4a" in features(name))
+    flags += ["-DVITPACK_HAS_TILES"] * ("amx-tile" in features(name))
     return flags + ["-DVITPACK_HAS_BF16"] * ("avx512bf16" in features(name))
 
 

@@ -22,6 +22,15 @@ FEATURE_DTYPES: dict[Precision, str] = {
 }
 
 
+class Clipping(NamedTuple):
+    """The bounds of a linear layer's inputs, and of its outputs before any activation."""
+
+    least_input: float
+    most_input: float
+    least_output: float
+    most_output: float
+
+
 @dataclass(frozen=True)
 class Dense:
     """A linear layer on its way from the checkpoint to a back end."""
@@ -31,6 +40,7 @@ class Dense:
     activation: Activation | None = None
     gated: bool = False  # the first half of the outputs is activated, and multiplies the second
     quantize: bool = False  # whether an 8-bit precision applies to this layer
+    clipping: Clipping | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,8 @@ class Rotary:
 Layer = TypeVar("Layer")
 # The residual stream after `add_linear`. Only `linear`, `add_linear` and `flush_residual` take it.
 Stream = Any
-Blocks = Callable[[Array, Packing, Rotary | None], list[Array]]
+# The first packing has the whole items; any other divides or narrows them.
+Blocks = Callable[[Array, Sequence[Packing], Sequence[Rotary]], list[Array]]
 
 
 class Backend(ABC, Generic[Layer]):
@@ -83,6 +94,14 @@ class Backend(ABC, Generic[Layer]):
     def upload(self, parts: Sequence[Array]) -> Array:
         """`parts` end to end, from anywhere to a new array on the device."""
 
+    def upload_pixels(self, parts: Sequence[Array], gain: Array, offset: Array) -> Array:
+        """As `upload`, but bytes become floats: each column's times `gain`, plus `offset`."""
+        pixels = self.upload(parts)
+        if pixels.dtype.itemsize == 1:
+            pixels = pixels * gain
+            pixels += offset
+        return pixels
+
     @abstractmethod
     def download(self, rows: Array) -> Iterable[HostArray]:
         """The rows as NumPy vectors."""
@@ -111,8 +130,13 @@ class Backend(ABC, Generic[Layer]):
         """Float32 rows, normalised."""
 
     @abstractmethod
-    def linear(self, x: Array, layer: Layer, norm: Norm | None = None) -> Array:
-        """Norm, matmul, bias, activation and gate, as the input of another operation."""
+    def linear(
+        self, x: Array, layer: Layer, norm: Norm | None = None, times: Array | None = None
+    ) -> Array:
+        """Norm, matmul, bias, activation and gate, as the input of another operation.
+
+        `times` multiplies the result, value by value.
+        """
 
     @abstractmethod
     def output_linear(self, x: Array, layer: Layer, residual: Array | None = None) -> Array:
@@ -121,6 +145,13 @@ class Backend(ABC, Generic[Layer]):
     def add_linear(self, x: Array, layer: Layer, residual: Stream) -> Stream:
         """As `output_linear`, but the addition may wait for the next norm, and share its pass."""
         return self.output_linear(x, layer, residual)
+
+    def add_norm(self, x: Array, norm: Norm, residual: Array, scale: float = 1) -> Array:
+        """`residual` becomes `(residual + norm(x)) * scale`, in place."""
+        residual += self.norm(x, norm)
+        if scale != 1:
+            residual *= scale
+        return residual
 
     def flush_residual(self, x: Stream) -> Array:
         """The float32 rows, with every addition made."""
@@ -136,8 +167,13 @@ class Backend(ABC, Generic[Layer]):
         head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
+        norms: Sequence[Norm] = (),
     ) -> Array:
-        """Attention within each item, on `[rows, heads * head_dim]`. It may change its inputs."""
+        """Attention within each item, on `[rows, heads * head_dim]`. It may change its inputs.
+
+        If keys and values have fewer heads, each serves a run of the queries' heads. `norms`
+        apply first, to each head of the queries, the keys and the values.
+        """
 
     def pool(self, queries: Array, tokens: Array, packing: Packing, scale: float) -> Array:
         """For each item and query, the mean of the item's tokens under the query's attention."""
@@ -151,12 +187,15 @@ class Backend(ABC, Generic[Layer]):
         key: Hashable,
         blocks: Blocks,
         x: Array,
-        packing: Packing,
-        rotary: Rotary | None,
+        packings: Sequence[Packing],
+        rotaries: Sequence[Rotary],
         head_dim: int,
     ) -> list[Array]:
-        """Runs `blocks`, or replays a recording, such as a CUDA graph, made under an equal key."""
-        return blocks(x, packing, rotary)
+        """Runs `blocks`, or replays a recording of them that was made under an equal key.
+
+        So `blocks` may only call the operations above, and slice columns. `head_dim` is the widest.
+        """
+        return blocks(x, packings, rotaries)
 
 
 class Choice(NamedTuple):

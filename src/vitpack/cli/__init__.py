@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from vitpack.cli import (
+    bench,
     browse,
     check,
     classify,
@@ -46,6 +47,7 @@ for _command in (
     features.features,
     check.check,
     info.info,
+    bench.bench,
 ):
     app.command()(_command)
 app.command(context_settings={"auto_envvar_prefix": "VITPACK"})(serve.serve)

@@ -11,6 +11,7 @@ from vitpack.spec import MAX_FILE_BYTES, MAX_PIXELS, Precision
 
 if TYPE_CHECKING:
     from vitpack.engine import Engine
+    from vitpack.engine.local import LocalEngine
     from vitpack.store.reader import Reader
 
 Loading = dict[str, Any]  # the keywords of `load` that were given
@@ -19,8 +20,8 @@ PRECISIONS = ("auto", *get_args(Precision))
 _LIMIT = {"min": 1e-6, "max": 1e6}
 
 
-def _check_precision(value: str) -> str:
-    if value not in PRECISIONS:
+def _check_precision(value: str | None) -> str | None:
+    if value not in (None, *PRECISIONS):
         raise typer.BadParameter(f"use one of {', '.join(PRECISIONS)}")
     return value
 
@@ -97,7 +98,7 @@ def load_stored_engine(reader: "Reader", model: str | None, loading: Loading) ->
     return load_engine(**stored | loading | ({"model": model} if model else {}))
 
 
-def load_engine(model: str, **options: Any) -> "Engine":
+def load_engine(model: str, **options: Any) -> "LocalEngine":
     from PIL import Image
 
     from vitpack.engine import open_engine

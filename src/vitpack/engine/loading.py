@@ -60,11 +60,11 @@ def assemble(
     ops: Backend[Any] | None = None,
     builder: type[Builder] = Builder,
 ) -> LocalEngine:
-    if ops is None:
-        ops, _ = choose_backend(config.device, config.precision)
     if config.stray_projection:
         checkpoint.use_stray_projection()
     spec = checkpoint.architecture.spec
+    if ops is None:
+        ops, _ = choose_backend(config.device, config.precision, spec.fits_float16)
     towers = _towers(spec, config)
     if spec.image is None and (config.image_size or config.max_patches):
         raise VitpackError("image_size and max_patches need an image tower; this model has none")

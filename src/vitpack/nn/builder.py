@@ -1,14 +1,14 @@
 """Pulls parameters from a checkpoint one layer at a time, and hands them to the back end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.arrays.interop import Array, to_numpy
-from vitpack.backends.base import Backend, Dense, Norm
+from vitpack.backends.base import Backend, Clipping, Dense, Norm
 from vitpack.spec import Activation, Projection
 
 RowReader = Callable[[HostArray], HostArray]  # from indices to a table's rows
@@ -27,10 +27,10 @@ class Parameters(Protocol):
 
 @dataclass(frozen=True)
 class Split:
-    """How a layer could be divided: along which side, and in pieces of what size."""
+    """How a layer could be divided: along which side, and into at most how many pieces."""
 
     side: Literal["outputs", "inputs"]
-    unit: int = 1
+    pieces: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,18 @@ class Builder:
         bias = None if rms else self.table(f"{name}.bias", width)
         return Norm(self.table(f"{name}.weight", width), bias, epsilon)
 
-    def dense(self, name: str, outputs: int | None, inputs: int, bias: bool = True) -> Dense:
+    def unweighted_norm(self, width: int, epsilon: float) -> Norm:
+        return Norm(self.ops.upload([np.ones(width, np.float32)]), None, epsilon)
+
+    def dense(
+        self, name: str, outputs: int | None, inputs: int, bias: bool = True, clipped: bool = False
+    ) -> Dense:
         weight = self.parameters.take(f"{name}.weight", outputs, inputs)
-        return Dense(weight, self.floats(f"{name}.bias", len(weight)) if bias else None)
+        dense = Dense(weight, self.floats(f"{name}.bias", len(weight)) if bias else None)
+        if not clipped:
+            return dense
+        bounds = (float(self.floats(f"{name}.{bound}")) for bound in Clipping._fields)
+        return replace(dense, clipping=Clipping(*bounds))
 
     def scaled(self, dense: Dense, name: str) -> Dense:
         """Folds in a learned scale for each output."""
@@ -67,7 +76,7 @@ class Builder:
         bias = None if dense.bias is None else dense.bias * scales
         return Dense(as_float32(dense.weight) * scales[:, None], bias)
 
-    def own_outputs(self, outputs: int, unit: int) -> slice:
+    def own_outputs(self, outputs: int, pieces: int) -> slice:
         """The outputs that this process computes, if the layer is split among ranks."""
         return slice(outputs)
 
@@ -90,7 +99,8 @@ class Builder:
         weight = weights[0] if len(parts) == 1 else np.concatenate(weights)
         biases = [np.zeros(len(p.weight), np.float32) if p.bias is None else p.bias for p in parts]
         bias = np.concatenate(biases) if any(part.bias is not None for part in parts) else None
-        return self.ops.pack(Dense(weight, bias, activation, gated, quantize))
+        (clipping,) = {part.clipping for part in parts}
+        return self.ops.pack(Dense(weight, bias, activation, gated, quantize, clipping))
 
     def projection(self, spec: Projection | None, inputs: int) -> Any:
         return spec and self.linear([self.dense("projection", spec.width, inputs, spec.bias)])

@@ -43,15 +43,15 @@ class ImageTower:
         final_norm: bool,
     ) -> Array:
         """The packed states of `layers`, side by side."""
-        x, packing, rotary = self._embed(images, layouts)
+        x, packing, rotaries = self._embed(images, layouts)
         if self.spec.window:  # the rows are put in an order in which each window is one short item
             order, windows = window_order([layout.grid for layout in layouts], self.spec.window)
             there, back = self.ops.upload([order]), self.ops.upload([order.argsort()])
-            rotary = rotary and Rotary(rotary.cosines[there], rotary.sines[there])
-            states = self.transformer.hidden_states(x[there], packing, layers, rotary, windows)
+            rotaries = [Rotary(each.cosines[there], each.sines[there]) for each in rotaries]
+            states = self.transformer.hidden_states(x[there], packing, layers, rotaries, windows)
             states = [state[back] for state in states]
         else:
-            states = self.transformer.hidden_states(x, packing, layers, rotary)
+            states = self.transformer.hidden_states(x, packing, layers, rotaries)
         if final_norm:
             states = [self.ops.norm(state, self.final_norm) for state in states]
         return states[0] if len(states) == 1 else self.ops.concatenate(states, axis=1)
@@ -67,10 +67,10 @@ class ImageTower:
 
     def _embed(
         self, images: Sequence[Patches], layouts: Sequence[Layout]
-    ) -> tuple[Array, Packing, Rotary | None]:
-        x, rotary = self.embedding(images, layouts)
+    ) -> tuple[Array, Packing, list[Rotary]]:
+        x, rotaries = self.embedding(images, layouts)
         x = x if self.first_norm is None else self.ops.norm(x, self.first_norm)
-        return x, Packing.of(layouts), rotary
+        return x, Packing.of(layouts), rotaries
 
 
 def window_order(grids: Sequence[Grid], side: int) -> tuple[HostArray, Packing]:

@@ -73,17 +73,14 @@ class PatchEmbedding:
 
     def __call__(
         self, images: Sequence[Patches], layouts: Sequence[Layout]
-    ) -> tuple[Array, Rotary | None]:
-        pixels = self.ops.upload([image.values for image in images])
-        if pixels.dtype.itemsize == 1:
-            pixels = pixels * self.gain
-            pixels += self.offset
+    ) -> tuple[Array, list[Rotary]]:
+        pixels = self.ops.upload_pixels([image.values for image in images], self.gain, self.offset)
         if any(layout.rows > layout.grid.area for layout in layouts):
             pixels = self._with_blank_rows(pixels, layouts)
         x = self.ops.concatenate(list(map(self._constant_rows, layouts))) if self._adds else None
         x = self.ops.output_linear(pixels, self.patch, residual=x)
         tables = [self._rotary(layout.grid) for layout in layouts if self.spec.rotary]
-        return x, Rotary(*self.ops.concatenate(tables, axis=1)) if tables else None
+        return x, [Rotary(*self.ops.concatenate(tables, axis=1))] if tables else []
 
     def _with_blank_rows(self, pixels: Array, layouts: Sequence[Layout]) -> Array:
         """Blank rows stand for prefix and padding tokens, so one matmul serves the whole batch."""

@@ -1,5 +1,6 @@
 """The parts that turn an image's tokens into one vector. Each runs the blocks as it needs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.arrays.interop import Array
 from vitpack.backends.base import Backend, Dense, Norm, Rotary
+from vitpack.nn.branches import Mlp
 from vitpack.nn.builder import Builder
-from vitpack.nn.transformer import Mlp, Transformer, split_rows
+from vitpack.nn.transformer import Transformer, split_rows
 from vitpack.spec import (
     AttentionPooling,
     ClassTokenPooling,
@@ -28,9 +30,9 @@ class ClassTokenPool:
         self.norms = [final_norm] * spec.norms
 
     def __call__(
-        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+        self, transformer: Transformer, x: Array, packing: Packing, rotaries: Sequence[Rotary]
     ) -> Array:
-        x = transformer.final_rows(x, packing, [0] * len(packing.lengths), rotary)
+        x = transformer.final_rows(x, packing, [0] * len(packing.lengths), rotaries)
         for norm in self.norms:
             x = self.ops.norm(x, norm)
         return x
@@ -42,9 +44,9 @@ class MeanPool:
         self.spec, self.prefix, self.final_norm = spec, prefix, final_norm
 
     def __call__(
-        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+        self, transformer: Transformer, x: Array, packing: Packing, rotaries: Sequence[Rotary]
     ) -> Array:
-        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
+        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotaries)
         x = x if self.spec.norm_last else self.ops.norm(x, self.final_norm)
         images = split_rows(x, packing.lengths)
         means = self.ops.concatenate([rows[self.prefix :].mean(0)[None] for rows in images])
@@ -58,9 +60,9 @@ class TokenPool:
         self.ops, self.spec, self.prefix, self.final_norm = ops, spec, prefix, final_norm
 
     def __call__(
-        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+        self, transformer: Transformer, x: Array, packing: Packing, rotaries: Sequence[Rotary]
     ) -> Array:
-        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
+        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotaries)
         images = split_rows(
             self.ops.norm(x, self.final_norm) if self.spec.normed else x, packing.lengths
         )
@@ -103,9 +105,9 @@ class AttentionPool:
         self.mlp = Mlp(build, "head", spec, quantize=False)
 
     def __call__(
-        self, transformer: Transformer, x: Array, packing: Packing, rotary: Rotary | None
+        self, transformer: Transformer, x: Array, packing: Packing, rotaries: Sequence[Rotary]
     ) -> Array:
-        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotary)
+        (x,) = transformer.hidden_states(x, packing, [transformer.depth], rotaries)
         tokens, heads = self.ops.norm(x, self.final_norm), self.spec.heads
         means = self.ops.pool(self.queries, tokens, packing, self.spec.head_dim**-0.5)
         values = self.ops.output_linear(means, self.values)

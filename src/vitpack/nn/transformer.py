@@ -2,64 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary, Stream
 from vitpack.errors import VitpackError
-from vitpack.nn.builder import Builder, Split
-from vitpack.nn.qkv import FusedQkv, NormedQkv
+from vitpack.nn.branches import Attention, LayerInputs, Mlp
+from vitpack.nn.builder import Builder
 from vitpack.spec import Packing, TransformerSpec
-
-
-class Mlp:
-    def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
-        self.ops = build.ops
-        self.norm = build.norm(f"{name}.mlp_norm", spec.width, spec.epsilon, spec.rms_norm)
-        parts, bias = ["gate", "up"] if spec.gated else ["up"], "mlp" not in spec.without_bias
-        ups = [build.dense(f"{name}.{p}", spec.mlp_width, spec.width, bias) for p in parts]
-        self.up = build.linear(ups, spec.activation, spec.gated, quantize, Split("outputs"))
-        down = build.dense(f"{name}.down", spec.width, spec.mlp_width, bias)
-        down = build.scaled(down, f"{name}.mlp_scale") if spec.layer_scale else down
-        self.down = build.linear([down], quantize=quantize, split=Split("inputs"))
-
-    def __call__(self, x: Stream) -> Stream:
-        return self.ops.add_linear(self.ops.linear(x, self.up, self.norm), self.down, x)
+from vitpack.system.cancelling import raise_if_cancelled
 
 
 class Block:
     def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
         name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
-        self.ops = build.ops
-        self.head_dim = spec.head_dim
-        self.qkv = (NormedQkv if spec.qk_norm else FusedQkv)(build, name, spec, quantize)
-        bias = "output" not in spec.without_bias
-        output = build.dense(f"{name}.output", spec.width, spec.width, bias)
-        output = build.scaled(output, f"{name}.attention_scale") if spec.layer_scale else output
-        split = Split("inputs", spec.head_dim)
-        self.output = build.linear(
-            [output], quantize=quantize and not spec.keep_outputs_16bit, split=split
-        )
+        self.attention = Attention(build, name, spec, spec.heads_of(index), quantize)
         spared = spec.keep_outputs_16bit and index == spec.depth - 1
         self.mlp = Mlp(build, name, spec, quantize=quantize and not spared)
+        self.inputs = LayerInputs(build, name, spec, quantize) if spec.layer_input_width else None
 
     def __call__(
-        self, x: Stream, packing: Packing, rotary: Rotary | None, only: Array | None = None
+        self,
+        x: Stream,
+        packing: Packing,
+        rotary: Rotary | None,
+        first: Array | None = None,
+        only: Array | None = None,
     ) -> Stream:
-        """Updates `x` in place. With `only`, computes just those rows."""
-        q, k, v = self.qkv(x)
-        if only is not None:
-            x, q = self.ops.flush_residual(x)[only], q[only]
-        scale = self.head_dim**-0.5
-        attended = self.ops.attention(q, k, v, packing, self.head_dim, scale, rotary)
-        return self.mlp(self.ops.add_linear(attended, self.output, x))
+        """Updates `x` in place. `first` is state 0. With `only`, computes just those rows."""
+        x = self.mlp(self.attention(x, packing, rotary, only))
+        return self.inputs(x, first) if self.inputs else x
 
 
 class Transformer:
+    """Where its methods take `rotaries`, those are none, or one for each of its `kinds`."""
+
     def __init__(self, build: Builder, spec: TransformerSpec, blocks: int) -> None:
-        self.ops = build.ops
-        self.depth, self.head_dim = spec.depth, spec.head_dim
-        self.full_attention = spec.full_attention
+        self.ops, self.spec, self.depth = build.ops, spec, spec.depth
+        self.kinds = list(dict.fromkeys(map(spec.heads_of, range(spec.depth))))
         self.blocks = [Block(build, index, spec) for index in range(blocks)]
 
     def hidden_states(
@@ -67,33 +48,44 @@ class Transformer:
         x: Array,
         packing: Packing,
         layers: Sequence[int],
-        rotary: Rotary | None = None,
+        rotaries: Sequence[Rotary] = (),
         windows: Packing | None = None,
     ) -> list[Array]:
         """State 0 is the first block's input. Runs no block after the last of `layers`."""
-        self.require(last := max(layers))
+        self.require(max(layers))
+        packings = [packing, windows] if windows else [packing]
+        if any(kind.window for kind in self.kinds):
+            packings += [replace(packing, window=kind.window) for kind in self.kinds]
+        key, widest = (id(self), tuple(layers)), max(kind.head_dim for kind in self.kinds)
+        return self.ops.replay(key, partial(self._run, layers), x, packings, rotaries, widest)
 
-        def run(x: Array, packing: Packing, rotary: Rotary | None) -> list[Array]:
-            kept, usual = {}, windows or packing
-            for index, block in enumerate(self.blocks[:last]):
-                if index in layers:
-                    kept[index] = self.ops.concatenate([self.ops.flush_residual(x)])
-                x = block(x, packing if index in self.full_attention else usual, rotary)
-            kept[last] = self.ops.flush_residual(x)
-            return [kept[layer] for layer in layers]
-
-        if windows is not None:  # a recording has room for one packing
-            return run(x, packing, rotary)
-        return self.ops.replay((id(self), tuple(layers)), run, x, packing, rotary, self.head_dim)
+    def _run(
+        self,
+        layers: Sequence[int],
+        x: Array,
+        packings: Sequence[Packing],
+        rotaries: Sequence[Rotary],
+    ) -> list[Array]:
+        kept, last = {}, max(layers)
+        for index, block in enumerate(self.blocks[:last]):
+            raise_if_cancelled()
+            if index in layers or (index == 0 and block.inputs):
+                kept[index] = self.ops.cast(self.ops.flush_residual(x), "float32")
+            kind = self.kinds.index(self.spec.heads_of(index))
+            narrowed = packings[1:] and index not in self.spec.full_attention
+            packing = packings[1 + kind] if narrowed else packings[0]
+            x = block(x, packing, rotaries[kind] if rotaries else None, kept.get(0))
+        kept[last] = self.ops.flush_residual(x)
+        return [kept[layer] for layer in layers]
 
     def final_rows(
-        self, x: Array, packing: Packing, positions: Sequence[int], rotary: Rotary | None = None
+        self, x: Array, packing: Packing, positions: Sequence[int], rotaries: Sequence[Rotary] = ()
     ) -> Array:
         """The last state at one position of each item, for which the last block needs one query."""
         self.require(self.depth)
         rows = self.ops.indices(rows_at(positions, packing))
-        if rotary is not None:  # attention rotates queries and keys by the same rows of its tables
-            return self.hidden_states(x, packing, [self.depth], rotary)[0][rows]
+        if rotaries:  # attention rotates queries and keys by the same rows of its tables
+            return self.hidden_states(x, packing, [self.depth], rotaries)[0][rows]
         (x,) = self.hidden_states(x, packing, [self.depth - 1])
         kv_lengths = packing.kv_lengths
         if packing.causal:

@@ -9,6 +9,7 @@ import numpy as np
 from vitpack.arrays.dtypes import HostArray
 from vitpack.arrays.interop import Array
 from vitpack.backends.base import Backend, Dense
+from vitpack.errors import VitpackError
 from vitpack.nn.builder import Builder, Split
 from vitpack.parallel.ranks import Ranks
 from vitpack.spec import Activation
@@ -30,11 +31,13 @@ class ShardedBackend(Backend[Any]):
 
     computing = _from_inner("computing")
     upload = _from_inner("upload")
+    upload_pixels = _from_inner("upload_pixels")
     download = _from_inner("download")
     concatenate = _from_inner("concatenate")
     cast = _from_inner("cast")
     pack = _from_inner("pack")
     norm = _from_inner("norm")
+    add_norm = _from_inner("add_norm")
     linear = _from_inner("linear")
     attention = _from_inner("attention")
     pool = _from_inner("pool")
@@ -83,18 +86,25 @@ class ShardedBuilder(Builder):
         layer = super().linear(own, activation, gated, quantize)
         return _Term(layer) if split and split.side == "inputs" else layer
 
-    def own_outputs(self, outputs: int, unit: int) -> slice:
+    def own_outputs(self, outputs: int, pieces: int) -> slice:
+        unit = outputs // pieces
         own = _own_span(self.ops.ranks, outputs, unit)
         return own if own.stop > own.start else slice(unit)  # any will do for a head of zeros
 
     def _share(self, dense: Dense, split: Split) -> Dense:
         if split.side == "inputs":  # the terms are summed, so one rank adds the bias
-            weight = self._own_rows(dense.weight.T, split.unit).T
+            if dense.clipping:
+                raise VitpackError(
+                    "parallel='tensor' is not implemented for a tower that clips its layers' "
+                    "outputs; use parallel='data'"
+                )
+            weight = self._own_rows(dense.weight.T, split.pieces).T
             return replace(dense, weight=weight, bias=None if self.ops.ranks.rank else dense.bias)
-        bias = None if dense.bias is None else self._own_rows(dense.bias, split.unit)
-        return replace(dense, weight=self._own_rows(dense.weight, split.unit), bias=bias)
+        bias = None if dense.bias is None else self._own_rows(dense.bias, split.pieces)
+        return replace(dense, weight=self._own_rows(dense.weight, split.pieces), bias=bias)
 
-    def _own_rows(self, rows: HostArray, unit: int) -> HostArray:
+    def _own_rows(self, rows: HostArray, pieces: int | None) -> HostArray:
+        unit = len(rows) // pieces if pieces else 1
         own = rows[_own_span(self.ops.ranks, len(rows), unit)]
         # With more ranks than heads, some compute a head of zeros.
         return own if len(own) else np.zeros((unit, *rows.shape[1:]), rows.dtype)

@@ -3,12 +3,12 @@
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from signal import strsignal
 from typing import IO, Any
 
 from PIL import Image
@@ -17,8 +17,10 @@ from vitpack.engine import Engine, Recipe
 from vitpack.errors import VitpackError
 from vitpack.parallel.pool import WorkerDied
 from vitpack.parallel.watchdog import STALL_SECONDS, wait_for_stall
-from vitpack.system import hardware
+from vitpack.system import cancelling, hardware
 from vitpack.system.processes import ignore_interrupts, is_broken_pipe
+
+_CANCEL = "cancel"  # the last call, if it is still running
 
 
 class WorkerProcess:
@@ -26,6 +28,8 @@ class WorkerProcess:
         self._name = f"worker {index} on {device}"
         self._setup = [recipe.changed(device=device) for recipe in recipes], index, count
         self._lock = threading.Lock()  # so that no process starts after `stop`
+        self._sending = threading.Lock()
+        self._signal: cancelling.Signal | None = None  # of the call that is running
         self._is_busy = self.stopped = False
         self._start()
 
@@ -35,7 +39,7 @@ class WorkerProcess:
         if self._hung is self._process:
             return f"{self._name} made no progress for {STALL_SECONDS} seconds"
         if status < 0:
-            return f"{self._name} died with status {status} ({signal.strsignal(-status)})"
+            return f"{self._name} died with status {status} ({strsignal(-status)})"
         return f"{self._name} died with status {status if status < 256 else hex(status)}"
 
     def restart(self) -> None:
@@ -48,17 +52,26 @@ class WorkerProcess:
         process, self._is_busy = self._process, True
         assert process.stdin and process.stdout
         try:
-            _send(process.stdin, (self._setup, function, arguments))
+            with self._sending:
+                _send(process.stdin, (self._setup, function, arguments))
+                self._signal = cancelling.current_signal()
+            if self._signal:
+                self._signal.add_done_callback(self._pass_on)
             result = pickle.load(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)
             raise WorkerDied(self.cause_of_death() or f"{self._name} broke off") from error
         finally:
-            self._is_busy = False
+            self._is_busy, self._signal = False, None
         if isinstance(result, Exception):
             raise result
         return result
+
+    def _pass_on(self, signal: cancelling.Signal) -> None:
+        with self._sending, suppress(OSError, ValueError):  # `call` will notice a death
+            if signal is self._signal and self._process.stdin:
+                _send(self._process.stdin, _CANCEL)
 
     def stop(self) -> None:
         with self._lock:
@@ -121,10 +134,11 @@ def serve() -> None:
     engines: list[Engine] = []
     try:
         while True:
-            setup, function, arguments = requests.get()
+            signal, (setup, function, arguments) = requests.get()
             try:
                 engines = engines or _open_engines(*setup)
-                result = function(engines, *arguments)
+                with cancelling.cancelled_by(signal):
+                    result = function(engines, *arguments)
             except VitpackError as error:
                 result = error
             _send(answers, result)
@@ -136,9 +150,13 @@ def serve() -> None:
 
 def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[Any]") -> None:
     """Ends the child as soon as its parent has ended."""
+    signal = cancelling.Signal()
     try:
         while True:
-            requests.put(pickle.load(pipe))
+            if (message := pickle.load(pipe)) == _CANCEL:
+                signal.cancel()
+            else:
+                requests.put((signal := cancelling.Signal(), message))
     finally:
         os._exit(1)
 

@@ -24,7 +24,12 @@ class Job:
     item: Any
     cost: int
     owner: Hashable  # its request
-    future: Future[Any] = field(default_factory=Future)
+    future: Future[Any] = field(default_factory=Future)  # cancelled when its client has gone
+
+    def finish(self, outcome: object) -> None:
+        if self.future.set_running_or_notify_cancel():
+            is_error = isinstance(outcome, Exception)
+            (self.future.set_exception if is_error else self.future.set_result)(outcome)
 
 
 class Scheduler:
@@ -77,7 +82,7 @@ class Scheduler:
                 requests.move_to_end(owner)
             else:
                 del requests[owner]
-            if job.future.set_running_or_notify_cancel():  # else its client has gone
+            if not job.future.cancelled():
                 batch.append(job)
                 budget -= job.cost
         del self._lanes[lane]

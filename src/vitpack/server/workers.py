@@ -5,6 +5,7 @@ import pickle
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from vitpack.parallel.pool import FatalWork, Pool, Worker, WorkerDied, warm_up_e
 from vitpack.server.failure import Failure
 from vitpack.server.metrics import Metrics
 from vitpack.server.scheduler import Job, Lane, Scheduler
+from vitpack.system.cancelling import Cancelled, Signal, cancelled_by
 
 log = logging.getLogger("uvicorn.error")
 
@@ -29,11 +31,14 @@ def compute(lane: Lane, engines: Sequence[Engine], batch: list[tuple[int, Prepar
     try:
         # Copied, or a result in the cache would hold on to its whole batch.
         return [to_numpy(result).copy() for result in engines[lane.model].run(lane.task, items)]
+    except Cancelled:
+        raise
     except Exception as error:
         log.exception("a batch failed")
         reason = str(error) if isinstance(error, VitpackError) else "the model failed; see the log"
     try:
-        warm_up_engines(engines)
+        with cancelled_by(Signal()):  # which never comes
+            warm_up_engines(engines)
     except Exception as error:
         raise WorkerDied(f"a worker no longer runs its model ({error!r})") from error
     raise VitpackError(reason)
@@ -55,12 +60,15 @@ class Workers:
         while True:
             lane, jobs = self.scheduler.take(self.token_budget)
             if jobs := [job for job in jobs if not self._refuse_if_fatal(lane, job)]:
-                self._run(lane, jobs)
+                with cancelled_by(_when_all_are_cancelled(jobs)):
+                    self._run(lane, jobs)
 
     def _run(self, lane: Lane, jobs: list[Job]) -> None:
         start = time.perf_counter()
         batch = list(enumerate(job.item for job in jobs))
         for part, outcome in self.pool.call_batch(partial(compute, lane), batch):
+            if isinstance(outcome, Cancelled):
+                return
             if isinstance(outcome, Exception):
                 for place, _ in part:
                     self._fail(lane, jobs[place], outcome)
@@ -68,7 +76,7 @@ class Workers:
                 self._metrics.batch_seconds.observe(time.perf_counter() - start)
                 self._metrics.batch_items.observe(len(part))
                 for (place, _), result in zip(part, outcome, strict=True):
-                    jobs[place].future.set_result(result)
+                    jobs[place].finish(result)
             start = time.perf_counter()
 
     def _fail(self, lane: Lane, job: Job, error: Exception) -> None:
@@ -79,7 +87,7 @@ class Workers:
             self._refuse(job, reason)
         else:
             status = 503 if isinstance(error, WorkerDied) else 500
-            job.future.set_exception(Failure(status, str(error)))
+            job.finish(Failure(status, str(error)))
 
     def _refuse_if_fatal(self, lane: Lane, job: Job) -> bool:
         with self._lock:
@@ -90,7 +98,21 @@ class Workers:
 
     def _refuse(self, job: Job, reason: str) -> None:
         self._metrics.fatal_items.inc()
-        job.future.set_exception(InputError(reason))  # a 400, which clients do not send again
+        job.finish(InputError(reason))  # a 400, which clients do not send again
+
+
+def _when_all_are_cancelled(jobs: list[Job]) -> Signal:
+    signal, wanted = Signal(), {id(job.future) for job in jobs}
+
+    def note(future: Future[Any]) -> None:
+        if future.cancelled():
+            wanted.discard(id(future))
+            if not wanted:
+                signal.cancel()
+
+    for job in jobs:
+        job.future.add_done_callback(note)
+    return signal
 
 
 def _digest(item: Prepared) -> bytes:

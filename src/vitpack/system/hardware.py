@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Collection
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,8 @@ _OWN_CGROUP = Path("/proc/self/cgroup")
 _SYSCTL = "/usr/sbin/sysctl"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # dxg: WSL; nvmap: Jetson
+
+forced_threads = ContextVar("forced_threads", default=0)  # for benchmarks of the C++ core
 
 
 def _own_cgroups(controller: str) -> list[Path]:
@@ -78,7 +81,9 @@ def _physical_cores(processors: Collection[int]) -> int:
 
         return psutil.cpu_count(logical=False) or len(processors)
     if sys.platform == "darwin":  # the fast ones, as a step waits for its slowest thread
-        return int(_sysctl("hw.perflevel0.physicalcpu", "hw.physicalcpu") or len(processors))
+        levels = [f"hw.perflevel{n}" for n in range(int(_sysctl("hw.nperflevels") or 0))]
+        fast = [level for level in levels if _sysctl(f"{level}.name") != "Efficiency"]
+        return sum(int(_sysctl(f"{n}.physicalcpu") or 0) for n in fast or ["hw"]) or len(processors)
     siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     try:
         return len({Path(siblings.format(n)).read_text() for n in processors})
@@ -87,12 +92,12 @@ def _physical_cores(processors: Collection[int]) -> int:
 
 
 @cache
-def _sysctl(*names: str) -> str:
-    """The first of these values that this macOS has."""
+def _sysctl(name: str) -> str:
+    """Empty if this macOS has no such value."""
     import subprocess
 
     with suppress(OSError):
-        answer = subprocess.run([_SYSCTL, "-n", *names], capture_output=True, text=True)
+        answer = subprocess.run([_SYSCTL, "-n", name], capture_output=True, text=True)
         return answer.stdout.partition("\n")[0]
     return ""
 
@@ -111,7 +116,7 @@ def is_default_over_quota(threads: int) -> bool:
 def compute_threads() -> int:
     """In a program that has PyTorch, its setting is ours too."""
     asked = getattr(sys.modules.get("torch"), "get_num_threads", _default_threads)()
-    return min(asked, usable_cores())
+    return forced_threads.get() or min(asked, usable_cores())
 
 
 def reset_cpu_cache() -> None:
@@ -130,6 +135,10 @@ def may_have_gpu() -> bool:
         return True
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and any(Path(driver).exists() for driver in _GPU_DRIVERS)
+
+
+def has_nvidia_driver_for_windows() -> bool:
+    return Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32", "nvcuda.dll").exists()
 
 
 def processor_name() -> str:

@@ -53,6 +53,13 @@ void dot_int16(Ints (&sums)[Count], Ints a, const Ints* b) {
   EACH_VECTOR sums[v] = add_int16_products(sums[v], a, b[v]);
 }
 
+inline void add_products(Ints& sums, Ints a, Ints b) { sums = add_int16_products(sums, a, b); }
+
+inline Ints add_int16(Ints a, Ints b) {
+  using Shorts = uint16_t __attribute__((vector_size(4 * kLanes)));
+  return Ints(Shorts(a) + Shorts(b));
+}
+
 #ifdef VITPACK_HAS_DOT_INT8
 template <int Count>
 OUTLINED void dot_int8(Ints (&sums)[Count], Ints a, const Ints* b) {
@@ -96,6 +103,60 @@ OUTLINED Floats add_bf16_products(Floats sums, Bits a, Bits b) {
 template <int Count>
 void dot_bf16(Floats (&sums)[Count], Ints a, const Ints* b) {
   EACH_VECTOR sums[v] = add_bf16_products(sums[v], Bits(a), Bits(b[v]));
+}
+#endif
+
+#ifdef VITPACK_HAS_TILES
+// Eight tiles of 16 rows for each thread. As on the processor, using them unclaimed is fatal.
+inline auto& tiles() {
+  static thread_local struct {
+    bool are_claimed;
+    Ints rows[8][16];
+  } state;
+  return state;
+}
+inline Ints* tile_rows(int tile) {
+  if (!tiles().are_claimed) __builtin_trap();
+  return tiles().rows[tile];
+}
+inline void claim_tiles() { tiles() = {true}; }
+inline void release_tiles() { tiles() = {}; }
+
+template <int Tile>
+void clear_tile() {
+  std::fill_n(tile_rows(Tile), 16, Ints{});
+}
+
+template <int Tile>
+void load_tile(const void* from, int64_t stride) {
+  EACH_LANE tile_rows(Tile)[i] = load<Ints>(static_cast<const char*>(from) + i * stride);
+}
+
+template <int Tile>
+void store_tile(void* to, int64_t stride) {
+  EACH_LANE store(static_cast<char*>(to) + i * stride, tile_rows(Tile)[i]);
+}
+
+template <int Sums, int A, int B>
+OUTLINED void dot_tiles_int8() {
+  const Ints *a = tile_rows(A), *b = tile_rows(B);
+  EACH_LANE for (int word = 0; word < 16; ++word)
+    dot_int8(reinterpret_cast<Ints(&)[1]>(tile_rows(Sums)[i]), Ints{} + a[i][word], b + word);
+}
+
+// The low and the high halves are summed apart, and then join the tile.
+template <int Sums, int A, int B>
+OUTLINED void dot_tiles_bf16() {
+  Ints *const a = tile_rows(A), *const b = tile_rows(B), *const sums = tile_rows(Sums);
+  EACH_LANE {
+    Floats halves[2] = {};
+    for (int word = 0; word < 16; ++word)
+      for (int half = 0; half < 2; ++half) {
+        const auto part = [=](Ints words) { return flushed(half ? Bits(words) & 0xffff0000 : Bits(words) << 16); };
+        halves[half] = flushed(Bits(multiply_add(part(Ints{} + a[i][word]), part(b[word]), halves[half])));
+      }
+    sums[i] = Ints(flushed(Bits(flushed(Bits(sums[i])) + flushed(Bits(halves[0] + halves[1])))));
+  }
 }
 #endif
 

@@ -14,6 +14,7 @@ from vitpack.backends.cpu.builds import ARM_FEATURES, BUILDS, X86_FEATURES, buil
 
 AVX2 = {"x86_64", "avx", "avx2", "fma"}
 SKYLAKE = AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+ZEN_4 = SKYLAKE | {"avx512vnni", "avx512bf16", "sse4a"}
 needs_core = pytest.mark.skipif(not cores.REAL, reason="no C++ core")
 
 
@@ -26,7 +27,8 @@ needs_core = pytest.mark.skipif(not cores.REAL, reason="no C++ core")
         (AVX2 | {"avxvnni"}, "avx2 avx_vnni"),  # Alder Lake
         (SKYLAKE, "avx2 avx512"),
         (SKYLAKE | {"avx512vnni"}, "avx2 avx512 avx512_vnni"),  # Ice Lake
-        ({"x86_64", *X86_FEATURES}, "avx2 avx_vnni avx512 avx512_vnni avx512_bf16"),  # Zen 5
+        (ZEN_4, "avx2 avx512 avx512_vnni avx512_bf16 avx512_zen"),
+        ({"x86_64", *X86_FEATURES} - {"sse4a"}, "avx2 avx_vnni avx512 avx512_vnni avx512_bf16 amx"),
         ({"aarch64"}, "neon"),  # Cortex-A72
         ({"aarch64", "dotprod"}, "neon neon_dotprod"),  # Neoverse N1
         ({"aarch64", *ARM_FEATURES}, "neon neon_dotprod neon_i8mm neon_bf16"),  # Neoverse V1
@@ -69,7 +71,8 @@ def test_every_build_was_compiled():
         ("avx_vnni", "int16"),
         ("avx512", "int16"),
         ("avx512_vnni", "int16"),
-        ("avx512_bf16", "bfloat16"),
+        ("avx512_bf16", "int16"),
+        ("avx512_zen", "int16"),
         ("neon_i8mm", "float32"),
         ("neon_bf16", "bfloat16"),
     ],

@@ -17,7 +17,7 @@ from support.foreign import ForeignCore
 from support.grouped_int8 import GroupedInt8Backend
 
 from vitpack.arrays.interop import to_numpy, to_torch
-from vitpack.backends.base import FEATURE_DTYPES, Dense, Norm, Rotary
+from vitpack.backends.base import FEATURE_DTYPES, Clipping, Dense, Norm, Rotary
 from vitpack.backends.cpu import library, memory
 from vitpack.backends.cpu.backend import CpuBackend
 from vitpack.backends.pytorch.portable import ACTIVATIONS, PortableBackend
@@ -53,9 +53,9 @@ def core(request, tmp_path_factory):
 class ExactScratchCore(library.Core):
     """Gives each call just the memory that it asks for, so that an overrun is caught."""
 
-    def call(self, name, *arguments):
-        library._scratch.use(np.empty(0, np.uint8))
-        super().call(name, *arguments)
+    def call(self, name, *arguments, **keywords):
+        library._scratch.block = np.empty(0, np.uint8)
+        super().call(name, *arguments, **keywords)
 
     def _allocate(self, size):
         return torch.empty(size, dtype=torch.uint8).numpy()
@@ -79,6 +79,8 @@ class OnTensors:
 
 
 def on_host(value):
+    if isinstance(value, list):
+        return list(map(on_host, value))
     if isinstance(value, Dense | Norm | Rotary):
         return replace(value, **{name: on_host(part) for name, part in vars(value).items()})
     return to_numpy(value) if torch.is_tensor(value) else value
@@ -92,8 +94,13 @@ def exact_matrix(_, rows, columns, dtype):
 def guarded_memory(monkeypatch):
     """The sanitizer cannot see the end of a matrix inside one of the core's large mappings."""
     if SANITIZED:
-        for kind in (memory.Arena, memory.Recycler):
-            monkeypatch.setattr(kind, "matrix", exact_matrix)
+        monkeypatch.setattr(memory.Arena, "matrix", exact_matrix)
+
+
+@pytest.fixture(autouse=True)
+def spare_bit(request, monkeypatch):
+    if "core" in request.fixturenames and "zen" in request.getfixturevalue("core").build:
+        monkeypatch.setattr("vitpack.backends.pytorch.quantized._LARGEST", 16383)
 
 
 def worst_row_error(ours, expected):
@@ -154,6 +161,23 @@ def test_linear_on_random_shapes(core, precision, sizes, activation, gated, norm
     check_linear(core, precision, *sizes, activation, gated, norm, bias)
 
 
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_linear_with_bounds_and_factors(core, precision):
+    torch.manual_seed(0)
+    ours, exact = OnTensors(core, precision), oracle(precision, core)
+    x, times = torch.randn(37, 70), torch.randn(37, 90).to(ours.dtype)
+    bounds = Clipping(0.1, 1.2, -0.4, 0.7)  # a row's padding must stay zero
+    dense = Dense(torch.randn(90, 70) / 8, None, "gelu_tanh", False, True, bounds)
+    result, expected = (ops.linear(x, ops.pack(dense), None, times) for ops in (ours, exact))
+    assert worst_row_error(result, expected) < 4 * BOUNDS[precision]
+
+
+def test_a_normed_branch_joins_the_stream(core):
+    (x, stream), norm = torch.randn(2, 19, 70), Norm(torch.randn(70), None, 1e-2)
+    ours = OnTensors(core, "float32").add_norm(x, norm, stream.clone(), 0.7)
+    assert worst_row_error(ours, 0.7 * (stream + oracle("float32").norm(x, norm))) < 1e-5
+
+
 @pytest.mark.parametrize("activation", list(ACTIVATIONS))
 def test_activations_over_their_range(core, activation):
     ops = OnTensors(core, "float32")
@@ -202,6 +226,27 @@ def test_attention(core, precision, items, heads, head_dim, kind):
     arguments = (q, k, v, packing, head_dim, head_dim**-0.5, rotary)
     expected = oracle("float32").attention(*arguments)
     assert worst_row_error(ours.attention(*arguments), expected) < ATTENTION_BOUNDS[precision]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS[:3])
+@settings(max_examples=20)
+@given(
+    lengths=st.lists(st.integers(1, 330), min_size=1, max_size=3).map(tuple),
+    heads=st.sampled_from([(1, 1), (2, 1), (4, 2), (3, 3)]),
+    head_dim=st.sampled_from([8, 72, 256]),
+    window=st.sampled_from([0, 1, 17, 102, 150]),
+)
+def test_attention_with_shared_heads_norms_and_a_window(
+    core, precision, lengths, heads, head_dim, window
+):
+    torch.manual_seed(len(lengths))
+    ours, rows = OnTensors(core, precision), sum(lengths)
+    q, k, v = (torch.randn(rows, heads[n] * head_dim).mul(3).to(ours.dtype) for n in (0, 1, 1))
+    norms = [Norm(torch.rand(head_dim) + 0.5, None, 1e-6) for _ in "qkv"]
+    angles, packing = torch.rand(rows, head_dim // 2), Packing(*[lengths] * 3, window=window)
+    rest = packing, head_dim, head_dim**-0.5, Rotary(angles.cos(), angles.sin()), norms
+    expected = oracle("float32").attention(q, k, v, *rest)
+    assert worst_row_error(ours.attention(q, k, v, *rest), expected) < ATTENTION_BOUNDS[precision]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -264,7 +309,7 @@ def test_rows_too_small_to_square_stay_small(core, precision):
         assert ops.output_linear(rows * size, layer).abs().max() <= 800 * size
 
 
-@pytest.mark.parametrize("keys", [1, 101, 102, 103, 700])
+@pytest.mark.parametrize("keys", [1, 100, 101, 102, 103, 700])
 @pytest.mark.parametrize("head_dim", [2, 64, 128, 1152])
 def test_no_integer_sum_of_attention_overflows(core, keys, head_dim):
     """Queries lie along the keys, and every key has the top weight and the same values."""

@@ -28,8 +28,8 @@ from vitpack.backends.base import Dense, Norm, Rotary
 from vitpack.backends.cuda import paths
 from vitpack.backends.cuda.layers import CudaLayer
 
-# The most that a block may have, in KiB. Hopper has 227, but the RTX 50 cards launch its builds.
-SHARED = {75: 64, 80: 163, 89: 99, 90: 99}
+# The most that a block may have, in KiB.
+SHARED = {75: 64, 80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 
 
 class Tower(NamedTuple):
@@ -132,7 +132,7 @@ def measure(target, kernel, options):
     ptx, shared, spilled = kernel.asm["ptx"], kernel.metadata.shared, used["STACK"] + used["LOCAL"]
     in_int8 = kernel.name == "prepare_rows" and kernel.src.signature["results"] == "*i8"
     # ptxas may fuse a product and a sum unless they name their rounding.
-    fuses = options.get("enable_fp_fusion", True) or re.search(r"\b(fma\.rn|mul|add)\.f32", ptx)
+    fuses = options["enable_fp_fusion"] or re.search(r"\b(fma\.rn|mul|add)\.f32", ptx)
     faults = {
         f"spills {spilled} bytes": spilled,
         f"needs {shared} bytes of shared memory": shared > SHARED[target] * 1024,

@@ -65,6 +65,12 @@ def int_mm(a, b):
     return (a.double() @ b.double()).int()
 
 
+def mm(a, b, out_dtype):
+    """PyTorch has this form only on CUDA."""
+    assert a.dtype == b.dtype == torch.float16 and out_dtype == torch.float32
+    return a.float() @ b.float()
+
+
 def mend_the_interpreter(monkeypatch):
     import triton.language as tl
     from triton.runtime import interpreter
@@ -124,6 +130,7 @@ def tuned(monkeypatch):
     if not ON_GPU:
         mend_the_interpreter(monkeypatch)
         monkeypatch.setattr(torch, "_int_mm", int_mm)
+        monkeypatch.setattr(torch, "mm", mm)
         monkeypatch.setattr("vitpack.backends.cuda.checked._TRIAL_ROWS", 3)
 
     def make(card, precision="float16", graphs=False, trials=False):

@@ -161,6 +161,13 @@ def test_the_residual_stream_holds_what_float16_cannot(tuned):
     assert (ops.flush_residual(stream) == 1_000_001).all() and (normed == 1).all()
 
 
+def test_a_branch_may_be_too_large_for_float16(tuned):
+    ops = tuned(75)
+    layer, x = ops.pack(Dense(1000 * torch.eye(8))), torch.full((2, 8), 1000.0).to(ops.device)
+    stream = ops.add_linear(x.half(), layer, torch.zeros_like(x))
+    assert (ops.flush_residual(stream) == 1_000_000).all()
+
+
 @pytest.mark.parametrize(("card", "head_dim"), [(75, 12), (75, 72), (90, 64)])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(

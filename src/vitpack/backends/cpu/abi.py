@@ -19,14 +19,12 @@ BLOCK = 64  # both dimensions of a packed weight are padded to this
 MOST_THREADS = 512
 
 
+def _all(kind: type, names: str) -> tuple[tuple[str, type], ...]:
+    return tuple((name, kind) for name in names.split())
+
+
 class Matrix(Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("rows", c_int64),
-        ("columns", c_int64),
-        ("stride", c_int64),
-        ("is_bf16", c_int64),
-    )
+    _fields_ = (("data", c_void_p), *_all(c_int64, "rows columns stride is_bf16 buffer"))
 
     @classmethod
     def of(cls, array: HostArray) -> "Matrix":
@@ -42,48 +40,79 @@ class Matrix(Structure):
 
 
 class Norm(Structure):
-    _fields_ = (("weight", c_void_p), ("bias", c_void_p), ("epsilon", c_double))
+    _fields_ = (*_all(c_void_p, "weight bias"), ("epsilon", c_double))
 
 
 class Weights(Structure):
     _fields_ = (
-        ("panels", c_void_p),
-        ("bias", c_void_p),
-        ("scales", c_void_p),
-        ("sums", c_void_p),
-        ("columns", c_int64),
-        ("gated", c_int64),
-        ("precision", c_int64),
+        *_all(c_void_p, "panels bias scales sums"),
+        *_all(c_int64, "columns gated precision activation"),
+        ("clipping", c_void_p),
     )
 
 
-class Attention(Structure):
+class LinearCall(Structure):
     _fields_ = (
-        ("queries", Matrix),
-        ("keys", Matrix),
-        ("values", Matrix),
-        ("output", Matrix),
-        ("spans", c_void_p),
-        ("cosines", c_void_p),
-        ("sines", c_void_p),
-        ("span_count", c_int64),
-        ("heads", c_int64),
-        ("causal", c_int64),
+        *_all(Matrix, "input output times"),
+        ("norm", Norm),
+        ("weights", Weights),
+        ("accumulate", c_int64),
+    )
+
+
+class NormCall(Structure):
+    _fields_ = (
+        *_all(Matrix, "input output"),
+        ("norm", Norm),
+        ("accumulate", c_int64),
+        ("scale", c_double),
+    )
+
+
+class Packing(Structure):
+    _fields_ = (("spans", c_void_p), *_all(c_int64, "count origin causal window"))
+
+
+class AttentionCall(Structure):
+    _fields_ = (
+        *_all(Matrix, "queries keys values output cosines sines"),
+        ("packing", c_void_p),
+        *_all(Norm, "query_norm key_norm value_norm"),
+        ("head_dim", c_int64),
         ("scale", c_double),
         ("precision", c_int64),
     )
 
 
+class ConcatenateCall(Structure):
+    _fields_ = (
+        ("parts", c_void_p),
+        ("count", c_int64),
+        *_all(c_void_p, "gain offset"),
+        ("output", Matrix),
+    )
+
+
+class Replay(Structure):
+    _fields_ = (
+        *_all(c_void_p, "steps buffers cuts packings"),
+        *_all(c_int64, "step_count buffer_count chunk_count"),
+    )
+
+
 class Workspace(Structure):
-    _fields_ = (("data", c_void_p), ("bytes", c_int64), ("threads", c_int64))
+    _fields_ = (("data", c_void_p), *_all(c_int64, "bytes threads stop"))
 
 
-_MATRIX, _NORM = POINTER(Matrix), POINTER(Norm)
-_WEIGHTS, _WORKSPACE = POINTER(Weights), POINTER(Workspace)
+OPERATIONS = {"linear": 0, "norm": 1, "attention": 2}
+_WORKSPACE = POINTER(Workspace)
 SIGNATURES: dict[str, list[type]] = {
     "column_bytes": [c_int64, c_int64],
-    "pack": [_MATRIX, _WEIGHTS, _WORKSPACE],
-    "linear": [_MATRIX, _NORM, _WEIGHTS, c_int64, c_int64, _MATRIX, _WORKSPACE],
-    "norm": [_MATRIX, _NORM, _MATRIX, _WORKSPACE],
-    "attention": [POINTER(Attention), _WORKSPACE],
+    "pack": [POINTER(Matrix), POINTER(Weights), _WORKSPACE],
+    "linear": [POINTER(LinearCall), _WORKSPACE],
+    "norm": [POINTER(NormCall), _WORKSPACE],
+    "attention": [POINTER(AttentionCall), _WORKSPACE],
+    "concatenate": [POINTER(ConcatenateCall), _WORKSPACE],
+    "replay": [POINTER(Replay), _WORKSPACE],
+    "run_at_peak": [c_int64, c_int64, _WORKSPACE],
 }

@@ -43,7 +43,10 @@ X86_FEATURES = {
     "avx512vl": X86Feature(7, 0, _EBX, 31, _ZMM),
     "avx512vnni": X86Feature(7, 0, _ECX, 11, _ZMM),
     "avx512bf16": X86Feature(7, 1, _EAX, 5, _ZMM),
-    "amx-bf16": X86Feature(7, 0, _EDX, 22, _TILES),  # no build uses it, but oneDNN does
+    "sse4a": X86Feature(0x8000_0001, 0, _ECX, 6, 0),  # only AMD has it
+    "amx-bf16": X86Feature(7, 0, _EDX, 22, _TILES),
+    "amx-tile": X86Feature(7, 0, _EDX, 24, _TILES),
+    "amx-int8": X86Feature(7, 0, _EDX, 25, _TILES),
 }
 ARM_FEATURES = {
     "dotprod": ArmFeature(_AT_HWCAP, 20, b"hw.optional.arm.FEAT_DotProd", 43),
@@ -60,6 +63,7 @@ class Build(NamedTuple):
 
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
+_AVX512_BF16 = (*_AVX512, "avx512vnni", "avx512bf16")
 
 # Of those that a processor runs, the last is the best.
 BUILDS = {
@@ -68,7 +72,11 @@ BUILDS = {
     # Here int16 multiplies no faster than float32, but it loads half as much.
     "avx512": Build("x86_64", _AVX512, "int16"),
     "avx512_vnni": Build("x86_64", (*_AVX512, "avx512vnni"), "int16"),
-    "avx512_bf16": Build("x86_64", (*_AVX512, "avx512vnni", "avx512bf16"), "bfloat16"),
+    "avx512_bf16": Build(
+        "x86_64", _AVX512_BF16, "int16"
+    ),  # no slower than bfloat16, and more exact
+    "avx512_zen": Build("x86_64", (*_AVX512_BF16, "sse4a"), "int16"),  # see core/winograd.h
+    "amx": Build("x86_64", (*_AVX512_BF16, "amx-tile", "amx-int8", "amx-bf16"), "bfloat16"),
     # NEON multiplies 16-bit integers no faster than floats.
     "neon": Build("aarch64", (), "float32"),
     "neon_dotprod": Build("aarch64", ("dotprod",), "float32"),

@@ -3,7 +3,10 @@
 import ctypes
 import sys
 import threading
-from functools import cache
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,12 @@ from numpy.typing import NDArray
 
 from vitpack.backends.cpu import abi, memory
 from vitpack.backends.cpu.builds import ARM_FEATURES, X86_FEATURES, builds_for, library_file
+from vitpack.system.cancelling import raise_if_cancelled
 from vitpack.system.hardware import compute_threads
+
+_QUICK_PRODUCTS = 10**10  # a quarter of a second on a slow core
+_POLL_SECONDS = 0.05
+_PEAK_LINES = 200_000
 
 
 def library_path(name: str) -> Path:
@@ -34,9 +42,18 @@ def _arm_features(probe: ctypes.CDLL) -> set[str]:
     return {"aarch64"} | found
 
 
+def _probe() -> ctypes.CDLL:
+    return ctypes.CDLL(str(library_path("probe")))
+
+
+def system_grants_tiles() -> bool:
+    """Asks for AMX's registers, for all of this process's threads."""
+    return bool(_probe().vitpack_ask_for_tiles())
+
+
 @cache
 def processor_features() -> frozenset[str]:
-    probe = ctypes.CDLL(str(library_path("probe")))
+    probe = _probe()
     return frozenset((_x86_features if hasattr(probe, "vitpack_cpuid") else _arm_features)(probe))
 
 
@@ -56,11 +73,7 @@ def usable_builds() -> tuple[tuple[str, ...], str]:
 
 
 class _Scratch(threading.local):
-    def __init__(self) -> None:
-        self.use(np.empty(0, np.uint8))
-
-    def use(self, block: NDArray[np.uint8]) -> None:
-        self.block, self.workspace = block, abi.Workspace(block.ctypes.data, len(block))
+    block: NDArray[np.uint8] = np.empty(0, np.uint8)
 
 
 _scratch = _Scratch()
@@ -79,14 +92,45 @@ class Core:
         """What one output's weights take once they are packed."""
         return self._functions["column_bytes"](precision, inputs)
 
-    def call(self, name: str, *arguments: ctypes.Structure | int) -> None:
-        threads = min(compute_threads(), abi.MOST_THREADS)
+    def peak(self, precision: int, threads: int) -> float:
+        """The operations a second of a precision's multiply-add instructions alone."""
+        workspace, start = abi.Workspace(threads=threads), time.perf_counter()
+        operations = self._functions["run_at_peak"](precision, _PEAK_LINES, workspace)
+        return operations / (time.perf_counter() - start)
+
+    def call(self, name: str, *arguments: ctypes.Structure, products: int = 0) -> None:
+        """A call with many `products` to compute can be interrupted or cancelled."""
+        threads, function = min(compute_threads(), abi.MOST_THREADS), self._functions[name]
         while True:
-            workspace = _scratch.workspace
-            workspace.threads = threads
-            if not (needed := self._functions[name](*arguments, workspace)):
+            workspace = abi.Workspace(_scratch.block.ctypes.data, len(_scratch.block), threads)
+            run = partial(function, *arguments, workspace)
+            is_long = products > _QUICK_PRODUCTS * threads
+            if not (needed := _stoppably(run, workspace) if is_long else run()):
                 return
-            _scratch.use(self._allocate(needed))
+            _scratch.block = self._allocate(needed)
 
     def _allocate(self, size: int) -> NDArray[np.uint8]:
         return memory.pages(size)
+
+
+def _stoppably(run: Callable[[], int], workspace: abi.Workspace) -> int:
+    """Python handles Ctrl-C only between its own steps, so it waits while another thread runs."""
+    results: list[int] = []
+    busy = threading.Lock()
+
+    def work() -> None:
+        with busy:
+            results.append(0 if workspace.stop else run())
+        finished.set()
+
+    finished = threading.Event()
+    try:
+        threading.Thread(target=work, daemon=True).start()
+        while not finished.wait(_POLL_SECONDS):
+            raise_if_cancelled()
+        return results[0]
+    finally:
+        workspace.stop = 1
+        while True:  # the caller's arrays must outlive the call, even through a second Ctrl-C
+            with suppress(KeyboardInterrupt), busy:
+                break

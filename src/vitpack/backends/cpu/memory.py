@@ -2,8 +2,6 @@
 
 import mmap
 import sys
-import threading
-import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +13,6 @@ from vitpack.arrays.dtypes import HostArray
 _HUGE_PAGE = 2 << 20
 _ARENA_BYTES = 64 << 20
 _ALIGNMENT = 64
-_SPARE_BLOCKS = 4
 
 
 def pages(size: int) -> NDArray[np.uint8]:
@@ -45,21 +42,3 @@ class Arena:
             self._free = pages(max(size, _ARENA_BYTES))
         block, self._free = self._free[:size], self._free[size + -size % _ALIGNMENT :]
         return block.view(dtype).reshape(rows, columns)
-
-
-class Recycler(threading.local):
-    """Hands a result's memory out again once nothing refers to it, while it is still in cache."""
-
-    def __init__(self) -> None:
-        self._spare: list[NDArray[np.uint8]] = []
-
-    def matrix(self, rows: int, columns: int, dtype: np.dtype[Any]) -> HostArray:
-        size = rows * columns * dtype.itemsize
-        fitting = (at for at in reversed(range(len(self._spare))) if len(self._spare[at]) >= size)
-        at = next(fitting, None)
-        block = pages(size) if at is None else self._spare.pop(at)
-        del self._spare[:-_SPARE_BLOCKS]
-        # A plain slice would not do: views of it refer to the block, and would let it go early.
-        lent = np.frombuffer(block.data, np.uint8, size)
-        weakref.finalize(lent, self._spare.append, block).atexit = False
-        return lent.view(dtype).reshape(rows, columns)

@@ -19,7 +19,12 @@ from vitpack.backends.cuda.graphs import Graphs, RefilledPacking
 from vitpack.backends.cuda.layers import CudaLayer
 from vitpack.backends.cuda.paths import Operations, choose_path
 from vitpack.backends.pytorch.base import TorchBackend
-from vitpack.backends.pytorch.portable import PortableBackend
+from vitpack.backends.pytorch.portable import (
+    ACTIVATIONS,
+    PortableBackend,
+    normed_heads,
+    with_equal_heads,
+)
 from vitpack.spec import Packing, Precision
 
 _WIDEST_FLASH_HEAD = 256
@@ -81,13 +86,14 @@ class CudaBackend(TorchBackend[CudaLayer]):
         key: Hashable,
         blocks: Blocks,
         x: Tensor,
-        packing: Packing,
-        rotary: Rotary | None,
+        packings: Sequence[Packing],
+        rotaries: Sequence[Rotary],
         head_dim: int,
     ) -> list[Tensor]:
-        if self._graphs is None or not _flash_takes(head_dim):
-            return blocks(x, packing, rotary)
-        return self._graphs.run(key, blocks, x, packing, rotary)
+        # A graph has room for one packing.
+        if self._graphs is None or len(packings) > 1 or not _flash_takes(head_dim):
+            return blocks(x, packings, rotaries)
+        return self._graphs.run(key, blocks, x, packings[0], rotaries)
 
     def pack(self, dense: Dense) -> CudaLayer:
         return CudaLayer.of(dense, self.device, self.precision, self.dtype)
@@ -95,12 +101,28 @@ class CudaBackend(TorchBackend[CudaLayer]):
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         return self._run.norm(_by_rows(x), norm)
 
-    def linear(self, x: Tensor | _Pending, layer: CudaLayer, norm: Norm | None = None) -> Tensor:
-        rows, branch = _take(x)
-        return self._run.linear(_by_rows(rows), layer, norm, branch)
+    def linear(
+        self,
+        x: Tensor | _Pending,
+        layer: CudaLayer,
+        norm: Norm | None = None,
+        times: Tensor | None = None,
+    ) -> Tensor:
+        if layer.clipping:
+            rows = self.flush_residual(x)
+            product = self.output_linear(rows if norm is None else self.norm(rows, norm), layer)
+            result = ACTIVATIONS[layer.activation](product).to(self.dtype)
+        else:
+            rows, branch = _take(x)
+            result = self._run.linear(_by_rows(rows), layer, norm, branch)
+        return result if times is None else result.mul_(times)
 
     def output_linear(self, x: Tensor, layer: CudaLayer, residual: Tensor | None = None) -> Tensor:
-        return self._run.output_linear(_by_rows(x), layer, residual)
+        if layer.clipping is None:
+            return self._run.output_linear(_by_rows(x), layer, residual)
+        product = self._run.output_linear(x.clamp(*layer.clipping[:2]), layer)
+        product.clamp_(*layer.clipping[2:])
+        return product if residual is None else residual.add_(product)
 
     def add_linear(
         self, x: Tensor, layer: CudaLayer, residual: Tensor | _Pending
@@ -123,13 +145,16 @@ class CudaBackend(TorchBackend[CudaLayer]):
         head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
+        norms: Sequence[Norm] = (),
     ) -> Tensor:
-        queries, keys, values = (x.to(self.dtype) for x in (queries, keys, values))
+        operands = with_equal_heads(normed_heads(self, (queries, keys, values), norms), head_dim)
+        queries, keys, values = (x.to(self.dtype) for x in operands)
         if rotary is not None:
             self._run.rope(queries, keys, rotary)
         masked = packing.kv_lengths != packing.lengths
         # With fewer keys than queries, FlashAttention would align a causal mask at their ends.
-        if (masked and packing.causal) or not _flash_takes(head_dim):
+        slides = 0 < packing.window < max(packing.lengths) - 1
+        if (masked and packing.causal) or slides or not _flash_takes(head_dim):
             return self._portable.attention(queries, keys, values, packing, head_dim, scale)
         if masked:
             keys, values = (x[self._kv_rows(packing)] for x in (keys, values))

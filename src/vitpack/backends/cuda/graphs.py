@@ -5,7 +5,7 @@ each replay; the rows beyond them belong to no item, and nothing reads what beco
 """
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -50,11 +50,11 @@ class Graphs:
         self._lock = threading.Lock()  # all graphs share their working memory
 
     def run(
-        self, key: Hashable, blocks: Blocks, x: Tensor, packing: Packing, rotary: Rotary | None
+        self, key: Hashable, blocks: Blocks, x: Tensor, packing: Packing, rotaries: Sequence[Rotary]
     ) -> list[Tensor]:
         if (budget := budget_for(packing)) is None or not self._calls.on_default_stream():
-            return blocks(x, packing, rotary)
-        inputs = [x] if rotary is None else [x, rotary.cosines, rotary.sines]
+            return blocks(x, [packing], rotaries)
+        inputs = [x, *(table for each in rotaries for table in (each.cosines, each.sines))]
         with self._lock:
             key = (key, budget, packing.causal)
             if (graph := self._graphs.get(key)) is None:
@@ -72,8 +72,8 @@ class Graphs:
     def _record(self, blocks: Blocks, like: list[Tensor], budget: int, causal: bool) -> _Graph:
         inputs = [values.new_zeros(budget, values.shape[1]) for values in like]
         bounds = inputs[0].new_zeros(MOST_ITEMS + 1, dtype=torch.int32)
-        packing = RefilledPacking((budget,), (budget,), (budget,), causal, bounds)
-        rotary = Rotary(*inputs[1:]) if inputs[1:] else None
+        packing = RefilledPacking((budget,), (budget,), (budget,), causal, bounds=bounds)
+        rotaries = list(map(Rotary, inputs[1::2], inputs[2::2]))
         return _Graph(
-            inputs, bounds, self._calls.capture(lambda: blocks(inputs[0], packing, rotary))
+            inputs, bounds, self._calls.capture(lambda: blocks(inputs[0], [packing], rotaries))
         )

@@ -45,7 +45,8 @@ class Epilogue(NamedTuple):
 
 # The small one and the large one. A small matmul needs small tiles to fill a GPU.
 FLOAT_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 4, 3)
-ERF_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)  # in four warps, the exact GELU would spill
+# In four warps the exact GELU would spill, and so would every matmul on Blackwell.
+ROOMY_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
 INT8_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
 LARGE_FROM = 100 * 128 * 128  # rows times columns
 _EPILOGUE_TILE = Tile(16, 128, 4, 1)
@@ -74,22 +75,25 @@ def prepare_rows(
     """
     if norm is None and branch is None and x.dtype == dtype and is_aligned(x):
         return x, None
-    (rows, width), options = x.shape, {}
+    rows, width = x.shape
     scales: Tensor | None
     if dtype == torch.int8:
         shape = rows + -rows % INT8_ROWS, width + -width % ROTATION_BLOCK
         result, scales = x.new_empty(shape, dtype=dtype), x.new_empty(rows, 2, dtype=torch.float32)
-        options["enable_fp_fusion"] = False
     else:
         result = aligned_empty(rows, width, dtype, x.device)
         scales = x.new_empty(rows, dtype=torch.float32) if dtype == FP8 else None
     weight, bias, epsilon = (norm.weight, norm.bias, norm.epsilon) if norm else (None, None, 0.0)
     padded = triton.next_power_of_2(result.shape[1])
     sizes = x.stride(0), result.stride(0), epsilon, width, padded
-    kernels.prepare_rows[(rows,)](
-        x, branch, weight, bias, result, scales, *sizes, num_warps=_warps(padded), **options
-    )
+    options = _options(_warps(padded), fuses=dtype != torch.int8)
+    kernels.prepare_rows[(rows,)](x, branch, weight, bias, result, scales, *sizes, **options)
     return result, scales
+
+
+def _options(warps: int, fuses: bool = True) -> dict[str, Any]:
+    """Triton's releases differ in whether they fuse products and sums unless told."""
+    return {"num_warps": warps, "enable_fp_fusion": fuses}
 
 
 def _warps(width: int) -> int:
@@ -106,8 +110,8 @@ def matmul(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
         then.bias,
         *then.scales,
         *(rows, columns, depth, then.activation, then.gated, then.accumulate, tall, wide, deep),
-        num_warps=tile.warps,
         num_stages=tile.stages,
+        **_options(tile.warps),
     )
 
 
@@ -115,7 +119,7 @@ def int8_matmul(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
     (rows, columns), depth = then.result.shape, x.shape[1]
     sizes = depth, tile.rows, tile.columns, ROTATION_BLOCK if depth % 128 else 128
     kernels.int8_matmul[tile.grid(rows, columns * (1 + then.gated))](
-        x, weight, *then.arguments(), *sizes, num_warps=tile.warps, num_stages=tile.stages
+        x, weight, *then.arguments(), *sizes, num_stages=tile.stages, **_options(tile.warps)
     )
 
 
@@ -123,7 +127,7 @@ def epilogue(products: Tensor, then: Epilogue) -> None:
     (rows, columns), tile = then.result.shape, _EPILOGUE_TILE
     sizes = products.stride(0), tile.rows, tile.columns
     kernels.epilogue[tile.grid(rows, columns * (1 + then.gated))](
-        products, *then.arguments(), *sizes, num_warps=tile.warps
+        products, *then.arguments(), *sizes, **_options(tile.warps)
     )
 
 
@@ -132,4 +136,6 @@ def rope(queries: Tensor, keys: Tensor, rotary: Rotary) -> None:
     tensors = queries, keys, rotary.cosines, rotary.sines
     pairs = triton.next_power_of_2(width // 2)
     strides = queries.stride(0), keys.stride(0)
-    kernels.rope[(rows,)](*tensors, *strides, width, half_head, pairs, num_warps=_warps(2 * pairs))
+    kernels.rope[(rows,)](
+        *tensors, *strides, width, half_head, pairs, **_options(_warps(2 * pairs))
+    )

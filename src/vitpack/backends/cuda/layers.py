@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitpack.arrays.interop import to_torch
-from vitpack.backends.base import Dense
+from vitpack.backends.base import Clipping, Dense
 from vitpack.backends.cuda.launches import INT8_ROWS, aligned_copy
 from vitpack.backends.pytorch.portable import PortableLayer
 from vitpack.backends.pytorch.quantized import FP8, Int8Weight, ScaledRows
@@ -22,6 +22,7 @@ class CudaLayer:
     activation: Activation | None
     gated: bool
     columns: int  # of the matmul; an int8 weight has rows of zeros beyond them
+    clipping: Clipping | None  # the back end applies it around the kernels
 
     @classmethod
     def of(
@@ -43,7 +44,7 @@ class CudaLayer:
             weight, scales = aligned_copy(fp8.quantized, FP8), fp8.scales
         else:
             weight = aligned_copy(weight, dtype)
-        return cls(weight, scales, bias, dense.activation, dense.gated, columns)
+        return cls(weight, scales, bias, dense.activation, dense.gated, columns, dense.clipping)
 
     @property
     def outputs(self) -> int:

@@ -98,7 +98,8 @@ class HopperPath(Path):
         return False
 
     def _multiply(self, x: Tensor, weight: Tensor, then: Epilogue) -> None:
-        tiles = launches.ERF_TILES if then.activation == "gelu" else launches.FLOAT_TILES
+        is_roomy = then.activation == "gelu" or self.capability >= (10, 0)
+        tiles = launches.ROOMY_TILES if is_roomy else launches.FLOAT_TILES
         launches.matmul(x, weight, then, self._tile(tiles, then))
 
 
@@ -115,10 +116,13 @@ class CublasPath(Path):
         return layer.scales is not None and self.capability >= (8, 0)
 
     def adds_in_norm(self, layer: CudaLayer) -> bool:
-        return layer.scales is None  # int8's epilogue adds, with no rounding to 16 bits
+        # Otherwise the epilogue adds, with no rounding to 16 bits. A branch can overflow float16.
+        return layer.weight.dtype == torch.bfloat16
 
     def _multiply(self, x: Tensor, weight: Tensor, then: Epilogue) -> None:
-        if weight.dtype != torch.int8:
+        if weight.dtype == torch.float16 and then.result.dtype == torch.float32:
+            launches.epilogue(torch.mm(x, weight.T, out_dtype=torch.float32), then)
+        elif weight.dtype != torch.int8:
             launches.epilogue(functional.linear(x, weight, then.bias), then._replace(bias=None))
         elif self.capability < (8, 0):
             launches.epilogue(torch._int_mm(x, weight.T), then)

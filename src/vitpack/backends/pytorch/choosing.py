@@ -1,5 +1,6 @@
 """Chooses a device and a precision that this machine has, and a back end on PyTorch for them."""
 
+import sys
 import warnings
 from functools import partial
 from importlib.util import find_spec
@@ -20,13 +21,31 @@ from vitpack.backends.pytorch.portable import PortableBackend
 from vitpack.backends.pytorch.self_check import find_fault
 from vitpack.errors import VitpackError, first_line
 from vitpack.spec import Precision
+from vitpack.system.hardware import has_nvidia_driver_for_windows
 
 _CHECKED: dict[object, str | None] = {}
 
 
+def automatic_device() -> tuple[str, str]:
+    """Also returns why a GPU that is present is not used."""
+    if not torch.cuda.is_available():
+        lacks_cuda = sys.platform == "win32" and torch.version.cuda is None
+        if lacks_cuda and has_nvidia_driver_for_windows():
+            return "cpu", "this PyTorch has no CUDA, as is usual on Windows; install a CUDA build"
+        return "cpu", ""
+    try:
+        return str(resolve_device("cuda")), ""
+    except VitpackError as error:
+        if "no kernel image" not in str(error.__cause__):
+            raise
+    major, minor = torch.cuda.get_device_capability()
+    return "cpu", (
+        f"this PyTorch has no kernels for the {torch.cuda.get_device_name()}; "
+        f"install a build that has them for compute capability {major}.{minor}"
+    )
+
+
 def resolve_device(device: Any) -> torch.device:
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         with taking_turns(torch.device(device)):
             probe = torch.zeros(1, device=device)

@@ -37,9 +37,11 @@ class OneDnnBackend(PortableBackend):
         weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, self.token_budget)
         return replace(layer, weight=weight)
 
-    def linear(self, x: Tensor, layer: PortableLayer, norm: Norm | None = None) -> Tensor:
-        if layer.gated or layer.activation not in _FUSED:
-            return super().linear(x, layer, norm)
+    def linear(
+        self, x: Tensor, layer: PortableLayer, norm: Norm | None = None, times: Tensor | None = None
+    ) -> Tensor:
+        if layer.gated or layer.clipping or layer.activation not in _FUSED or times is not None:
+            return super().linear(x, layer, norm, times)
         return self._multiply(x if norm is None else self.norm(x, norm), layer, layer.activation)
 
     def _multiply(

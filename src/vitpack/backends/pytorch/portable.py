@@ -1,21 +1,23 @@
 """The operations in plain PyTorch: their definition, and what runs where there is no kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from vitpack.arrays.interop import to_torch
-from vitpack.backends.base import Dense, Norm, Rotary
+from vitpack.backends.base import Clipping, Dense, Norm, Rotary
 from vitpack.backends.pytorch.base import TorchBackend, has_fast_bfloat16
 from vitpack.backends.pytorch.quantized import FP8, Int8Weight, ScaledRows
 from vitpack.spec import Activation, Packing, Precision
 from vitpack.system.hardware import compute_threads
 
+_WINDOW_QUERIES = 256
 ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
     "gelu": functional.gelu,
@@ -31,6 +33,7 @@ class PortableLayer:
     bias: Tensor | None
     activation: Activation | None
     gated: bool
+    clipping: Clipping | None = None
 
 
 class PortableBackend(TorchBackend[PortableLayer]):
@@ -54,26 +57,35 @@ class PortableBackend(TorchBackend[PortableLayer]):
         else:
             weight, dtype = given.to(self.dtype, copy=True).contiguous(), self.dtype
         bias = None if dense.bias is None else self.upload([dense.bias]).to(dtype)
-        return PortableLayer(weight, bias, dense.activation, dense.gated)
+        return PortableLayer(weight, bias, dense.activation, dense.gated, dense.clipping)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         if norm.bias is None:
             return functional.rms_norm(x.float(), [x.shape[1]], norm.weight, norm.epsilon)
         return functional.layer_norm(x.float(), x.shape[1:], norm.weight, norm.bias, norm.epsilon)
 
-    def linear(self, x: Tensor, layer: PortableLayer, norm: Norm | None = None) -> Tensor:
-        product = self._multiply(x if norm is None else self.norm(x, norm), layer)
+    def linear(
+        self, x: Tensor, layer: PortableLayer, norm: Norm | None = None, times: Tensor | None = None
+    ) -> Tensor:
+        product = self._clipped(x if norm is None else self.norm(x, norm), layer)
         activate = ACTIVATIONS[layer.activation]
         if layer.gated:
             gates, values = product.chunk(2, dim=1)
-            return (activate(gates) * values).to(self.dtype)
-        return activate(product).to(self.dtype)
+            product = activate(gates) * values
+        else:
+            product = activate(product)
+        return (product if times is None else product * times).to(self.dtype)
 
     def output_linear(
         self, x: Tensor, layer: PortableLayer, residual: Tensor | None = None
     ) -> Tensor:
-        product = self._multiply(x, layer)
+        product = self._clipped(x, layer)
         return product.float() if residual is None else residual.add_(product)
+
+    def _clipped(self, x: Tensor, layer: PortableLayer) -> Tensor:
+        if layer.clipping is None:
+            return self._multiply(x, layer)
+        return self._multiply(x.clamp(*layer.clipping[:2]), layer).clamp_(*layer.clipping[2:])
 
     def _multiply(self, x: Tensor, layer: PortableLayer) -> Tensor:
         if isinstance(layer.weight, Tensor):
@@ -92,8 +104,10 @@ class PortableBackend(TorchBackend[PortableLayer]):
         head_dim: int,
         scale: float,
         rotary: Rotary | None = None,
+        norms: Sequence[Norm] = (),
     ) -> Tensor:
-        q, k, v = (x.unflatten(1, (-1, head_dim)) for x in (queries, keys, values))
+        operands = normed_heads(self, (queries, keys, values), norms)
+        q, k, v = (x.unflatten(1, (-1, head_dim)) for x in with_equal_heads(operands, head_dim))
         if rotary is not None:
             q, k = rope(q, rotary), rope(k, rotary)
 
@@ -108,15 +122,47 @@ class PortableBackend(TorchBackend[PortableLayer]):
             count = len(list(run))
             own_q = items(q, first_query, count, asking)
             own_k, own_v = (items(x, first_key, count, length)[:, :, :kv_length] for x in (k, v))
-            result = functional.scaled_dot_product_attention(
-                own_q, own_k, own_v, is_causal=packing.causal, scale=scale
-            )
+            if 0 < packing.window < length - 1:
+                result = _in_window(own_q, own_k, own_v, packing.window, scale)
+            else:
+                result = functional.scaled_dot_product_attention(
+                    own_q, own_k, own_v, is_causal=packing.causal, scale=scale
+                )
             # PyTorch takes scores that are all NaN for masked, and would hide them behind zeros.
             result += 0 * (own_q.amax(3, keepdim=True) + own_k[:, :, :1].amax(3, keepdim=True))
             results.append(result.transpose(1, 2).reshape(count * asking, -1))
             first_query += count * asking
             first_key += count * length
         return results[0] if len(results) == 1 else torch.cat(results)
+
+
+def normed_heads(
+    ops: TorchBackend[Any], operands: Sequence[Tensor], norms: Sequence[Norm]
+) -> Sequence[Tensor]:
+    pairs = zip(operands, norms, strict=bool(norms))
+    normed = [ops.norm(x.reshape(-1, len(n.weight)), n).reshape(x.shape) for x, n in pairs]
+    return normed or operands
+
+
+def with_equal_heads(operands: Sequence[Tensor], head_dim: int) -> Sequence[Tensor]:
+    """Repeats each head of the keys and values for its queries."""
+    q, k, v = operands
+    if (group := q.shape[1] // k.shape[1]) == 1:
+        return q, k, v
+    heads = (x.unflatten(1, (-1, head_dim)) for x in (k, v))
+    return q, *(x.repeat_interleave(group, dim=1).flatten(1) for x in heads)
+
+
+def _in_window(q: Tensor, k: Tensor, v: Tensor, window: int, scale: float) -> Tensor:
+    """A few queries at a time with the keys that they reach, so time grows with the length."""
+    results, places = [], torch.arange(q.shape[2], device=q.device)
+    for first in range(0, q.shape[2], _WINDOW_QUERIES):
+        own = slice(first, first + _WINDOW_QUERIES)
+        near = slice(max(0, first - window), min(k.shape[2], own.stop + window))
+        mask = (places[own, None] - places[near]).abs() <= window
+        operands = q[:, :, own], k[:, :, near], v[:, :, near]
+        results.append(functional.scaled_dot_product_attention(*operands, mask, scale=scale))
+    return torch.cat(results, dim=2)
 
 
 def rope(x: Tensor, rotary: Rotary) -> Tensor:

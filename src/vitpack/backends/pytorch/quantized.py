@@ -13,6 +13,7 @@ from torch.nn import functional
 
 ROTATION_BLOCK = 64
 FP8 = torch.float8_e4m3fn
+_LARGEST = 32767
 _LONGEST = 46340  # an int16 row is shorter than the square root of 2^31, so no sum can overflow
 
 
@@ -75,7 +76,7 @@ class ScaledRows:
             return cls((rows / scales[:, None]).to(FP8), scales)
         before_rounding = 0.999 * _LONGEST - 0.5 * padded**0.5
         lengths = (rows.square().sum(1) + 1e-30).sqrt()
-        scales = torch.maximum(lengths / before_rounding, rows.abs().amax(1) / 32767)
+        scales = torch.maximum(lengths / before_rounding, rows.abs().amax(1) / _LARGEST)
         return cls((rows / scales[:, None]).round_().to(dtype), scales)
 
     def multiply(self, x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ This decides whether the back end is used at all. The builds of kernels that a m
 need are checked as they are met, in `cuda/checked.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -77,7 +77,8 @@ def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
     plain = layer(_MLP_WIDTH, activation="gelu_tanh")
     norm, rms = (Norm(1 + random(_WIDTH) / 4, bias, 1e-5) for bias in (random(_WIDTH) / 4, None))
 
-    def blocks(x: Tensor, packing: Packing, rotary: Rotary | None) -> list[Tensor]:
+    def blocks(x: Tensor, packings: Sequence[Packing], rotaries: Sequence[Rotary]) -> list[Tensor]:
+        (packing,), (rotary,) = packings, rotaries
         q, k, v = ops.linear(x, qkv, norm).chunk(3, dim=1)
         attended = ops.attention(q, k, v, packing, _HEAD_DIM, _HEAD_DIM**-0.5, rotary)
         stream = ops.add_linear(attended, output, x)
@@ -89,8 +90,8 @@ def _exercise(ops: TorchBackend[Any]) -> list[Tensor]:
         rows, count = sum(packing.lengths), len(packing.lengths)
         x, angles = random(rows, _WIDTH), random(rows, _HEAD_DIM // 2)
         rotary = Rotary(angles.cos(), angles.sin())
-        results += blocks(x / 8, packing, rotary)
-        results += ops.replay(blocks, blocks, x / 8, packing, rotary, _HEAD_DIM)
+        results += blocks(x / 8, [packing], [rotary])
+        results += ops.replay(blocks, blocks, x / 8, [packing], [rotary], _HEAD_DIM)
         one_query = Packing(packing.lengths, packing.kv_lengths, (1,) * count)
         queries = random(count, _WIDTH)
         results.append(ops.attention(queries, x, x, one_query, _HEAD_DIM, 0.1))

@@ -13,7 +13,7 @@ VITPACK_INLINE Ints load_in_turn(const void* from) {
 
 // Multiplies four columns by one lane of a register, with Self::add<Lane>(sums, a, b).
 template <class Self, class Sums>
-struct LaneKernel : Kernel<Sums, 6, 4> {
+struct LaneKernel : Kernel<Self, Sums, 6, 4> {
   static constexpr int kRows = 6, kVectors = 4;
 
   template <int Words, int Count>
@@ -34,8 +34,14 @@ struct LaneKernel : Kernel<Sums, 6, 4> {
     }
   }
 
+  template <int Words, int Count>
+  static VITPACK_INLINE void add_across(Sums (&sums)[kRows][Count], const Word* a, int64_t word_stride, const Ints* b) {
+#pragma GCC unroll 6
+    for (int word = 0; word < Words; ++word) add_word_across(sums, a + word * word_stride, b + word * Self::kTileVectors);
+  }
+
   template <int Count>
-  static VITPACK_INLINE void add_across(Sums (&sums)[kRows][Count], const Word* a, const Ints* b) {
+  static VITPACK_INLINE void add_word_across(Sums (&sums)[kRows][Count], const Word* a, const Ints* b) {
     const Ints first = load_in_turn(a), last = load_in_turn(a + kRows - kLanes);
     Ints columns[Count];
 #pragma GCC unroll 4
@@ -52,7 +58,7 @@ struct LaneKernel : Kernel<Sums, 6, 4> {
 // Multiplies two words of two rows by two words of two columns, with Self::add(sums, a, b). So a
 // register of sums is a square of four, and both operands are packed in pairs.
 template <class Self, class Sums>
-struct MatrixKernel : Kernel<Sums, 6, 4> {
+struct MatrixKernel : Kernel<Self, Sums, 6, 4> {
   static constexpr int kRows = 6, kVectors = 4;
 
   // To [pair of rows][pair of words][row][word].

@@ -14,7 +14,8 @@ class HeadAttention {
   static constexpr int kPerWord = Format::kPerWord;
   static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
   static constexpr int kTileColumns = Format::kTileColumns;
-  static constexpr bool kScaled = HeadOperands<Format>::kScaled;
+  static constexpr bool kScaled = HeadOperands<Format>::kScaled, kFolded = HeadOperands<Format>::kFolded;
+  static constexpr int kKeyBlock = HeadOperands<Format>::kKeyBlock;
   // A task's panels of queries share each block of keys and values while it is in cache.
   static constexpr int kTaskPanels = 128 / kTileColumns;
   static constexpr float kMasked = -std::numeric_limits<float>::infinity();
@@ -24,6 +25,7 @@ class HeadAttention {
     Word* queries;    // [word of channels][query]
     Floats* results;  // [channel][query]
     Floats scales[kTileVectors], peaks[kTileVectors], totals[kTileVectors];
+    Bits excess[kTileVectors];
   };
 
   // What the results so far and those of a new block of keys are each multiplied by.
@@ -32,35 +34,36 @@ class HeadAttention {
   };
 
  public:
-  static int64_t run(const Attention& call, const Workspace& workspace) {
-    int64_t most_keys = 0, most_queries = 0;
-    for (int64_t i = 0; i < call.span_count; ++i) {
-      most_keys = std::max(most_keys, call.spans[i].keys);
-      most_queries = std::max(most_queries, call.spans[i].queries);
-    }
-    const int64_t thread_bytes = HeadAttention(call, most_keys, nullptr).scratch.used;
-    if (workspace.bytes < workspace.threads * thread_bytes) return workspace.threads * thread_bytes;
+  static Scratch scratch_for(const AttentionCall& call) { return {HeadAttention(call, longest(call, &Span::keys), nullptr).scratch.used}; }
 
-    // A thread packs keys and values when it reaches a new head.
-    constexpr int task_queries = kTaskPanels * kTileColumns;
-    const int64_t per_head = divide_up(most_queries, task_queries);
-    struct alignas(64) {
-      int64_t head = -1;
-    } packed[kMostThreads];
-    for_each_task(call.span_count * call.heads * per_head, workspace.threads, [&](int64_t task, int thread) {
+  static void run(const AttentionCall& call, const Team& team) {
+    const Packing& packing = *call.packing;
+    const int64_t most_keys = longest(call, &Span::keys), panels = divide_up(longest(call, &Span::queries), kTileColumns);
+    const int64_t heads = call.queries.columns / call.head_dim, group = call.queries.columns / call.keys.columns;
+    const int64_t task_panels = std::clamp<int64_t>(packing.count * heads * panels / (2 * team.size), 1, kTaskPanels);
+    const int64_t per_head = divide_up(panels, task_panels), task_queries = task_panels * kTileColumns;
+    for_each_task(packing.count * heads * per_head, team, [&](int64_t task, Seat& seat) {
       const int64_t head = task / per_head, first = task % per_head * task_queries;
-      const Span& span = call.spans[head / call.heads];
+      Span span = packing.spans[head / heads];
       if (first >= span.queries) return;
-      HeadAttention self(call, most_keys, workspace.data + thread * thread_bytes);
-      const int64_t column = head % call.heads * self.head.width;
-      if (std::exchange(packed[thread].head, head) != head) self.head.pack_keys_and_values(span, column);
-      self.attend(span, column, first, std::min<int64_t>(first + task_queries, span.queries));
+      span.first_query -= packing.origin;
+      span.first_key -= packing.origin;
+      HeadAttention self(call, most_keys, team.own(seat.thread));
+      // A thread keeps the keys and values that it has packed until it reaches another head's.
+      if (std::exchange(seat.held, head / group) != head / group) self.head.forget_keys(span);
+      self.attend(span, head % heads * call.head_dim, head % heads / group * call.head_dim, first,
+                  std::min(first + task_queries, span.queries));
     });
-    return 0;
   }
 
  private:
-  HeadAttention(const Attention& call, int64_t most_keys, char* memory)
+  static int64_t longest(const AttentionCall& call, int64_t Span::*length) {
+    int64_t most = 0;
+    for (int64_t i = 0; i < call.packing->count; ++i) most = std::max(most, call.packing->spans[i].*length);
+    return most;
+  }
+
+  HeadAttention(const AttentionCall& call, int64_t most_keys, char* memory)
       : call(call), scratch{memory}, head(call, most_keys, scratch) {
     scores = scratch.take<Floats>(kKeyBlock * kTileVectors);
     for (Panel& panel : panels) {
@@ -69,37 +72,59 @@ class HeadAttention {
     }
   }
 
-  void attend(const Span& span, int64_t column, int64_t first, int64_t end) {
+  void attend(const Span& span, int64_t column, int64_t key_column, int64_t first, int64_t end) {
     Panel* const last = panels + divide_up(end - first, kTileColumns);
     for (Panel* panel = panels; panel < last; ++panel, first += kTileColumns) {
       panel->first = first;
       panel->count = std::min<int64_t>(kTileColumns, end - first);
       head.pack_queries(span.first_query + first, column, panel->count, panel->queries,
                         reinterpret_cast<float*>(panel->scales));
+      find_excess(reinterpret_cast<const Ints*>(panel->queries), head.key_words, divide_up(panel->count, kLanes), panel->excess);
       std::fill_n(panel->peaks, kTileVectors, splat(kMasked));
       std::fill_n(panel->totals, kTileVectors, Floats{});
       std::fill_n(panel->results, head.row_width * kTileVectors, Floats{});
     }
-    for (int64_t key = 0; key < span.keys; key += kKeyBlock)
+    const int64_t before = call.packing->window ? call.packing->window : span.keys + span.queries;
+    const int64_t after = call.packing->causal ? 0 : before;
+    const int64_t nearest = std::max<int64_t>(0, panels->first - before) / kKeyBlock * kKeyBlock;
+    for (int64_t key = nearest; key < std::min(span.keys, end + after); key += kKeyBlock) {
+      head.pack_keys_once(span, key_column, key);
+      const int64_t whole = std::min<int64_t>(kKeyBlock, span.keys - key);
       for (Panel* panel = panels; panel < last; ++panel) {
-        const int64_t kv_length = call.causal ? std::min(span.keys, panel->first + panel->count) : span.keys;
-        if (key < kv_length) add_block(*panel, key, std::min<int64_t>(kKeyBlock, kv_length - key));
+        const int64_t seen = std::min(whole, panel->first + panel->count + after - key);
+        // The values' excess is that of the whole block.
+        if (seen > 0 && key + seen > panel->first - before) add_block(*panel, key, kFolded ? whole : seen, before, after);
       }
+    }
     for (Panel* panel = panels; panel < last; ++panel)
       head.write_results(span.first_query + panel->first, column, panel->count, panel->results, panel->totals);
   }
 
+  // A query sees the keys from `before` places before it to `after` places after it.
   template <int Vectors = kTileVectors>
-  void add_block(Panel& panel, int64_t first_key, int64_t count) const {
+  void add_block(Panel& panel, int64_t first_key, int64_t count, int64_t before, int64_t after) const {
     if constexpr (Vectors > 1)
-      if (panel.count <= (Vectors - 1) * kLanes) return add_block<Vectors - 1>(panel, first_key, count);
+      if (panel.count <= (Vectors - 1) * kLanes) return add_block<Vectors - 1>(panel, first_key, count, before, after);
     const int64_t padded = round_up(count, kTileRows);
     score<Vectors>(panel, first_key, padded);
     std::fill(scores + count * kTileVectors, scores + padded * kTileVectors, splat(kMasked));
-    if (call.causal) hide_later_keys<Vectors>(first_key, count, panel.first);
+    const int64_t ahead = first_key - panel.first;
+    if (ahead + count - 1 > after || panel.count - 1 - ahead > before) hide_far_keys<Vectors>(ahead, count, before, after);
     Blend blend;
     softmax<Vectors>(panel, padded, blend);
     add_values<Vectors>(panel, first_key, padded, blend);
+  }
+
+  static VITPACK_INLINE void find_excess([[maybe_unused]] const Ints* words, [[maybe_unused]] int64_t count,
+                                         [[maybe_unused]] int vectors, [[maybe_unused]] Bits* excess) {
+    if constexpr (kFolded)
+      for (int v = 0; v < vectors; ++v) excess[v] = -Format::excess_of_lanes(words + v, count, kTileVectors);
+  }
+
+  // Sums start at zero, less any excess.
+  template <int Vectors>
+  static VITPACK_INLINE void start(Tile<Format, Vectors>& tile, const uint32_t* of_rows, const Bits* of_columns) {
+    tile.for_each([=](Sums& sum, int row, int v) { sum = v < Format::kFoldedVectors ? Sums(of_columns[v] - of_rows[row]) : Sums{}; });
   }
 
   static VITPACK_INLINE Floats scaled(Sums sums, const float& scale) {
@@ -119,7 +144,7 @@ class HeadAttention {
       for (int64_t word = 0; word < kTileRows / kPerWord * head.row_width; word += kLineWords)
         __builtin_prefetch(values + word, 0, 2);
       Tile<Format, Vectors> tile;
-      tile.clear();
+      start(tile, head.key_excess + first_key + key, panel.excess);
       const Word* a = head.keys + (first_key + key) * stride;
       const Ints* b = reinterpret_cast<const Ints*>(panel.queries);
       const Word* const end = a + words;
@@ -134,12 +159,12 @@ class HeadAttention {
   }
 
   template <int Vectors>
-  void hide_later_keys(int64_t first_key, int64_t count, int64_t first_query) const {
-    for (int64_t key = std::max<int64_t>(0, first_query - first_key); key < count; ++key)
+  void hide_far_keys(int32_t first_ahead, int32_t count, int32_t before, int32_t after) const {
+    for (int32_t key = 0; key < count; ++key)
       for (int v = 0; v < Vectors; ++v) {
         Floats& score = scores[key * kTileVectors + v];
-        const Ints query = lane_numbers() + int32_t(first_query + v * kLanes);
-        score = query < int32_t(first_key + key) ? splat(kMasked) : score;
+        const Ints ahead = first_ahead + key - v * kLanes - lane_numbers();
+        score = Bits(ahead + before) > uint32_t(before + after) ? splat(kMasked) : score;
       }
   }
 
@@ -148,10 +173,11 @@ class HeadAttention {
   template <int Vectors>
   __attribute__((noinline)) void softmax(Panel& panel, int64_t count, Blend& blend) const {
     Floats* const block = scores;
-    Floats peak[Vectors], factor[Vectors], total[Vectors] = {};
+    Floats peak[Vectors], factor[Vectors], floor[Vectors], total[Vectors] = {};
     for (int v = 0; v < Vectors; ++v) {
       peak[v] = splat(std::numeric_limits<float>::lowest());  // finite, for a query that sees no key here
       factor[v] = panel.scales[v] * (float(call.scale) * kLog2E);
+      floor[v] = -54.f / factor[v];
     }
     for (int64_t key = 0; key < count; key += 2)
       for (int v = 0; v < Vectors; ++v)
@@ -162,11 +188,19 @@ class HeadAttention {
         Floats weights[kPerWord];
         for (int k = 0; k < kPerWord; ++k) {
           const Floats below = block[(key + k) * kTileVectors + v] - peak[v];
-          weights[k] = kScaled ? rough_power_of_two(multiply_add(below, factor[v], splat(kLog2TopWeight)))
-                               : power_of_two(below * factor[v]);
-          total[v] += weights[k];
+          if constexpr (kScaled) {
+            const auto [series, power] = rough_power_of_two<kLog2TopWeight>(larger(floor[v], below), factor[v]);
+            total[v] = multiply_add(series, power, total[v]);
+            weights[k] = multiply_add(series, power, splat(kRounder));
+          } else {
+            total[v] += weights[k] = power_of_two(below * factor[v]);
+          }
         }
-        block[key / kPerWord * kTileVectors + v] = Floats(Format::join(weights));
+        Floats& word = block[key / kPerWord * kTileVectors + v];
+        if constexpr (kScaled)
+          word = Floats(Format::join_rounded(weights));
+        else
+          word = Floats(Format::join(weights));
       }
     for (int v = 0; v < Vectors; ++v) {
       const Floats highest = larger(peak[v], panel.peaks[v]);
@@ -183,15 +217,17 @@ class HeadAttention {
                                             const Blend& blend) const {
     constexpr int at_once = kTileRows / kPerWord;
     const int64_t stride = head.row_width;
+    Bits excess[Vectors];
+    find_excess(reinterpret_cast<const Ints*>(scores), count / kPerWord, Vectors, excess);
     for (int64_t channel = 0; channel < head.width; channel += kTileRows) {
       Tile<Format, Vectors> tile;
-      tile.clear();
+      start(tile, head.value_excess + first_key / kKeyBlock * stride + channel, excess);
       const Word* a = head.values + first_key / kPerWord * stride + channel;
       const Ints* b = reinterpret_cast<const Ints*>(scores);
       const Ints* const end = b + count / kPerWord * kTileVectors;
       do {
-#pragma GCC unroll 6
-        for (int word = 0; word < at_once; ++word, a += stride) Format::add_across(tile.sums, a, b + word * kTileVectors);
+        Format::template add_across<at_once>(tile.sums, a, stride, b);
+        a += at_once * stride;
       } while ((b += at_once * kTileVectors) != end);
       Floats* results = panel.results + channel * kTileVectors;
       const float* scales = head.value_scales + first_key / kKeyBlock * stride + channel;
@@ -202,7 +238,7 @@ class HeadAttention {
     }
   }
 
-  const Attention& call;
+  const AttentionCall& call;
   BumpAllocator scratch;
   const HeadOperands<Format> head;
   Floats* scores;  // [key][query], then [word of keys][query]

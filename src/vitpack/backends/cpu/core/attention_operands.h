@@ -1,13 +1,12 @@
-// One head's queries, keys and values, with rotary positions applied, in a format's words.
+// One head's queries, keys and values, with their norms and rotary positions applied, in a format's words.
 //
-// In int16, a query or key is scaled to a length of 2^15. Attention weights go up to 2^14 within a
+// In int16, a query or key is scaled to the length of the largest value. Attention weights go up to 2^14 within a
 // block of keys, and each channel of that block's values is scaled to the length that then keeps
 // their product within 32 bits.
 #pragma once
 #include "int16.h"
 
-constexpr int kKeyBlock = 102;  // whole tiles, and two hold the tokens of a 14 x 14 grid
-constexpr float kLog2TopWeight = 14;
+constexpr int kLog2TopWeight = 14;
 
 // Hands out scratch memory. With none, it only counts.
 struct BumpAllocator {
@@ -27,15 +26,15 @@ class HeadOperands {
   static constexpr int kPerWord = Format::kPerWord;
   static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
   static constexpr int kTileColumns = Format::kTileColumns;
-  static_assert(kKeyBlock % kTileRows == 0);
   static constexpr int kRowsAhead = 12;  // rows lie too far apart for the processor to foresee
 
  public:
-  static constexpr bool kScaled = std::is_same_v<Format, Int16>;
+  static constexpr bool kScaled = std::is_same_v<Format, Int16>, kFolded = Format::kFoldedVectors > 0;
+  static constexpr int kKeyBlock = round_up(100, kTileRows);  // two hold the tokens of a 14 x 14 grid
 
-  HeadOperands(const Attention& call, int64_t most_keys, BumpAllocator& scratch)
+  HeadOperands(const AttentionCall& call, int64_t most_keys, BumpAllocator& scratch)
       : call(call),
-        width(call.queries.columns / call.heads),
+        width(call.head_dim),
         row_width(round_up(round_up(width, kTileRows), kLanes)),
         key_words(round_up(divide_up(width, kPerWord), kLanes)),
         row(scratch.take<float>(kPerWord * std::max(key_words, row_width))),
@@ -43,18 +42,32 @@ class HeadOperands {
         keys(scratch.take<Word>(round_up(most_keys, kTileRows) * key_words)),
         values(scratch.take<Word>(round_up(most_keys, kTileRows) / kPerWord * row_width)),
         key_scales(scratch.take<float>(round_up(most_keys, kTileRows))),
-        value_scales(scratch.take<float>(divide_up(most_keys, kKeyBlock) * row_width)) {}
+        value_scales(scratch.take<float>(divide_up(most_keys, kKeyBlock) * row_width)),
+        key_excess(scratch.take<uint32_t>(kFolded * round_up(most_keys, kTileRows))),
+        value_excess(scratch.take<uint32_t>(kFolded * divide_up(most_keys, kKeyBlock) * row_width)),
+        is_packed(scratch.take<bool>(divide_up(most_keys, kKeyBlock))) {}
 
-  void pack_keys_and_values(const Span& span, int64_t column) const {
-    for (int64_t key = 0; key < round_up(span.keys, kTileRows); ++key) {
+  void forget_keys(const Span& span) const { std::fill_n(is_packed, divide_up(span.keys, kKeyBlock), false); }
+
+  // The block of keys and values that begins at `first`.
+  void pack_keys_once(const Span& span, int64_t column, int64_t first) const {
+    if (std::exchange(is_packed[first / kKeyBlock], true)) return;
+    const int64_t count = std::min<int64_t>(kKeyBlock, span.keys - first);
+    for (int64_t key = first; key < first + round_up(count, kTileRows); ++key) {
       fetch(call.keys, span.first_key + key + kRowsAhead, column);
       fetch(call.values, span.first_key + key, column);
       const int64_t source = span.first_key + std::min(key, span.keys - 1);  // padding repeats the last key, and is masked
-      key_scales[key] = encode(call.keys, source, column, keys + key * key_words);
+      key_scales[key] = encode(call.keys, call.key_norm, source, column, keys + key * key_words);
+      if constexpr (kFolded) key_excess[key] = Format::excess_of_row(keys + key * key_words, key_words / kLineWords, kLineWords);
     }
-    for (int64_t key = 0; key < span.keys; key += kKeyBlock)
-      pack_values(span.first_key + key, std::min<int64_t>(kKeyBlock, span.keys - key), column,
-                  values + key / kPerWord * row_width, value_scales + key / kKeyBlock * row_width);
+    pack_values(span.first_key + first, count, column, values + first / kPerWord * row_width,
+                value_scales + first / kKeyBlock * row_width);
+    if constexpr (kFolded)
+      for (int64_t channel = 0; channel < row_width; channel += kLanes) {
+        const Ints* words = reinterpret_cast<const Ints*>(values + first / kPerWord * row_width + channel);
+        store(value_excess + first / kKeyBlock * row_width + channel,
+              Format::excess_of_lanes(words, round_up(count, kTileRows) / kPerWord, row_width / kLanes));
+      }
   }
 
   // As [word of channels][query], with each query's scale.
@@ -64,7 +77,7 @@ class HeadOperands {
         fetch(call.queries, first_row + first + lane + kRowsAhead, column);
         fetch(call.output, first_row + first + lane, column);
         const int64_t source = first_row + std::min(first + lane, count - 1);
-        scales[first + lane] = encode(call.queries, source, column, lanes + lane * row_width);
+        scales[first + lane] = encode(call.queries, call.query_norm, source, column, lanes + lane * row_width);
       }
       for (int64_t word = 0; word < key_words; word += kLanes)
         copy_transposed(lanes + word, row_width, to + word * kTileColumns + first, kTileColumns);
@@ -85,7 +98,7 @@ class HeadOperands {
     }
   }
 
-  const Attention& call;
+  const AttentionCall& call;
   const int64_t width, row_width, key_words;
   float* const row;          // scratch space for one row
   Word* const lanes;         // scratch space, as [lane][channel]
@@ -93,22 +106,20 @@ class HeadOperands {
   Word* const values;        // [word of keys][channel]
   float* const key_scales;    // [key]
   float* const value_scales;  // [block of keys][channel]
+  uint32_t *const key_excess, *const value_excess;  // laid out as the scales; see winograd.h
+  bool* const is_packed;      // [block of keys]
 
  private:
-  VITPACK_INLINE void fetch(const Matrix& from, int64_t index, int64_t column) const {
-    const int64_t element_bytes = from.is_bf16 ? 2 : 4;
-    const char* start =
-        static_cast<const char*>(from.data) + (std::min(index, from.rows - 1) * from.stride + column) * element_bytes;
-    fetch_bytes(start, width * element_bytes);
-  }
+  VITPACK_INLINE void fetch(const Matrix& from, int64_t index, int64_t column) const { fetch_row(from, index, column, width); }
 
   // One head of a query or key. Returns its scale.
-  VITPACK_INLINE float encode(const Matrix& from, int64_t index, int64_t column, Word* to) const {
+  VITPACK_INLINE float encode(const Matrix& from, const Norm& norm, int64_t index, int64_t column, Word* to) const {
     float* __restrict const x = row;
     const int64_t padded = key_words * kPerWord, half = width / 2;
     read_row(from, index, column, width, x, padded);
-    if (call.cosines) {
-      const float *cosines = call.cosines + index * half, *sines = call.sines + index * half;
+    if (norm.weight) normalize_row(x, width, norm);
+    if (call.cosines.columns) {
+      const float *cosines = floats_at(call.cosines, index), *sines = floats_at(call.sines, index);
       for (int64_t i = 0; i < half; ++i) {
         const float a = x[i], b = x[i + half];
         x[i] = a * cosines[i] - b * sines[i];
@@ -123,7 +134,7 @@ class HeadOperands {
           const Floats part = load<Floats>(x + i + v * kLanes);
           squares[v] = multiply_add(part, part, squares[v]);
         }
-      scale = std::sqrt(sum_lanes(squares[0] + squares[1]) + kLeastSquare) * (1 / 32766.f);
+      scale = std::sqrt(sum_lanes(squares[0] + squares[1]) + kLeastSquare) * (1 / (Format::kLargest - 1));
     }
     const float inverse = 1.f / scale;
     for (int64_t i = 0; i < padded; i += kLanes * kPerWord) {
@@ -138,6 +149,7 @@ class HeadOperands {
     const int64_t padded = round_up(count, kTileRows);
     const auto read = [&](int64_t key, float* into) {  // padding repeats the last value, and gets no weight
       read_row(call.values, first_row + std::min(key, count - 1), column, width, into, row_width);
+      if (call.value_norm.weight) normalize_row(into, width, call.value_norm);
     };
     float* const inverses = reinterpret_cast<float*>(lanes);
     if constexpr (kScaled) {
@@ -149,7 +161,7 @@ class HeadOperands {
           store(scales + i, multiply_add(x, x, load<Floats>(scales + i)));
         }
       }
-      const float weights_length = (std::exp2(kLog2TopWeight) + 2) * std::sqrt(float(kKeyBlock));
+      const float weights_length = ((1 << kLog2TopWeight) + 2) * std::sqrt(float(kKeyBlock));
       const float length = length_before_rounding(0x1p31f / weights_length, kKeyBlock);
       for (int64_t i = 0; i < row_width; i += kLanes) {
         const Floats scale = square_root(load<Floats>(scales + i)) / length;

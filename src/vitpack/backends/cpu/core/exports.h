@@ -1,21 +1,11 @@
 // The functions that Python calls. Each build includes this after its own primitives.
 #pragma once
-#include "attention.h"
-#include "floats.h"
-#include "int16.h"
-#include "linear.h"
+#include "replay.h"
 #include "system.h"
-#ifdef VITPACK_HAS_DOT_INT8
-#include "int8.h"
-#else
-#include "int8_grouped.h"
-#endif
 
-template <class Run>
-int64_t with_format(Precision precision, Run run) {
-  if (precision == kInt8) return run(Int8{});
-  if (precision == kInt16) return run(Int16{});
-  return precision == kBfloat16 ? run(Bfloat16{}) : run(Float32{});
+template <class Call>
+int64_t run_alone(const Call& call, const Workspace& workspace) {
+  return with_scratch(scratch_for(call), workspace, [&](const Team& team) { run(call, team); });
 }
 
 VITPACK_EXPORT int64_t vitpack_column_bytes(Precision precision, int64_t inputs) {
@@ -28,34 +18,34 @@ VITPACK_EXPORT int64_t vitpack_pack(const Matrix* source, const Weights* weights
   });
 }
 
-VITPACK_EXPORT int64_t vitpack_linear(const Matrix* input, const Norm* norm, const Weights* weights,
-                                      Activation activation, int64_t accumulate, const Matrix* output,
-                                      const Workspace* workspace) {
-  const LinearCall call{*input, *output, *norm, *weights, activation, accumulate != 0};
-  return with_format(weights->precision,
-                     [&](auto format) { return Linear<decltype(format)>::run(call, *workspace); });
+VITPACK_EXPORT int64_t vitpack_linear(const LinearCall* call, const Workspace* workspace) {
+  return run_alone(*call, *workspace);
 }
 
-VITPACK_EXPORT int64_t vitpack_norm(const Matrix* input, const Norm* norm, const Matrix* output,
-                                    const Workspace* workspace) {
-  const int64_t width = input->columns, padded = padded_depth(width);
-  const int64_t needed = workspace->threads * padded * sizeof(float);
-  if (workspace->bytes < needed) return needed;
-  for_each_task(input->rows, workspace->threads, [&](int64_t index, int thread) {
-    float* row = reinterpret_cast<float*>(workspace->data) + thread * padded;
-    read_row(*input, index, 0, width, row, padded);
-    normalize_row(row, width, *norm);
-    write_row(*output, index, 0, width, row);
+VITPACK_EXPORT int64_t vitpack_norm(const NormCall* call, const Workspace* workspace) {
+  return run_alone(*call, *workspace);
+}
+
+VITPACK_EXPORT int64_t vitpack_attention(const AttentionCall* call, const Workspace* workspace) {
+  return run_alone(*call, *workspace);
+}
+
+VITPACK_EXPORT int64_t vitpack_concatenate(const ConcatenateCall* call, const Workspace* workspace) {
+  return run_alone(*call, *workspace);
+}
+
+VITPACK_EXPORT int64_t vitpack_replay(const Replay* replay, const Workspace* workspace) {
+  return replay_all(*replay, *workspace);
+}
+
+// Each thread runs a precision's multiply-add instructions, with nothing else to do, on `lines`
+// lines of one tile. Returns the number of operations, for the caller to time.
+VITPACK_EXPORT int64_t vitpack_run_at_peak(Precision precision, int64_t lines, const Workspace* workspace) {
+  return with_format(precision, [&](auto format) {
+    using Format = decltype(format);
+    with_scratch({}, *workspace, [&](const Team& team) {
+      for_each_task(team.size, team, [=](int64_t, Seat&) { Format::run_at_peak(lines); });
+    });
+    return 2 * Format::kTileRows * Format::kTileColumns * Format::kLineValues * lines * workspace->threads;
   });
-  return 0;
-}
-
-VITPACK_EXPORT int64_t vitpack_attention(const Attention* call, const Workspace* workspace) {
-#ifdef VITPACK_HAS_DOT_INT16
-  if (call->precision == kInt16) return HeadAttention<Int16>::run(*call, *workspace);
-#endif
-#ifdef VITPACK_HAS_BF16
-  if (call->precision == kBfloat16) return HeadAttention<Bfloat16On<Bfloat16AttentionKernel>>::run(*call, *workspace);
-#endif
-  return HeadAttention<Float32>::run(*call, *workspace);
 }

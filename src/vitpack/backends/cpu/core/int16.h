@@ -10,7 +10,7 @@ inline float length_before_rounding(float limit, int64_t count) {
   return 0.999f * limit - 0.5f * std::sqrt(float(count));
 }
 
-inline float int16_scale(const float* row, int64_t depth) {
+inline float int16_scale(const float* row, int64_t depth, float largest) {
   Floats squares[4] = {}, peaks[4] = {};
   for (int64_t i = 0; i < depth; i += 4 * kLanes)
 #pragma GCC unroll 4
@@ -22,7 +22,7 @@ inline float int16_scale(const float* row, int64_t depth) {
   const float square = sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
   const float peak = reduce(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])), larger);
   const float by_length = std::sqrt(square + kLeastSquare) / length_before_rounding(46340.f, depth);
-  return std::max(by_length, peak / 32767.f);  // in this order, a NaN is kept
+  return std::max(by_length, peak / largest);  // in this order, a NaN is kept
 }
 
 VITPACK_INLINE Ints round_to_int16(Floats first, Floats second) {
@@ -32,21 +32,30 @@ VITPACK_INLINE Ints round_to_int16(Floats first, Floats second) {
 
 template <class Format, class Base>
 struct Int16Format : Base {
+  static constexpr float kLargest = Base::kFoldedVectors ? 16383 : 32767;
+
   static WeightScale encode_weights(float* row, int64_t depth) {
-    const float scale = int16_scale(row, depth), inverse = 1.f / scale;
+    const float scale = int16_scale(row, depth, kLargest), inverse = 1.f / scale;
     for (int64_t i = 0; i < depth; i += 2 * kLanes)
       store(row + i / 2, round_to_int16(load<Floats>(row + i) * inverse, load<Floats>(row + i + kLanes) * inverse));
-    return {scale};
+    return {scale, excess(reinterpret_cast<Word*>(row), depth, kLineWords)};
   }
 
   static InputScale encode_input(float* row, int64_t depth, Word* tile, int place) {
-    const float scale = int16_scale(row, depth), inverse = 1.f / scale;
+    const float scale = int16_scale(row, depth, kLargest), inverse = 1.f / scale;
     Base::write_lines(row, depth, tile + place * kLineWords, Base::kInputLineWords, [=](const Floats* values) {
       Floats scaled[Base::kPerWord];
       for (int v = 0; v < Base::kPerWord; ++v) scaled[v] = values[v] * inverse;
       return Format::pack(scaled);
     });
-    return {scale};
+    return {scale, excess(tile + place * kLineWords, depth, Base::kInputLineWords)};
+  }
+
+  // Winograd's, as the bits of a float.
+  static float excess([[maybe_unused]] const Word* row, [[maybe_unused]] int64_t depth, [[maybe_unused]] int64_t line_stride) {
+    uint32_t bits = 0;
+    if constexpr (Base::kFoldedVectors > 0) bits = Base::excess_of_row(row, depth / Base::kLineValues, line_stride);
+    return load<float>(&bits);
   }
 
   template <class Sums>
@@ -60,8 +69,12 @@ struct Int16 : Int16Format<Int16, WordFormat<Int16, Int16Kernel, 2>> {
   static VITPACK_INLINE Ints pack(const Floats* values) { return round_to_int16(values[0], values[1]); }
 
   static VITPACK_INLINE Ints join(const Floats* values) {
-    return Ints((Bits(values[0] + kRounder) & 0xffff) | Bits(values[1] + kRounder) << 16);
+    const Floats rounded[] = {values[0] + kRounder, values[1] + kRounder};
+    return join_rounded(rounded);
   }
+
+  // Of values to which kRounder has been added.
+  static VITPACK_INLINE Ints join_rounded(const Floats* values) { return Ints((Bits(values[0]) & 0xffff) | Bits(values[1]) << 16); }
 };
 #else
 // The same quantized values, multiplied as floats.

@@ -6,65 +6,52 @@
 #include "functions.h"
 #include "packing.h"
 
-struct LinearCall {
-  Matrix input, output;
-  Norm norm;
-  Weights weights;
-  Activation activation;
-  bool accumulate;
-};
-
-// A task is a block of outputs. A panel of this many lines, 24 KB on x86, stays in the first-level
-// cache while the block's tiles pass.
-constexpr int kBlockColumns = 64;
-constexpr int kBlockTiles = kLanes == 16 ? 33 : 22;
-constexpr int kDepthLines = kLanes == 16 ? 6 : 24;
+constexpr int kBlockColumns = 64;  // a task is a block of outputs
 
 template <class Format>
 class Linear {
   using Sums = typename Format::Sums;
   static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
   static constexpr int kTileColumns = Format::kTileColumns;
+  static constexpr int kBlockTiles = Format::kBlockTiles, kDepthLines = Format::kDepthLines;
   static constexpr int kPanels = kBlockColumns / kTileColumns;
   static constexpr int kTileSums = kTileRows * kTileVectors;
   static constexpr int kPanelSums = kBlockTiles * kTileSums;
   static constexpr int kPanelLineBytes = Format::kWeightLineWords * kTileColumns * sizeof(Word);
-  static constexpr int kRowsAhead = 8;
+  static constexpr int kRowsAhead = std::max(kTileRows, 8);
   // Enough that the tiles of half a block fetch a whole panel between them.
   static constexpr int kFetchesPerLine = divide_up(kPanelLineBytes / 64, kBlockTiles / 2);
 
-  struct Scratch {
+  struct Block {
     Sums sums[kPanels * kPanelSums];
     Ints widened[Format::kWidensWeights ? kDepthLines * kLineWords * kTileVectors : 1];
   };
 
  public:
-  static int64_t run(const LinearCall& call, const Workspace& workspace) {
-    const int64_t threads = workspace.threads, depth = padded_depth(call.input.columns);
-    const int64_t lines = depth / Format::kLineValues, tiles = divide_up(call.input.rows, kTileRows);
-    const int64_t thread_bytes = round_up(std::max<int64_t>(sizeof(Scratch), row_buffer_floats(depth) * sizeof(float)), 64);
-    const int64_t input_bytes = tiles * lines * Format::kInputLineWords * sizeof(Word);
-    const int64_t needed = threads * thread_bytes + input_bytes + tiles * kTileRows * sizeof(InputScale);
-    if (workspace.bytes < needed) return needed;
-    char* shared = workspace.data + threads * thread_bytes;
-    const Linear self{call, lines, reinterpret_cast<Word*>(shared), reinterpret_cast<InputScale*>(shared + input_bytes)};
+  static Scratch scratch_for(const LinearCall& call) {
+    const int64_t depth = padded_depth(call.input.columns), tiles = divide_up(call.input.rows, kTileRows);
+    return {std::max<int64_t>(sizeof(Block), row_buffer_floats(depth) * 4),
+            tiles * int64_t(depth / Format::kLineValues * Format::kInputLineWords * 4 + kTileRows * sizeof(InputScale))};
+  }
 
-    for_each_task(tiles, threads, [&](int64_t tile, int thread) {
-      pack_tile<Format>(call.input, call.norm, tile * kTileRows,
-                        reinterpret_cast<float*>(workspace.data + thread * thread_bytes), self.tile_at(tile, 0),
+  static void run(const LinearCall& call, const Team& team) {
+    const int64_t lines = padded_depth(call.input.columns) / Format::kLineValues, tiles = divide_up(call.input.rows, kTileRows);
+    Word* const inputs = reinterpret_cast<Word*>(team.shared);
+    const Linear self{call, lines, inputs, reinterpret_cast<InputScale*>(inputs + tiles * lines * Format::kInputLineWords)};
+
+    for_each_task(tiles, team, [&](int64_t tile, Seat& seat) {
+      pack_tile<Format>(call, tile * kTileRows, reinterpret_cast<float*>(team.own(seat.thread)), self.tile_at(tile, 0),
                         self.scales + tile * kTileRows);
     });
 
     // Blocks are as tall as the caches allow, unless that leaves a thread without a few tasks.
     const int64_t across = call.weights.columns / kBlockColumns;
-    const int64_t down = std::min(tiles, std::max(divide_up(tiles, kBlockTiles), divide_up(4 * threads, across)));
-    for_each_task(down * across, threads, [&](int64_t task, int thread) {
+    const int64_t down = std::min(tiles, std::max(divide_up(tiles, kBlockTiles), divide_up(4 * team.size, across)));
+    for_each_task(down * across, team, [&](int64_t task, Seat& seat) {
       const int64_t first = tiles * (task / across) / down, end = tiles * (task / across + 1) / down;
-      Scratch& scratch = *reinterpret_cast<Scratch*>(workspace.data + thread * thread_bytes);
-      self.multiply_block(first, end - first, task % across, (task + 1) % across, scratch);
-      self.finish_block(first, end - first, task % across, scratch);
+      Block& block = *reinterpret_cast<Block*>(team.own(seat.thread));
+      self.multiply_block(first, end - first, task % across, (task + 1) % across, block);
     });
-    return 0;
   }
 
   const LinearCall& call;
@@ -88,7 +75,8 @@ class Linear {
     });
   }
 
-  void multiply_block(int64_t first_tile, int64_t tiles, int64_t block, int64_t next_block, Scratch& scratch) const {
+  void multiply_block(int64_t first_tile, int64_t tiles, int64_t block, int64_t next_block, Block& scratch) const {
+    [[maybe_unused]] const typename Format::Claim claim;
     const int64_t even_depth = divide_up(lines, divide_up(lines, kDepthLines));
     for (int64_t line = 0; line < lines; line += even_depth) {
       const int64_t depth = std::min(even_depth, lines - line);
@@ -103,22 +91,25 @@ class Linear {
                                : line + depth < lines ? panel_at(block * kPanels, line + depth)
                                                       : panel_at(next_block * kPanels, 0);
         const int64_t share = depth * kFetchesPerLine * 64, last_share = (depth * kPanelLineBytes - 1) / share;
-        for (int64_t tile = 0; tile < tiles; ++tile)
-          multiply_tile(tile_at(first_tile + tile, line), b, depth, scratch.sums + panel * kPanelSums + tile * kTileSums,
-                        line == 0, upcoming + std::min(tile, last_share) * share);
+        for (int64_t tile = 0; tile < tiles; ++tile) {
+          Sums* const sums = scratch.sums + tile * kTileSums;
+          multiply_tile(tile_at(first_tile + tile, line), b, depth, sums + panel * kPanelSums, line == 0,
+                        upcoming + std::min(tile, last_share) * share);
+          // At once, so that the outputs travel to memory while the next tile is multiplied.
+          if (line + depth == lines && panel == kPanels - 1) finish_tile(first_tile + tile, block, sums);
+        }
       }
     }
   }
 
-  void finish_block(int64_t first_tile, int64_t tiles, int64_t block, const Scratch& scratch) const {
-    const int64_t first = first_tile * kTileRows;
-    const int64_t rows = std::min(tiles * kTileRows, call.input.rows - first);
-    switch (call.activation) {
-      case kIdentity: return finish_rows<kIdentity>(first, rows, block, scratch.sums);
-      case kGelu: return finish_rows<kGelu>(first, rows, block, scratch.sums);
-      case kGeluTanh: return finish_rows<kGeluTanh>(first, rows, block, scratch.sums);
-      case kQuickGelu: return finish_rows<kQuickGelu>(first, rows, block, scratch.sums);
-      case kSilu: return finish_rows<kSilu>(first, rows, block, scratch.sums);
+  void finish_tile(int64_t tile, int64_t block, const Sums* sums) const {
+    const int64_t first = tile * kTileRows, rows = std::min<int64_t>(kTileRows, call.input.rows - first);
+    switch (call.weights.activation) {
+      case kIdentity: return finish_rows<kIdentity>(first, rows, block, sums);
+      case kGelu: return finish_rows<kGelu>(first, rows, block, sums);
+      case kGeluTanh: return finish_rows<kGeluTanh>(first, rows, block, sums);
+      case kQuickGelu: return finish_rows<kQuickGelu>(first, rows, block, sums);
+      case kSilu: return finish_rows<kSilu>(first, rows, block, sums);
     }
   }
 
@@ -127,7 +118,7 @@ class Linear {
     constexpr int vectors = kBlockColumns / kLanes;
     // Copies, which the compiler knows that no store changes.
     const Weights weights = call.weights;
-    const Matrix output = call.output;
+    const Matrix output = call.output, times = call.times;
     const bool accumulate = call.accumulate;
     const InputScale* const row_scales = scales + first;
     ColumnTerms terms[vectors];
@@ -142,8 +133,14 @@ class Linear {
       Floats values[vectors];
 #pragma GCC unroll 16
       for (int v = 0; v < vectors; ++v) {
-        const Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
+        Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
+        if (v % kTileVectors < Format::kFoldedVectors)
+          sum = Sums(Bits(sum) - Bits(terms[v].sum) - load<uint32_t>(&row_scales[row].offset));
         values[v] = Format::decode(sum, row_scales[row], terms[v]);
+      }
+      if (weights.clipping) {
+#pragma GCC unroll 16
+        for (int v = 0; v < vectors; ++v) values[v] = clipped(values[v], weights.clipping + 2);
       }
       if (weights.gated) {
 #pragma GCC unroll 8
@@ -151,6 +148,12 @@ class Linear {
       } else {
 #pragma GCC unroll 16
         for (int v = 0; v < vectors; ++v) values[v] = activate<kind>(values[v]);
+      }
+      if (times.columns) {
+        Floats factors[vectors];
+        read_row(times, first + row, column, count, reinterpret_cast<float*>(factors), kBlockColumns);
+#pragma GCC unroll 16
+        for (int v = 0; v < vectors; ++v) values[v] *= factors[v];
       }
       const auto write = [&](int64_t count) VITPACK_INLINE_LAMBDA {
         const float* results = reinterpret_cast<const float*>(values);

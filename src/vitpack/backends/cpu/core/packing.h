@@ -17,11 +17,7 @@ int64_t pack_weights(const Matrix& source, const Weights& weights, const Workspa
   constexpr int kTileColumns = Format::kTileColumns;
   const int64_t depth = padded_depth(source.columns), words = words_of_column<Format>(depth);
   const int64_t stride = row_buffer_floats(depth);
-  const int64_t needed = workspace.threads * kLanes * stride * sizeof(float);
-  if (workspace.bytes < needed) return needed;
-
-  for_each_task(weights.columns / kTileColumns, workspace.threads, [&](int64_t panel, int thread) {
-    float* const rows = reinterpret_cast<float*>(workspace.data) + thread * kLanes * stride;
+  const auto pack_panel = [&](int64_t panel, float* rows) {
     Word* const packed = static_cast<Word*>(weights.panels) + panel * words * kTileColumns;
     for (int64_t first = 0; first < kTileColumns; first += kLanes) {
       for (int lane = 0; lane < kLanes; ++lane) {
@@ -40,18 +36,25 @@ int64_t pack_weights(const Matrix& source, const Weights& weights, const Workspa
         for (int lane = 0; lane < kLanes; ++lane) to[word * kTileColumns + lane] = load<Word>(rows + lane * stride + word);
     }
     Format::arrange_weights(packed, words);
+  };
+  return with_scratch({kLanes * stride * 4}, workspace, [&](const Team& team) {
+    for_each_task(weights.columns / kTileColumns, team,
+                  [&](int64_t panel, Seat& seat) { pack_panel(panel, reinterpret_cast<float*>(team.own(seat.thread))); });
   });
-  return 0;
 }
 
 // Normalises, quantizes and lays out one tile of input rows. Rows past the end are zeros.
 template <class Format>
-void pack_tile(const Matrix& input, const Norm& norm, int64_t first_row, float* row, Word* tile,
-               InputScale* scales) {
-  const int64_t depth = padded_depth(input.columns);
+void pack_tile(const LinearCall& call, int64_t first_row, float* row, Word* tile, InputScale* scales) {
+  const int64_t width = call.input.columns, depth = padded_depth(width);
   for (int place = 0; place < Format::kTileRows; ++place) {
-    read_row_or_zeros(input, first_row + place, row, depth);
-    if (norm.weight) normalize_row(row, input.columns, norm);
+    read_row_or_zeros(call.input, first_row + place, row, depth);
+    fetch_row(call.input, first_row + place + 1, 0, width);
+    if (call.norm.weight) normalize_row(row, width, call.norm);
+    if (const float* bounds = call.weights.clipping) {
+      for (int64_t i = 0; i < width; i += kLanes) store(row + i, clipped(load<Floats>(row + i), bounds));
+      std::fill(row + width, row + depth, 0.f);
+    }
     scales[place] = Format::encode_input(row, depth, tile, place);
   }
   Format::arrange_inputs(tile, depth / Format::kLineValues);

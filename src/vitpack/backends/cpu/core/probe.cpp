@@ -23,4 +23,6 @@ VITPACK_EXPORT uint32_t vitpack_saved_state() {
   asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
 }
+
+VITPACK_EXPORT int vitpack_ask_for_tiles() { return system_grants_tiles(); }
 #endif

@@ -14,10 +14,19 @@ VITPACK_INLINE void store_bf16(uint16_t* to, Floats values) {
 }
 #endif
 
+VITPACK_INLINE float* floats_at(const Matrix& matrix, int64_t row) {
+  return static_cast<float*>(matrix.data) + row * matrix.stride;
+}
+
 // Inlined, or GCC takes it for a function without effect and drops its calls.
 VITPACK_INLINE void fetch_bytes(const char* start, int64_t bytes) {
   for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte);
   __builtin_prefetch(start + bytes - 1);  // they need not start a line
+}
+
+VITPACK_INLINE void fetch_row(const Matrix& from, int64_t row, int64_t column, int64_t count) {
+  const int64_t element_bytes = from.is_bf16 ? 2 : 4, start = std::min(row, from.rows - 1) * from.stride + column;
+  fetch_bytes(static_cast<const char*>(from.data) + start * element_bytes, count * element_bytes);
 }
 
 // Fills `to` with `count` values, then zeros up to `padded`, a multiple of the lanes.
@@ -66,7 +75,7 @@ VITPACK_INLINE void write_row(const Matrix& to, int64_t row, int64_t column, int
 
 VITPACK_INLINE void add_to_row(const Matrix& to, int64_t row, int64_t column, int64_t count,
                                const float* from) {
-  float* floats = static_cast<float*>(to.data) + row * to.stride + column;
+  float* floats = floats_at(to, row) + column;
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes)
     store(floats + i, load<Floats>(floats + i) + load<Floats>(from + i));
@@ -94,3 +103,6 @@ inline void normalize_row(float* __restrict row, int64_t count, const Norm norm)
   else
     for (int64_t i = 0; i < count; ++i) row[i] = row[i] * scale * norm.weight[i];
 }
+
+// Keeps a NaN.
+VITPACK_INLINE Floats clipped(Floats x, const float* bounds) { return smaller(splat(bounds[1]), larger(splat(bounds[0]), x)); }

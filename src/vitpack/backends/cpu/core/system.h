@@ -11,6 +11,17 @@ inline int after_fork_in_child(void (*)()) { return 0; }
 inline int after_fork_in_child(void (*run)()) { return pthread_atfork(nullptr, nullptr, run); }
 #endif
 
+#if defined(__x86_64__) && defined(__linux__)
+// Linux ends a process that uses AMX without asking: arch_prctl(ARCH_REQ_XCOMP_PERM, XTILEDATA).
+inline bool system_grants_tiles() {
+  int64_t result = 158;
+  asm volatile("syscall" : "+a"(result) : "D"(0x1023), "S"(18) : "rcx", "r11", "memory");
+  return result == 0;
+}
+#else
+inline bool system_grants_tiles() { return true; }
+#endif
+
 #ifdef __aarch64__
 // Each system's name for a feature of an Arm processor, which a program cannot ask itself.
 struct ArmFeature {

@@ -15,7 +15,8 @@ constexpr int kDepthUnit = 64;
 
 inline int64_t padded_depth(int64_t depth) { return round_up(depth, kDepthUnit); }
 
-// A quantized row stands for scale * quantized + offset.
+// A quantized row stands for scale * quantized + offset. Int16 has no offsets, and keeps the excess
+// of winograd.h in place of `offset` and `sum`.
 struct InputScale {
   float scale = 1, offset = 0;
 };
@@ -39,25 +40,7 @@ inline float inverse_or_zero(float scale) { return scale > 1e-30f ? 1.f / scale 
 // Squares below this have lost digits, and a length from them could not rule out an overflow.
 constexpr float kLeastSquare = 1e-30f;
 
-// kTileRows by Vectors sums that stay in registers. In memory their rows are kTileColumns apart.
-template <class Format, int Vectors = Format::kTileVectors>
-struct Tile {
-  typename Format::Sums sums[Format::kTileRows][Vectors];
-
-  template <class Visit>
-  VITPACK_INLINE void for_each(Visit visit) {
-#pragma GCC unroll 6
-    for (int row = 0; row < Format::kTileRows; ++row)
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) visit(sums[row][v], row, v);
-  }
-
-  VITPACK_INLINE void clear() {
-    for_each([](auto& sum, int, int) { sum = typename Format::Sums{}; });
-  }
-};
-
-// What a format has unless it says otherwise: lines of nothing but values, summed in registers.
+// What a format has unless it says otherwise: lines of nothing but values.
 template <class Format, class Kernel, int PerWord>
 struct WordFormat : Kernel {
   using Kernel::kTileRows, Kernel::kTileVectors;
@@ -66,27 +49,6 @@ struct WordFormat : Kernel {
   static constexpr int kInputLineWords = kTileRows * kLineWords;  // of a whole tile
   static constexpr int kWeightLineWords = kLineWords;             // of one column
   static constexpr bool kWidensWeights = false;
-
-  // Calls `each_line` between lines, where there is time to fetch other data.
-  template <class Sums, class EachLine>
-  static VITPACK_INLINE void multiply(const Word* a, const Ints* b, int64_t lines, Sums* sums, bool first,
-                                      EachLine each_line) {
-    Tile<Format> tile;
-    if (first) {
-      tile.clear();
-    } else {
-      tile.for_each([=](Sums& sum, int row, int v) { sum = sums[row * kTileVectors + v]; });
-      Kernel::arrange_sums(tile.sums);
-    }
-    do {
-      each_line();
-      Kernel::template add_along<kLineWords>(tile.sums, a, kLineWords, b);
-      a += kInputLineWords;
-      b += kLineWords * kTileVectors;
-    } while (--lines);
-    Kernel::arrange_sums(tile.sums);
-    tile.for_each([=](Sums& sum, int row, int v) { sums[row * kTileVectors + v] = sum; });
-  }
 
   // Writes convert(row) as lines that start `line_stride` words apart. It may overwrite the row.
   template <class Convert>

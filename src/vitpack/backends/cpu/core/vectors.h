@@ -7,6 +7,14 @@
 
 #define VITPACK_INLINE inline __attribute__((always_inline))
 #define VITPACK_INLINE_LAMBDA __attribute__((always_inline))
+// For an empty asm statement, which hides a vector's value from the compiler.
+#ifdef __aarch64__
+#define VITPACK_IN_REGISTER(vector) "+w"(vector)
+#elif VITPACK_LANES == 8 || defined(__AVX512F__)
+#define VITPACK_IN_REGISTER(vector) "+v"(vector)
+#else  // a stand-in whose vectors are wider than the registers
+#define VITPACK_IN_REGISTER(vector) "+m"(vector)
+#endif
 
 constexpr int kLanes = VITPACK_LANES;
 using Floats = float __attribute__((vector_size(4 * kLanes)));

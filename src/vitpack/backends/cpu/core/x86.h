@@ -100,6 +100,18 @@ VITPACK_INLINE void widen_onto(Ints& total, Ints halves, Ints multipliers) {
 }
 #endif
 
+#if defined(__SSE4A__) && defined(__AVX512VNNI__)
+#define VITPACK_IS_ZEN
+// Volatile, so that they stay in the order that fills the pipes.
+VITPACK_INLINE void add_products(Ints& sums, Ints a, Ints b) { asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b)); }
+
+VITPACK_INLINE Ints add_int16(Ints a, Ints b) {
+  Ints sums;
+  asm volatile("vpaddw %2, %1, %0" : "=v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+#endif
+
 #ifdef __AVX512BF16__
 #define VITPACK_HAS_BF16
 VITPACK_FUSED_DOT(dot_bf16, Floats, "vdpbf16ps")
@@ -114,4 +126,7 @@ VITPACK_INLINE Ints pair_bf16(Floats low, Floats high) {
 }
 #endif
 
+#ifdef __AMX_TILE__
+#include "amx.h"
+#endif
 #include "x86_kernels.h"

@@ -16,13 +16,30 @@ struct Float32Kernel : X86Kernel<Float32Kernel, Floats> {
   }
 };
 
+#ifdef VITPACK_IS_ZEN
+#include "winograd.h"
+using Int16Kernel = WinogradKernel;
+#else
 struct Int16Kernel : X86Kernel<Int16Kernel, Ints> {
   template <int Count>
   static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
     dot_int16(sums, a, b);
   }
 };
+#endif
 
+#ifdef VITPACK_HAS_BF16
+struct Bfloat16AttentionKernel : X86Kernel<Bfloat16AttentionKernel, Floats> {
+  template <int Count>
+  static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
+    dot_bf16(sums, a, b);
+  }
+};
+#endif
+
+#ifdef VITPACK_HAS_TILES
+#include "amx_kernels.h"
+#else
 struct Int8Kernel : X86Kernel<Int8Kernel, Ints> {
   static constexpr bool kUnsignedInputs = true;
 
@@ -37,11 +54,6 @@ struct Int8Kernel : X86Kernel<Int8Kernel, Ints> {
 };
 
 #ifdef VITPACK_HAS_BF16
-struct Bfloat16Kernel : X86Kernel<Bfloat16Kernel, Floats> {
-  template <int Count>
-  static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
-    dot_bf16(sums, a, b);
-  }
-};
-using Bfloat16AttentionKernel = Bfloat16Kernel;
+using Bfloat16Kernel = Bfloat16AttentionKernel;
+#endif
 #endif

@@ -1,0 +1,70 @@
+// A 16-bit kernel for Zen, which has two pipes that multiply and two more that only add.
+//
+// Winograd's identity trades one of two multiplications for two additions:
+//   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
+// The last two terms belong to one operand each, so they are summed once, as its "excess", and
+// taken off at the end. Integers that wrap keep it exact. Values need one spare bit.
+#pragma once
+#include "kernel.h"
+
+struct WinogradKernel : BroadcastKernel<WinogradKernel, Ints, 4, 4> {
+  static constexpr int kBlockTiles = 50;
+  static constexpr int kFoldedVectors = 3;  // the fourth is multiplied plainly, which fills all pipes
+
+  template <int Count>
+  static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
+    dot_int16(sums, a, b);
+  }
+
+  template <int Words, int Count>
+  static VITPACK_INLINE void add_along(Sums (&sums)[4][Count], const Word* a, int64_t row_stride, const Ints* b) {
+#pragma GCC unroll 8
+    for (int word = 0; word < Words; word += 2) add_two_words(sums, a + word, row_stride, 1, b + word * kTileVectors);
+  }
+
+  template <int Words, int Count>
+  static VITPACK_INLINE void add_across(Sums (&sums)[4][Count], const Word* a, int64_t word_stride, const Ints* b) {
+    static_assert(Words == 2);
+    add_two_words(sums, a, 1, word_stride, b);
+  }
+
+  // Of each lane, whose `count` words are `stride` vectors apart.
+  static VITPACK_INLINE Bits excess_of_lanes(const Ints* words, int64_t count, int64_t stride) {
+    Ints sums{};
+    for (int64_t word = 0; word < count; word += 2) add_products(sums, words[word * stride], words[(word + 1) * stride]);
+    return Bits(sums);
+  }
+
+  // Of one row, whose lines are `stride` words apart.
+  static VITPACK_INLINE uint32_t excess_of_row(const Word* row, int64_t lines, int64_t stride) {
+    Ints sums{};
+    for (int64_t line = 0; line < lines; ++line) {
+      const Ints words = load<Ints>(row + line * stride);
+      add_products(sums, words, Ints(exchange<1>(Floats(words))));
+    }
+    Floats total = Floats(sums);  // the odd lanes repeat the even ones
+    unrolled<3>([&](auto step) { total = Floats(Bits(total) + Bits(exchange<2 << decltype(step)::value>(total))); });
+    return Bits(total)[0];
+  }
+
+ private:
+  template <int Count>
+  static VITPACK_INLINE void add_two_words(Sums (&sums)[4][Count], const Word* a, int64_t row_stride, int64_t word_stride,
+                                           const Ints* b) {
+    constexpr int folded = std::min(Count, kFoldedVectors);
+    Ints first[Count], second[Count];
+#pragma GCC unroll 4
+    for (int v = 0; v < Count; ++v) first[v] = b[v], second[v] = b[kTileVectors + v];
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; ++row) {
+      const Ints a0 = Ints{} + a[row * row_stride], a1 = Ints{} + a[row * row_stride + word_stride];
+#pragma GCC unroll 3
+      for (int v = 0; v < folded; ++v) {
+        const Ints left = add_int16(a0, second[v]), right = add_int16(a1, first[v]);
+        if (Count == 4 && v == 0) add_products(sums[row][Count - 1], a0, first[Count - 1]);
+        add_products(sums[row][v], left, right);
+        if (Count == 4 && v == 2) add_products(sums[row][Count - 1], a1, second[Count - 1]);
+      }
+    }
+  }
+};

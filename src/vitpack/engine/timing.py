@@ -1,0 +1,62 @@
+"""Times an image tower on this machine."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from vitpack.backends.cpu import abi
+from vitpack.backends.cpu.backend import CpuBackend
+from vitpack.engine.features import ImageFeatures
+from vitpack.engine.local import LocalEngine
+from vitpack.engine.tasks import Embed
+from vitpack.inputs.parts import Input
+from vitpack.system.hardware import compute_threads, forced_threads
+
+_ROUNDS = 3
+
+
+class Timing(NamedTuple):
+    threads: int | None  # None where the C++ core does not compute
+    images_a_second: float  # in a batch
+    share_of_peak: float | None
+    seconds_for_one: float
+
+
+def timings(engine: LocalEngine) -> Iterator[Timing]:
+    """At 1, 2, 4 and more threads, up to all."""
+    if not isinstance(engine.ops, CpuBackend):
+        yield _time(engine, engine.token_budget)
+        return
+    most = compute_threads()
+    for threads in sorted({most, *(2**power for power in range(most.bit_length()))}):
+        token = forced_threads.set(threads)
+        try:
+            timing = _time(engine, engine.token_budget * threads // most)
+        finally:
+            forced_threads.reset(token)
+        yield timing
+
+
+def _time(engine: LocalEngine, budget: int) -> Timing:
+    info, ops = engine.info, engine.ops
+    task = Embed() if info.dim() else ImageFeatures.of(info)
+    pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
+    image = engine.prepare(task, Input.image(pixels))
+    count = max(1, budget // image.cost)
+
+    def seconds(images: int) -> float:
+        start = time.perf_counter()
+        task.finish(info, list(engine.run(task, [image] * images)), range(images))
+        return time.perf_counter() - start
+
+    seconds(count)  # reads the weights, and plans
+    batch, one = (statistics.median(seconds(n) for _ in range(_ROUNDS)) for n in (count, 1))
+    if not isinstance(ops, CpuBackend):
+        return Timing(None, count / batch, None, one)
+    threads, tiles = compute_threads(), image.value.tiles.count
+    peak = max(ops.core.peak(abi.PRECISIONS[ops.precision], threads) for _ in range(_ROUNDS))
+    operations = tiles * info.images.spec.transformer.operations(image.cost // tiles)
+    return Timing(threads, count / batch, operations * count / batch / peak, one)
