@@ -8,7 +8,9 @@ static std::vector<double> events;
 
 static void note(int event) {
   events.push_back(event);
-  events.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
+  timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  events.push_back(now.tv_sec + 1e-9 * now.tv_nsec);
 }
 
 template <bool = false, class Run>

@@ -7,8 +7,8 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,9 @@ from benchmarks import material
 from benchmarks.harness import RESULTS, SIGLIP, core_build, scratch, table
 from tools import toolchain
 from vitpack import backends
+from vitpack.backends.cpu.backend import CpuBackend
 from vitpack.backends.cpu.builds import BUILDS
-from vitpack.backends.cpu.library import Core
+from vitpack.engine.local import LocalEngine
 from vitpack.spec import Packing
 from vitpack.system.cancelling import Cancelled, Signal, cancelled_by
 from vitpack.system.hardware import forced_threads
@@ -94,14 +95,33 @@ def timed(run: Callable[[], Any], clock: Callable[[], float] = time.perf_counter
     return clock() - start
 
 
+@contextmanager
+def timing_the_model() -> Iterator[list[float]]:
+    """Gives the CPU seconds of each batch. The core stays on the thread that calls it."""
+    run, seconds = LocalEngine.run, []
+
+    def timed_run(*arguments: Any) -> Any:
+        start, results = time.thread_time(), run(*arguments)
+        seconds.append(time.thread_time() - start)
+        return results
+
+    with (
+        mock.patch.object(LocalEngine, "run", timed_run),
+        mock.patch("vitpack.backends.cpu.library._QUICK_PRODUCTS", np.inf),
+    ):
+        yield seconds
+
+
 def serial_share(run: Callable[[], Any], library: ctypes.CDLL) -> float:
+    """All of the caller's and the engine's time but the core's tasks. Decoding has threads."""
     take_loops(library)
-    whole = timed(run)
+    with mock.patch.object(CpuBackend, "wants_own_thread", lambda _: False), timing_the_model():
+        whole = timed(run, time.thread_time)
     return 1 - sum(map(work, take_loops(library))) / whole
 
 
 def bulk_estimate(model: vitpack.Model, library: ctypes.CDLL) -> list[list[str]]:
-    """The job's own thread is taken to overlap with nothing, and decoding to share the cores."""
+    """Two batches are in flight, so all else shares the cores with the core's tasks."""
     count = BATCHES * (400 * CORES // 196)
     with scratch() as folder:
         (photos := Path(folder, "photos")).mkdir()
@@ -109,21 +129,18 @@ def bulk_estimate(model: vitpack.Model, library: ctypes.CDLL) -> list[list[str]]
             photo.resize((640, 480)).save(photos / f"{number}.jpg", quality=90)
         vitpack.embed_to_store(model, photos / "0.jpg", Path(folder, "first"))  # for its imports
         take_loops(library)
-        call, in_core = Core.call, []
-
-        def timed_call(*arguments: Any, products: int = 0) -> None:  # always on this thread
-            in_core.append(timed(partial(call, *arguments), time.thread_time))
-
         everything, own = time.process_time(), time.thread_time()
-        with mock.patch.object(Core, "call", timed_call):
+        with timing_the_model() as in_model:
             vitpack.embed_to_store(model, photos, Path(folder, "store"))
         everything, own = time.process_time() - everything, time.thread_time() - own
     library.barrier_seconds.restype = ctypes.c_double
     loops, barrier = take_loops(library), library.barrier_seconds()
-    tasks, decoding = sum(map(work, loops)), everything - own
-    alone = own - sum(in_core)
-    together = alone + decoding / CORES + sum(makespan(loop, barrier) for loop in loops)
-    parts = {"the core's tasks": tasks, "decoding": decoding, "the job's own thread": alone}
+    tasks, decoding = sum(map(work, loops)), everything - own - sum(in_model)
+    alone = sum(in_model) - tasks
+    together = (alone + own + decoding) / CORES + sum(makespan(loop, barrier) for loop in loops)
+    together = max(together, own + alone)  # as if they held the GIL throughout
+    parts = {"the core's tasks": tasks, "the model's other time": alone}
+    parts |= {"decoding": decoding, "the job's own thread": own}
     return [
         *(
             [f"Bulk job: {name}, ms an image", f"{1e3 * s / count:.2f}"]

@@ -86,6 +86,10 @@ class Backend(ABC, Generic[Layer]):
     def describe_device(self) -> str:
         return self.device_name
 
+    def wants_own_thread(self) -> bool:
+        """Whether much would stand idle while the caller's Python runs between two batches."""
+        return False
+
     def computing(self) -> AbstractContextManager[Any]:
         """Operations are called within this."""
         return nullcontext()

@@ -115,3 +115,16 @@ def test_a_client_that_leaves_frees_the_server(zoo, device):
         wait_until(is_idle)
         assert server.post("/v1/features", images=[data_uri(IMAGES[0])]).status_code == 200
         assert server.metric("batch_items_count") == 1
+
+
+def test_on_many_threads_a_batch_runs_while_the_caller_works(zoo, threads):
+    model, images = vitpack.load(zoo("naflex").path, device="cpu"), [*IMAGES * 4, b"no image"]
+    expected = model.embed_images(images[:-1])
+    threads(8)
+    stream = model.iter_image_embeddings(images, on_error="skip")
+    first = next(stream)
+    assert any(each.name.startswith("vitpack-model") for each in threading.enumerate())
+    with pytest.warns(UserWarning, match="120"):
+        found = [first, *stream]
+    assert len(found) > 1 and np.array_equal(np.vstack([b.embeddings for b in found]), expected)
+    wait_until(lambda: not any("vitpack-model" in each.name for each in threading.enumerate()))

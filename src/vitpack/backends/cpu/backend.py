@@ -21,6 +21,7 @@ from vitpack.spec import Packing, Precision
 from vitpack.system.hardware import compute_threads
 
 _FLOAT32 = np.dtype(np.float32)
+_MANY_THREADS = 8
 _SMALL_COPY = 1 << 18  # bytes, for which the threads are not worth calling
 
 Operand = HostArray | Rows
@@ -47,6 +48,9 @@ class CpuBackend(Backend[PackedLayer]):
         self._weights = memory.Arena()
         self._recordings: LRUCache[Hashable, Recording] = LRUCache(64)
         self._recording = threading.Lock()
+
+    def wants_own_thread(self) -> bool:
+        return compute_threads() >= _MANY_THREADS
 
     def computing(self) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")  # a result that is not finite is refused later
