@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PHOTOS ?=
 QUERY ?= a cat
-BENCH ?= speed baseline scaling attention pixtral families adapters startup accuracy bulk remote store application copies server hostile parallel
+BENCH ?= speed baseline scaling attention pixtral families gemma media chat adapters startup accuracy bulk remote store application copies server hostile parallel
 BIN := .venv/bin
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 ARM_TOOLS := qemu-user g++-aarch64-linux-gnu llvm-19
@@ -15,7 +15,7 @@ WHEEL := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-py3-none
 unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
-.PHONY: demo test lint pytest test-gpu test-install test-emulator test-arm test-open-clip wheels bench bench-gpu clean
+.PHONY: demo test lint pytest test-gpu test-install test-emulator test-arm test-open-clip test-vllm wheels bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -73,8 +73,12 @@ dist/vitpack_lean-$(WHEEL)-%.whl: $(PACKAGE) | .venv/test
 	VITPACK_WHEEL_PLATFORM=$* $(BIN)/python -m build --outdir dist lean
 
 # torchvision needs the CUDA build of PyTorch, so these get an environment of their own, of 6 GB.
-test-open-clip: $(OPEN_CLIP_ENV)/ready
+test-open-clip: .venv/test $(OPEN_CLIP_ENV)/ready
 	PYTHONPATH=$(CURDIR)/src $(OPEN_CLIP_ENV)/bin/pytest tests/against_open_clip
+
+# Against a real vLLM on loopback. VLLM_PYTHON names the Python in which it is installed.
+test-vllm: .venv/test
+	$(BIN)/pytest -v tests/against_vllm
 
 # In the environment at hand, which needs a CUDA build of PyTorch and transformers.
 bench-gpu:
@@ -101,12 +105,15 @@ clean:
 
 .venv-bench/ready: $(CORE) benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -c requirements-dev.txt -r benchmarks/requirements.txt -e ".[serve]"
+	.venv-bench/bin/pip install -q --no-deps -c requirements-dev.txt torch uv
+	.venv-bench/bin/uv pip install -q --python .venv-bench --reinstall-package vitpack -c requirements-dev.txt \
+		-r benchmarks/requirements.txt -e ".[serve,video,pdf]"
 	touch $@
 
-.venv-open-clip/ready: $(CORE) tests/against_open_clip/requirements.txt
+# It runs the source tree's own code, and the core that is built there.
+.venv-open-clip/ready: tests/against_open_clip/requirements.txt pyproject.toml | .venv/test
 	$(PYTHON) -m venv .venv-open-clip
-	.venv-open-clip/bin/pip install -q -r tests/against_open_clip/requirements.txt -e .
+	$(BIN)/uv pip install -q --python .venv-open-clip -r tests/against_open_clip/requirements.txt -r pyproject.toml
 	touch $@
 
 .venv-arm/ready: tools/arm_python.sh

@@ -35,7 +35,7 @@ for _name in [name for name in os.environ if name.startswith("VITPACK_")]:
     del os.environ[_name]
 
 # Make targets of their own run these: they need gigabytes of packages, or an emulator.
-collect_ignore = ["install", "emulator", "arm", "against_open_clip", "windows"]
+collect_ignore = ["install", "emulator", "arm", "against_open_clip", "against_vllm", "windows"]
 
 pytest_plugins = ["support.stores"]
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from vitpack.jobs.report import JobReport
     from vitpack.jobs.starting import embed_to_store
     from vitpack.model.loading import from_weights, load
-    from vitpack.model.model import EmbeddingBatch, Model, TextFeatures
+    from vitpack.model.model import EmbeddingBatch, Model, TextFeatures, VideoFeatures
     from vitpack.store.public import Store, open_store
     from vitpack.store.query.matches import Match
 
@@ -29,6 +29,7 @@ __all__ = [
     "Size",
     "Store",
     "TextFeatures",
+    "VideoFeatures",
     "VitpackError",
     "embed_to_store",
     "from_weights",
@@ -42,6 +43,7 @@ _HOMES = {
     "ExpandedPrompt": "inputs.texts.placeholders",
     "Model": "model.model",
     "TextFeatures": "model.model",
+    "VideoFeatures": "model.model",
     "from_weights": "model.loading",
     "load": "model.loading",
     "JobReport": "jobs.report",

@@ -29,6 +29,7 @@ MAX_PAGES = 10_000
 MAX_VIDEO_SECONDS = 24 * 3600
 MAX_VIDEO_FRAMES = 10_000_000  # that are decoded
 MAX_VIDEO_SAMPLES = 100_000
+MAX_CLIP_FRAMES = 768  # that a model takes as one clip
 MAX_FRAME_PIXELS = 8192 * 8192
 
 
@@ -251,7 +252,10 @@ class ImageTowerSpec:
     patch_size: int
     positions: LearnedPositions | None
     rotary: RotaryPositions | None = None
+    axis_positions: int = 0  # the rows of two learned tables, for a patch's column and its row
     window: int = 0  # the side of an attention window, in patches
+    centres_pixels: bool = False  # the tower itself maps 0..1 to -1..1
+    frames_per_patch: int = 1  # of a video
     patch_bias: bool = True
     class_token: bool = False
     registers: int = 0
@@ -323,8 +327,16 @@ class PixelShuffle(MergePatches):
 
 
 @dataclass(frozen=True)
+class Standardize(Step):
+    """Multiplies by `gain`; then, if it has a name, shifts and scales each channel."""
+
+    gain: float
+    name: str | None
+
+
+@dataclass(frozen=True)
 class Normalize(Step):
-    name: str
+    name: str | None  # None: an RMSNorm with no weight
     epsilon: float
     rms: bool = False
 
@@ -377,7 +389,8 @@ class PlaceholderSpec:
     image_token: int | None = None
     count: int | None = None  # placeholders for an image, if not one for each feature row
     row_breaks: bool = False  # Pixtral
-    frame: tuple[int, int] | None = None  # Gemma 3's begin and end tokens
+    frame: tuple[int, int] | None = None  # Gemma's begin and end tokens
+    blank_lines: bool = False  # Gemma 3 has one on each side of the frame
     tags: tuple[str, str] | None = None  # the texts before and after an image
     tile_tags: bool = False  # Idefics3 names each tile
     tiled_only_alone: bool = False  # OneVision does not tile where a prompt has several images
@@ -397,10 +410,18 @@ class TextTowerSpec:
     positions: int
     causal: bool
     # "tokenizers_end" is for a config whose own end token cannot be trusted.
-    pooling: Literal["last", "end_token", "tokenizers_end", "largest_id"]
+    pooling: Literal["last", "end_token", "tokenizers_end", "largest_id", "mean"]
     end_token: int | None
     projection: Projection | None
-    tokenizer: Literal["clip", "siglip"] | OpenClipTokenizer
+    tokenizer: Literal["clip", "siglip", "gemma"] | OpenClipTokenizer
+    token_scale: float = 1  # multiplies the rows of the token table
+    # Ids that mark the place of other media, and the id whose row they take in a plain text.
+    markers: tuple[int, ...] = ()
+    blank_token: int = 0
+
+    @property
+    def is_rotary(self) -> bool:
+        return bool(self.transformer.heads_of(0).theta)
 
 
 @dataclass(frozen=True)
@@ -440,7 +461,15 @@ class AreaBounds:
     unit: int
 
 
-Resize = Stretch | ResizeShortestEdge | PatchBudget | LongSideCap | AreaBounds
+@dataclass(frozen=True)
+class TokenBudget:
+    """Keep the aspect ratio, and fill at most `tokens` squares with a side of `unit`."""
+
+    tokens: int
+    unit: int
+
+
+Resize = Stretch | ResizeShortestEdge | PatchBudget | LongSideCap | AreaBounds | TokenBudget
 
 
 @dataclass(frozen=True)
@@ -484,6 +513,17 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
+class VideoSpec:
+    """How a model takes a clip."""
+
+    style: Literal["qwen2", "qwen3", "smolvlm", "gemma"]  # of its sampling, sizing and prompt
+    preprocessing: Preprocessing  # of each frame; but qwen3's bounds are for the whole clip
+    fps: float
+    most_frames: int
+    least_frames: int = 1
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     family: str
     image: ImageTowerSpec | None = None
@@ -491,6 +531,9 @@ class ModelSpec:
     preprocessing: Preprocessing | None = None  # the default, before the checkpoint's own settings
     projector: ProjectorSpec | None = None
     placeholders: PlaceholderSpec = PlaceholderSpec()
-    scoring: Literal["sigmoid", "softmax"] | None = None
+    video: VideoSpec | None = None  # the default, like `preprocessing`
+    is_joint: bool = False  # the projector's rows join the tokens in the text tower
+    shorter_dimensions: tuple[int, ...] = ()  # the lengths to which its vectors may be cut
+    scoring: Literal["sigmoid", "softmax", "cosine"] | None = None
     classifier: ClassifierSpec | None = None
     fits_float16: bool = True

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skimage
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from vitpack.inputs.images.decoding import open_image
 from vitpack.spec import DecodeSettings
@@ -47,6 +47,12 @@ def picture(width=64, height=48, seed=0):
     return Image.fromarray(
         np.clip(smooth + random.normal(0, 4, smooth.shape), 0, 255).astype(np.uint8)
     )
+
+
+def typed_page(text):
+    page = Image.new("RGB", (620, 877), "white")
+    ImageDraw.Draw(page).multiline_text((50, 70), text, "black", font_size=38, spacing=24)
+    return page
 
 
 def encode(image, kind="PNG", orientation=None, **options):

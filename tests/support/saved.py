@@ -79,6 +79,7 @@ class Saved:
         inputs["pixel_values"] = inputs["pixel_values"].to(self.model.dtype)
         inputs.pop("num_crops", None)
         inputs.pop("num_patches", None)
+        inputs.pop("num_soft_tokens_per_image", None)
         return inputs
 
     @torch.no_grad()

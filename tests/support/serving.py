@@ -23,6 +23,11 @@ def data_uri(image):
     )
 
 
+def chat_about(*images, text="What is this?"):
+    parts = [{"type": "image_url", "image_url": {"url": data_uri(image)}} for image in images]
+    return [{"role": "user", "content": [*parts, {"type": "text", "text": text}]}]
+
+
 class Server:
     def __init__(self, process, url, headers):
         self.process, self.url, self.log = process, url, []

@@ -7,7 +7,7 @@ import torch
 import transformers as hf
 from safetensors.torch import save_file
 
-from support import dinos, qwens, tiled, vocabularies
+from support import dinos, gemmas, qwens, tiled, vocabularies
 from support.saved import FIXED, IMAGE_TOKEN, LANGUAGE, SHAPE, SQUARE, TEXT, Saved, randomise
 
 
@@ -208,6 +208,7 @@ _VLMS = {
     "hunyuan-linear": lambda _: (Hunyuan("linear"), _naflex_processor()),
     **qwens.MAKERS,
     **tiled.MAKERS,
+    **gemmas.VLMS,
 }
 MAKERS = _WITH_TEXT | _WITH_VECTORS | _TOWERS | _VLMS
 ALL, WITH_TEXT, VLMS = list(MAKERS), list(_WITH_TEXT), list(_VLMS)
@@ -232,7 +233,7 @@ class Zoo:
         if name not in self._saved:
             path = self._folder / name
             path.mkdir()
-            saved = self._saved[name] = Saved(path, *MAKERS[name](path))
+            saved = self._saved[name] = Saved(path, *(MAKERS | gemmas.EMBEDDERS)[name](path))
             randomise(saved.model).save_pretrained(path)
             if not name.startswith("hunyuan"):
                 saved.processor.save_pretrained(path)

@@ -19,7 +19,12 @@ SAFETENSORS_DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 _CODES = {name: code for code, name in SAFETENSORS_DTYPES.items()}
-_STORAGES = {"float32": "FloatStorage", "float16": "HalfStorage", "bfloat16": "BFloat16Storage"}
+_STORAGES = {
+    "int64": "LongStorage",
+    "float32": "FloatStorage",
+    "float16": "HalfStorage",
+    "bfloat16": "BFloat16Storage",
+}
 
 
 def safetensors_saved(arrays: Mapping[str, HostArray], metadata: Mapping[str, str]) -> bytes:
@@ -40,13 +45,13 @@ def safetensors_header(arrays: Mapping[str, HostArray], metadata: Mapping[str, s
 
 
 def torch_saved(rows: HostArray) -> bytes:
-    """What `torch.save` writes for a matrix, which vLLM takes."""
+    """What `torch.save` writes for a matrix or a row, which vLLM takes."""
     storage = _tuple(
         _plain("storage"),
         _global("torch", _STORAGES[name_of(rows.dtype)]),
         *map(_plain, ("0", "cpu", rows.size)),
     )
-    offset, strides, requires_grad = 0, (rows.shape[1], 1), False
+    offset, strides, requires_grad = 0, (*rows.shape[1:], 1), False
     arguments = _tuple(
         storage + pickle.BINPERSID,
         *map(_plain, (offset, rows.shape, strides, requires_grad)),

@@ -46,8 +46,8 @@ def choose_backend(device: object, precision: str, fits_float16: bool = True) ->
     if how == "bfloat16" and build == "amx" and not os.environ.get("VITPACK_ISA") and has_torch():
         from vitpack.backends.pytorch.choosing import for_amx
 
-        if choice := for_amx():
-            return choice
+        if detour := for_amx():
+            return detour
     return Choice(CpuBackend(Core(library_path(build)), build, how), reason)
 
 

@@ -13,7 +13,12 @@ from vitpack.checkpoint.adapters import Adapter
 from vitpack.checkpoint.files import Folder, Place, as_prefix
 from vitpack.checkpoint.layouts import OPEN_CLIP_PREFIX, Layout, find_layout, open_files
 from vitpack.checkpoint.parameters import RenamedParameters, belongs_to, every_spelling
-from vitpack.checkpoint.processors import PROCESSOR_CONFIG, as_trained, processor_config
+from vitpack.checkpoint.processors import (
+    PROCESSOR_CONFIG,
+    as_trained,
+    processor_config,
+    video_processor_config,
+)
 from vitpack.checkpoint.quantized import ExpandedTensors
 from vitpack.checkpoint.tensors import (
     FileTensors,
@@ -26,10 +31,17 @@ from vitpack.checkpoint.wrappers import unwrapped
 from vitpack.errors import CheckpointError
 from vitpack.families import as_classifier, dino, open_clip, read_architecture, refuse_own_code
 from vitpack.families.base import Config
-from vitpack.families.preprocessing import read_preprocessing
+from vitpack.families.preprocessing import read_preprocessing, read_video
 from vitpack.nn.head import Head
 from vitpack.nn.projector import last_linear
-from vitpack.spec import AttentionPooling, ImageTowerSpec, Preprocessing, Projection, TextTowerSpec
+from vitpack.spec import (
+    AttentionPooling,
+    ImageTowerSpec,
+    Preprocessing,
+    Projection,
+    TextTowerSpec,
+    VideoSpec,
+)
 
 
 class Checkpoint:
@@ -138,6 +150,15 @@ class Checkpoint:
                 "differ in their preprocessing; add the one that this model was trained with"
             )
         return own, ""
+
+    def video(self) -> VideoSpec:
+        default = self.architecture.spec.video
+        assert default is not None
+        return read_video(default, video_processor_config(self.places) or {})
+
+    def prompts(self) -> Mapping[str, str]:
+        """The prefixes for texts that the checkpoint names."""
+        return self._modules.prompts if self._modules else {}
 
     def revision(self) -> str:
         """The hub's commit; for a folder, a digest of the config and a sample of every tensor."""

@@ -1,7 +1,8 @@
 """sentence-transformers' list of modules: the encoder, and what follows it."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -22,6 +23,10 @@ _OLD_MODES = {
     **{name: name for name in ("mean_sqrt_len_tokens", "lasttoken")},
     "weightedmean_tokens": "weightedmean",
 }
+_LIMITS = (
+    ("sentence_bert_config.json", "max_seq_length"),
+    ("tokenizer_config.json", "model_max_length"),
+)
 _VECTOR = "sentence_embedding"
 
 
@@ -30,6 +35,7 @@ class Modules:
     encoder: Place  # where transformers' files are
     pooling: tuple[PoolingMode, ...] = ()
     later: tuple[tuple[str, Place], ...] = ()  # each Dense and Normalize
+    prompts: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @classmethod
     def read(cls, place: Place, path: Path) -> "Modules":
@@ -50,20 +56,26 @@ class Modules:
             )
         encoder, *places = (place.within(folder) for _, folder in listed)
         _refuse_settings(place, encoder)
+        prompts = _prompts(place)
         if set(later) <= {"Normalize"}:  # which `normalize=` stands for
-            return cls(encoder)
+            return cls(encoder, prompts=prompts)
         pooling = _pooling_modes(places[0]) if pools else ()
-        return cls(encoder, pooling, tuple(zip(later, places, strict=True))[pools:])
+        return cls(encoder, pooling, tuple(zip(later, places, strict=True))[pools:], prompts)
 
     def applied_to(self, model: Architecture) -> Architecture:
-        if model.spec.text:
-            self._refuse_shorter_texts(model.spec.text.positions)
+        if (text := model.spec.text) and text.pooling == "mean" and self.pooling in [(), ("mean",)]:
+            text = replace(text, positions=min([text.positions, *self._limits().values()]))
+            has_dense = any(kind == "Dense" for kind, _ in self.later)
+            shorter = () if has_dense else model.spec.shorter_dimensions
+            return replace(model, spec=replace(model.spec, text=text, shorter_dimensions=shorter))
+        if text:
+            self._refuse_shorter_texts(text.positions)
         if not self.pooling:
             return model
         if model.spec.image is None or model.spec.text or model.spec.projector:
             raise CheckpointError(
                 f"{self.encoder} has a Pooling module, which is implemented only for an image "
-                "tower by itself"
+                "tower by itself, and as the mean for EmbeddingGemma 2"
             )
         pooling = TokenPooling(self.pooling, normed=model.spec.image.final_norm == "tokens")
         tower, names = (
@@ -75,16 +87,14 @@ class Modules:
             model, spec=replace(model.spec, image=tower), names={**model.names, "image": names}
         )
 
+    def _limits(self) -> dict[tuple[str, str], int]:
+        """On a text's length, by the file and the key that set each."""
+        found = {(name, key): _settings(self.encoder, name).get(key) for name, key in _LIMITS}
+        return {place: limit for place, limit in found.items() if isinstance(limit, int)}
+
     def _refuse_shorter_texts(self, positions: int) -> None:
-        limits = {
-            "sentence_bert_config.json": "max_seq_length",
-            "tokenizer_config.json": "model_max_length",
-        }
-        for name, key in limits.items():
-            if (
-                isinstance(limit := _settings(self.encoder, name).get(key), int)
-                and limit < positions
-            ):
+        for (name, key), limit in self._limits().items():
+            if limit < positions:
                 raise CheckpointError(
                     f"{self.encoder} cuts texts to {limit} tokens, which is not implemented; "
                     f"to use all {positions}, remove {key} from its {name}"
@@ -111,6 +121,11 @@ def _settings(place: Place, name: str = "config.json") -> Config:
     return read_json(path) if (path := place.optional(name)) else {}
 
 
+def _prompts(top: Place) -> dict[str, str]:
+    given = _settings(top, "config_sentence_transformers.json").get("prompts") or {}
+    return {name: prompt for name, prompt in given.items() if isinstance(prompt, str)}
+
+
 def _refuse_settings(top: Place, encoder: Place) -> None:
     whole = _settings(top, "config_sentence_transformers.json")
     own = _settings(encoder, "sentence_bert_config.json")
@@ -132,6 +147,8 @@ def _refuse_settings(top: Place, encoder: Place) -> None:
 
 def _pooling_modes(place: Place) -> tuple[PoolingMode, ...]:
     config = read_json(place.files.require(f"{place.folder}config.json"))
+    if config.get("include_prompt") is False:
+        raise CheckpointError(f"{place} sets include_prompt to false, which is not implemented")
     old = [mode for key, mode in _OLD_MODES.items() if config.get(f"pooling_mode_{key}")]
     old.sort(key=get_args(PoolingMode).index)
     given: Any = config.get("pooling_mode") or old or "mean"

@@ -32,6 +32,16 @@ def processor_config(places: Sequence[Place]) -> Config | None:
     return None
 
 
+def video_processor_config(places: Sequence[Place]) -> Config | None:
+    """Older checkpoints have one processor for images and videos."""
+    for place in places:
+        if (path := place.optional(_COMBINED)) and (own := read_json(path).get("video_processor")):
+            return dict(own)
+        if path := place.optional("video_preprocessor_config.json"):
+            return read_json(path)
+    return processor_config(places)
+
+
 def beside(place: Place, encoder: str, sibling: str) -> list[str]:
     """In a diffusers pipeline, `text_encoder_2/` has `tokenizer_2/` beside it."""
     match = re.fullmatch(rf"(.*/)?{encoder}(_\d+)?/", place.folder)

@@ -10,7 +10,9 @@ from vitpack.spec import DEFAULT_MODEL
 _ROW = "{:<17}{:>8}{:>11}{:>15}{:>15}"
 
 
-@loading_options("revision subfolder image_size max_patches max_pixels no_tiling", precision=None)
+@loading_options(
+    "revision subfolder image_size max_image_tokens max_pixels no_tiling", precision=None
+)
 def bench(
     loading: Loading,
     model: Annotated[str, typer.Option("--model", "-m", help="The model to time.")] = DEFAULT_MODEL,

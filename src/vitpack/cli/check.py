@@ -18,7 +18,7 @@ from vitpack.errors import InputError
 from vitpack.spec import DEFAULT_MODEL
 
 
-@loading_options("revision subfolder no_color_profiles", precision="int8")
+@loading_options("revision subfolder max_image_tokens no_color_profiles", precision="int8")
 def check(
     loading: Loading,
     inputs: options.Images,
@@ -41,7 +41,7 @@ def check(
     ]
     info = engines[0].info
     # A VLM's users consume its features, so those are compared, row by row.
-    pooled = info.spec.projector is None and info.dim() is not None
+    pooled = info.spec.is_joint or (info.spec.projector is None and info.dim() is not None)
     task = Embed() if pooled else ImageFeatures.of(info)
     names, images = [], []
     for name, source in islice(found, limit):

@@ -19,7 +19,7 @@ from vitpack.errors import VitpackError
 from vitpack.spec import Selection
 from vitpack.system import paths
 
-_NOTED = "subfolder image_size max_patches min_pixels max_pixels"  # in each file
+_NOTED = "subfolder image_size max_patches max_image_tokens min_pixels max_pixels"  # in each file
 
 
 def _parse_layers(values: list[str] | None) -> list[int] | str | None:
@@ -41,7 +41,8 @@ def _file_name(image_id: str) -> str:
 
 
 @loading_options(
-    "revision subfolder image_size max_patches min_pixels max_pixels no_tiling no_color_profiles"
+    "revision subfolder image_size max_patches min_pixels max_pixels no_tiling no_color_profiles "
+    "max_image_tokens"
 )
 def features(
     loading: Loading,

@@ -43,7 +43,7 @@ def read_labels(path: str) -> list[str]:
 def of_store(asked: Question, reader: Reader, wanted: Filter) -> tuple[list[str], Iterable[Scores]]:
     """The labels, and the scores."""
     engine = reader.engine_for_queries(load_stored_engine(reader, asked.model, asked.loading))
-    score = _zero_shot(asked, engine)
+    score = _zero_shot(asked, engine, reader.manifest.query_task(engine.info, reader.location))
     found = reader.scan(
         wanted, lambda blocks: [(b.labels["id"].to_pylist(), score(b.vectors)) for b in blocks]
     )
@@ -57,16 +57,17 @@ def of_images(asked: Question, found: Images) -> tuple[list[str], Iterable[Score
         counts = Counter(own)  # ImageNet has two cranes
         names = [f"{name} ({at})" if counts[name] > 1 else name for at, name in enumerate(own)]
         return names, _scores(engine, Classify(asked.softmax), found, lambda scores: scores)
-    return asked.labels, _scores(engine, Embed(), found, _zero_shot(asked, engine))
+    task = Embed(prompt=engine.info.usual_prompt("query"))
+    return asked.labels, _scores(engine, task, found, _zero_shot(asked, engine, task))
 
 
-def _zero_shot(asked: Question, engine: Engine) -> Callable[[Vectors], Vectors]:
+def _zero_shot(asked: Question, engine: Engine, task: Embed) -> Callable[[Vectors], Vectors]:
     if not asked.labels and engine.info.spec.classifier:
         raise InputError("a classifier's head needs more than a store's vectors; give the images")
     if not asked.labels:
         raise typer.BadParameter("this model has no labels of its own; give --label or --labels")
     scorer, texts = engine.info.scorer(), map(Input.text, label_texts(asked.labels, asked.template))
-    labels = np.concatenate([batch.results for batch in engine.stream(Embed(), texts)])
+    labels = np.concatenate([batch.results for batch in engine.stream(task, texts)])
     return lambda vectors: scorer.of_cosines(vectors @ labels.T, asked.softmax)
 
 

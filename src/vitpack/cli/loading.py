@@ -41,6 +41,8 @@ _OPTIONS = {
     "subfolder": _option(str | None, None, "The model's folder within the checkpoint."),
     "image_size": _option(int | None, None, "Run a fixed-size tower at this size.", min=1),
     "max_patches": _option(int | None, None, "NaFlex's budget for one image.", min=1),
+    "max_image_tokens": _option(int | None, None, "Gemma: 70, 140, 280, 560 or 1120.", min=1),
+    "dimensions": _option(int | None, None, "Cut vectors, if the model allows it.", min=1),
     "min_pixels": _option(int | None, None, "Qwen: enlarge smaller images.", min=1),
     "max_pixels": _option(int | None, None, "Qwen: shrink larger images.", min=1),
     "no_tiling": _switch("--no-tiling", "Give a tiling VLM one tile an image."),

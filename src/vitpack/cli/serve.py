@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 @loading_options(
     "revision subfolder max_patches min_pixels max_pixels no_tiling fast_decode max_megapixels "
-    "no_color_profiles"
+    "no_color_profiles max_image_tokens dimensions"
 )
 def serve(
     loading: Loading,
@@ -52,6 +53,17 @@ def serve(
     ] = None,
     allow_host: options.AllowHost = None,
     store: Annotated[str | None, typer.Option(help="Add /v1/search, for this store.")] = None,
+    upstream: Annotated[
+        str | None, typer.Option(help="Add /v1/chat/completions, in front of the vLLM at this URL.")
+    ] = None,
+    upstream_key: Annotated[str | None, typer.Option(help="That vLLM's own --api-key.")] = None,
+    upstream_seconds: Annotated[
+        float, typer.Option(min=0.001, help="Before a silent upstream is given up.")
+    ] = Settings.upstream_seconds,
+    encoder_cache: Annotated[
+        Path | None, typer.Option(help="Hand features to vLLM through this folder.")
+    ] = None,
+    encoder_cache_mb: Annotated[float, typer.Option(min=0.001)] = Settings.encoder_cache_mb,
     accept_token_ids: Annotated[
         bool, typer.Option("--accept-token-ids", help="Take ids of the model's own tokenizer.")
     ] = False,
@@ -74,7 +86,7 @@ def serve(
     log_format: LogFormat = Settings.log_format,
     log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = Settings.log_level,
 ) -> None:
-    """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang."""
+    """Serve embeddings to clients of OpenAI, vLLM, Infinity, Jina and SGLang; or a VLM's chat."""
     given = dict(locals())  # most options are fields of Settings, by the same name
     reader = None if store is None else _open_store(store)
     paths = model or [reader.manifest.model.name if reader else DEFAULT_MODEL]
@@ -82,6 +94,10 @@ def serve(
     if len(set(names)) != len(paths) or len(names) != len(paths):
         raise typer.BadParameter("give each --model a --served-model-name of its own")
     _check_key(api_key, no_auth)
+    if upstream is None and (upstream_key or encoder_cache):
+        raise typer.BadParameter("--upstream-key and --encoder-cache need --upstream")
+    if upstream is not None and len(paths) > 1:
+        raise typer.BadParameter("--upstream takes one --model: the one that vLLM serves")
     address, proxies = hosts.resolve(host), tuple(map(_host_name, options.split_commas(proxy_host)))
     is_local = hosts.is_loopback(address)
     if not (is_local or api_key or no_auth):

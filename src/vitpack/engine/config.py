@@ -12,6 +12,8 @@ _MINIMUMS = {
     "num_layers": 0,
     "image_size": 1,
     "max_patches": 1,
+    "max_image_tokens": 1,
+    "dimensions": 1,
     "min_pixels": 1,
     "max_pixels": 1,
     "max_decoded_pixels": 1,
@@ -29,6 +31,8 @@ class Options(TypedDict, total=False):
     num_layers: int | None
     image_size: int | Size | None
     max_patches: int | None
+    max_image_tokens: int | None
+    dimensions: int | None
     parallel: Literal["tensor", "data"] | None
     group: Any
     fast_decode: bool
@@ -48,6 +52,8 @@ class EngineConfig:
     num_layers: int | None = None
     image_size: Size | None = None
     max_patches: int | None = None
+    max_image_tokens: int | None = None
+    dimensions: int | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None
     tiling: bool = True

@@ -1,19 +1,20 @@
 """The tasks that give hidden states, for VLMs and diffusion models."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, Self, get_args
 
 from vitpack.arguments import as_list, is_integer
 from vitpack.arrays.interop import Array
 from vitpack.engine.info import ModelInfo
+from vitpack.engine.prompts import clip_layout
 from vitpack.engine.tasks import Prepared, Task, prepare_image, require_finite
 from vitpack.engine.towers import Towers
 from vitpack.errors import InputError
 from vitpack.inputs.batching import batches
 from vitpack.inputs.images.decoding import Fits
-from vitpack.inputs.parts import Input
+from vitpack.inputs.parts import Input, Modality
 from vitpack.nn.patches import Patches
 from vitpack.nn.transformer import split_rows
 from vitpack.spec import Extent, Layout, Selection
@@ -27,6 +28,19 @@ class ImageFeatures(Task):
     final_norm: bool
     project: bool
     select: str
+    # What one request may lower, and a video's rate. They change only how inputs are prepared.
+    tiling: bool = True
+    max_pixels: int | None = None
+    fps: float | None = None
+
+    @property
+    def for_batching(self) -> Task:
+        return ImageFeatures(self.layers, self.final_norm, self.project, self.select)
+
+    def require(self, info: ModelInfo, modality: Modality) -> None:
+        info.images.lowered(self.tiling, self.max_pixels)
+        if modality == "video":
+            info.images.clips()
 
     @classmethod
     def of(
@@ -55,7 +69,13 @@ class ImageFeatures(Task):
         return cls(wanted, normed, projector is not None, select)
 
     def prepare(self, info: ModelInfo, given: Input, fits: Fits | None = None) -> Prepared:
-        return prepare_image(info, given.only_part().source, fits)
+        modality, source = given.only_part()
+        if modality != "video":
+            lowered = info.images.lowered(self.tiling, self.max_pixels)
+            return prepare_image(info, source, fits, lowered)
+        patches, sampling = info.images.clips()(source, self.fps, fits)
+        clip = clip_layout(info, patches.extent, sampling)
+        return replace(prepare_image(info, patches, None), modality="video", clip=clip)
 
     def compute(self, towers: Towers, batch: list[Prepared]) -> list[Array]:
         images: list[Patches] = [item.value for item in batch]
@@ -100,9 +120,10 @@ class TextStates(Task):
 
     layers: tuple[int, ...]
     final_norm: bool
+    prompt: str = ""
 
     def prepare(self, info: ModelInfo, given: Input, fits: Fits | None = None) -> Prepared:
-        text, own = info.texts(given.only_part().source, pooled_only=False)
+        text, own = info.texts(given.only_part().source, pooled_only=False, prompt=self.prompt)
         return Prepared("text", text, len(text.ids), own)
 
     def compute(self, towers: Towers, batch: list[Prepared]) -> list[tuple[Array, Array]]:
@@ -125,7 +146,7 @@ class TokenRows(Task):
 
     def compute(self, towers: Towers, batch: list[Prepared]) -> list[Array]:
         lookup = towers.text().token_rows
-        return [towers.as_features(lookup(towers.ops.indices(item.value))) for item in batch]
+        return [towers.as_features(lookup(item.value)) for item in batch]
 
 
 def resolve_layers(layers: object, depth: int) -> tuple[int, ...]:

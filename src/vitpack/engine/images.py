@@ -7,10 +7,12 @@ from functools import cached_property
 
 from vitpack.checkpoint import Checkpoint
 from vitpack.engine.config import EngineConfig
+from vitpack.engine.once import Once
 from vitpack.errors import InputError, VitpackError
 from vitpack.families import preprocessing as settings
 from vitpack.inputs.images import sizing, tiling
 from vitpack.inputs.images.preparing import ImagePreparer
+from vitpack.inputs.videos.clips import ClipPreparer
 from vitpack.nn.stitching import stitched_rows
 from vitpack.spec import (
     AreaBounds,
@@ -23,6 +25,7 @@ from vitpack.spec import (
     Preprocessing,
     ProjectorSpec,
     Size,
+    TokenBudget,
 )
 
 _PATCHES_IF_UNBOUNDED = 1024
@@ -52,9 +55,31 @@ class ImageSide:
                 raise VitpackError(f"image_size {size} is too small for a single token")
             grid = grid and asked
         merge = math.prod(step.side for step in steps if isinstance(step, MergePatches))
+        if isinstance(budget := model.preprocessing.resize, TokenBudget):
+            merge = budget.unit // self.spec.patch_size
         self.prepare = ImagePreparer(
             self.preprocessing, self.spec.patch_size, grid, merge, config.decoding, doubt
         )
+        self._clips = model.video and Once(
+            lambda: ClipPreparer(checkpoint.video(), self.prepare, self.spec.frames_per_patch)
+        )
+
+    def clips(self) -> ClipPreparer:
+        if not self._clips:
+            raise InputError(
+                "this model takes no video; Qwen's, SmolVLM2 and EmbeddingGemma 2 do. "
+                "To search videos by their frames, use `vitpack embed --include video`"
+            )
+        return self._clips()
+
+    def lowered(self, tiling: bool, max_pixels: int | None) -> ImagePreparer:
+        """The preparer for a request that wants less than the model was loaded with."""
+        rules = self.preprocessing if tiling else settings.untiled(self.preprocessing)
+        if max_pixels is not None:
+            if isinstance(own := rules.resize, AreaBounds) and max_pixels > own.most:
+                raise InputError(f"max_pixels can only be lowered, from {own.most}")
+            rules = settings.with_area_bounds(rules, None, max_pixels)
+        return replace(self.prepare, preprocessing=rules)
 
     @cached_property
     def fixed_size(self) -> Size | None:
@@ -116,6 +141,8 @@ def _as_configured(preprocessing: Preprocessing, config: EngineConfig) -> Prepro
         preprocessing = settings.at_size(preprocessing, config.image_size)
     if config.max_patches is not None:
         preprocessing = settings.with_patch_budget(preprocessing, config.max_patches)
+    if config.max_image_tokens is not None:
+        preprocessing = settings.with_token_budget(preprocessing, config.max_image_tokens)
     if config.min_pixels or config.max_pixels:
         preprocessing = settings.with_area_bounds(
             preprocessing, config.min_pixels, config.max_pixels

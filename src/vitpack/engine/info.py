@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from vitpack.backends.base import FEATURE_DTYPES, Backend
 from vitpack.checkpoint import Checkpoint
@@ -74,6 +74,7 @@ class ModelInfo:
         self.text_tower = Once(checkpoint.text_tower)
         self._projector_width = Once(checkpoint.projector_width)
         self._scorer = Once(partial(Scorer, checkpoint))
+        self.prompts = checkpoint.prompts()
         self.vocabulary = Once(partial(Vocabulary, checkpoint))
 
     @property
@@ -90,13 +91,40 @@ class ModelInfo:
 
     def dim(self) -> int | None:
         """The length of an embedding; None if the model has no pooled output."""
-        if self.has_images and not (self.images.spec.pooling and self.image_tower().pooling):
+        by_image = self.has_images and not self.spec.is_joint
+        if by_image and not (self.images.spec.pooling and self.image_tower().pooling):
             return None
         return self.dim_of("image" if self.has_images else "text")
 
-    def dim_of(self, modality: Modality) -> int:
-        """Raises if the model cannot embed such inputs."""
-        if modality == "text":
+    def dim_of(self, modality: Modality, dimensions: int | None = None) -> int:
+        """Raises if the model cannot embed such inputs, or cut its vectors to `dimensions`."""
+        whole = self._whole_dim(modality)
+        allowed = (*self.spec.shorter_dimensions, whole)
+        if (wanted := dimensions or self.config.dimensions or whole) not in allowed:
+            raise InputError(
+                f"dimensions must be {', '.join(map(str, allowed))} or left out: the model's "
+                f"vectors cannot be cut{' to other lengths' * (len(allowed) > 1)}"
+            )
+        return wanted
+
+    def prompt(self, name: object = None, text: object = None) -> str:
+        """The prefix that a user has named or given."""
+        if name is not None and text is not None:
+            raise InputError("give either prompt_name or prompt")
+        if not isinstance(name, str | None) or not isinstance(text, str | None):
+            raise InputError("prompt_name and prompt are texts")
+        if name is not None and name not in self.prompts:
+            known = ", ".join(self.prompts) or "none; pass prompt="
+            raise InputError(f"there is no prompt named {name!r:.100}; this model has {known}")
+        return self.prompts[name] if name is not None else text or ""
+
+    def usual_prompt(self, role: Literal["query", "document"]) -> str:
+        return self.prompts.get(role, "")
+
+    def _whole_dim(self, modality: Modality) -> int:
+        if modality == "video" and self.images.clips() and not self.spec.is_joint:
+            raise InputError("this model gives features for a video, and no vector")
+        if modality == "text" or (self.spec.is_joint and self.images):
             width, projection = self.texts.spec.transformer.width, self.text_tower().projection
             return self.head().width(projection.width if projection else width)
         if not (self.images.spec.pooling and self.image_tower().pooling):

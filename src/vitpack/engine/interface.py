@@ -130,4 +130,4 @@ def _cost(entry: Entry) -> int:
 
 def _needs_decoding(entry: tuple[int, Input]) -> bool:
     parts = entry[1].parts
-    return any(kind == "image" and not isinstance(source, Patches) for kind, source in parts)
+    return any(kind != "text" and not isinstance(source, Patches) for kind, source in parts)

@@ -66,14 +66,18 @@ def assemble(
     if ops is None:
         ops, _ = choose_backend(config.device, config.precision, spec.fits_float16)
     towers = _towers(spec, config)
-    if spec.image is None and (config.image_size or config.max_patches):
-        raise VitpackError("image_size and max_patches need an image tower; this model has none")
+    if spec.image is None and (config.image_size or config.max_patches or config.max_image_tokens):
+        raise VitpackError(
+            "image_size, max_patches and max_image_tokens need an image tower; this model has none"
+        )
     images = ImageSide(checkpoint, config) if "image" in towers else None
     texts = None
-    if spec.text and "text" in towers:
+    if spec.text and ("text" in towers or spec.is_joint):
         tokenizer = Once(partial(load_tokenizer, checkpoint, spec.text.tokenizer))
         texts = TextPreparer(spec.text, tokenizer)
     info = ModelInfo(checkpoint, ops, images, texts, config)
+    if config.dimensions and info.dim() is None:  # which also checks the number
+        raise VitpackError("dimensions must be left out: the model has no pooled output")
     engine = LocalEngine(Towers(info, checkpoint, ops, builder))
     if config.towers is not None:
         engine.towers.read_weights()

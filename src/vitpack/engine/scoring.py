@@ -11,6 +11,8 @@ from vitpack.checkpoint import Checkpoint
 from vitpack.errors import CheckpointError, InputError, VitpackError
 from vitpack.nn.head import Head, HostLinear, sigmoid, softmax
 
+_CLIP_SCALE = 100.0  # for a model that has learned none
+
 
 def label_texts(labels: str | Iterable[str], template: str | None) -> list[str]:
     listed = as_list(labels)
@@ -25,20 +27,25 @@ def label_texts(labels: str | Iterable[str], template: str | None) -> list[str]:
 
 class Scorer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        parameters = checkpoint.parameters("logits")
-        self.sigmoid = checkpoint.architecture.spec.scoring == "sigmoid"  # else softmax
-        self.bias = float(as_float32(parameters.take("bias"))) if self.sigmoid else 0.0
-        with np.errstate(over="ignore"):
-            self.scale = float(np.exp(float(as_float32(parameters.take("scale")))))
+        self.kind, self.scale, self.bias = checkpoint.architecture.spec.scoring, _CLIP_SCALE, 0.0
+        if self.kind != "cosine":
+            parameters = checkpoint.parameters("logits")
+            with np.errstate(over="ignore"):
+                self.scale = float(np.exp(float(as_float32(parameters.take("scale")))))
+            if self.kind == "sigmoid":
+                self.bias = float(as_float32(parameters.take("bias")))
 
     def __call__(self, labels: Vectors, images: Vectors) -> Vectors:
         cosines = np.einsum("...d,ld->...l", images.astype(np.float64), labels.astype(np.float64))
         return self.of_cosines(cosines)
 
     def of_cosines(self, cosines: HostArray, sum_to_one: bool = False) -> Vectors:
+        if self.kind == "cosine" and not sum_to_one:
+            return cosines.astype(np.float32)
         with np.errstate(all="ignore"):
             logits = cosines.astype(np.float64) * self.scale + self.bias
-            scores = sigmoid(logits) if self.sigmoid and not sum_to_one else softmax(logits)
+            each_alone = self.kind == "sigmoid" and not sum_to_one
+            scores = sigmoid(logits) if each_alone else softmax(logits)
         if not np.isfinite(scores).all():
             raise VitpackError("the checkpoint's logit scale or bias is not finite; it is damaged")
         return scores.astype(np.float32)

@@ -9,12 +9,16 @@ import numpy as np
 
 from vitpack.arrays.dtypes import Vectors
 from vitpack.arrays.interop import Array, are_finite
+from vitpack.engine import joint
 from vitpack.engine.info import ModelInfo
+from vitpack.engine.prompts import ClipLayout
 from vitpack.engine.towers import Towers
-from vitpack.errors import VitpackError
+from vitpack.errors import InputError, VitpackError
 from vitpack.inputs.images.decoding import Fits
+from vitpack.inputs.images.preparing import ImagePreparer
 from vitpack.inputs.parts import Input, Modality
 from vitpack.nn.patches import Patches
+from vitpack.spec import Extent
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Prepared:
     held_bytes: int = 0
     grid_thw: tuple[int, int, int] | None = None  # of an image, if the model's images vary in size
     was_cut: bool = False  # of a text
+    extent: Extent | None = None  # of an image or a clip
+    clip: ClipLayout | None = None
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,12 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class Embed(Task):
-    """A vector for each image or text."""
+    """A vector for each input."""
 
-    # It changes only the last step, so tasks that differ in it share cached results.
+    # These two change only the last step, so tasks that differ in them share cached results.
     normalize: bool = field(default=True, compare=False)
+    dimensions: int | None = field(default=None, compare=False)  # None: as the model was loaded
+    prompt: str = ""  # goes before an input that has a text
     ignore_profiles: bool = False  # whatever the model was loaded with, as a store may require
     max_tokens: int | None = None  # longer texts and token ids are cut to this
     stays_on_device = False
@@ -70,28 +78,52 @@ class Embed(Task):
         return Embed()
 
     def require(self, info: ModelInfo, modality: Modality) -> None:
-        info.dim_of(modality)
+        info.dim_of(modality, self.dimensions)
 
     def prepare(self, info: ModelInfo, given: Input, fits: Fits | None = None) -> Prepared:
+        if given.heaviest != "text" and info.spec.is_joint:
+            return self._prepare_joint(info, given, fits)
+        if info.spec.is_joint and len(given.parts) > 1:
+            given = Input.text(joint.joined_text(given.parts))
         modality, source = given.only_part()
-        if modality == "image":
-            return prepare_image(info, source, fits, self.ignore_profiles)
-        text, own = info.texts(source, pooled_only=True, max_tokens=self.max_tokens)
-        return Prepared("text", text, len(text.ids), own, was_cut=text.was_cut)
+        if modality == "text":
+            text, own = info.texts(source, True, self.max_tokens, self.prompt)
+            return Prepared("text", text, len(text.ids), own, was_cut=text.was_cut)
+        if modality == "video":
+            self.require(info, modality)
+        return prepare_image(info, source, fits, self._image_preparer(info))
+
+    def _image_preparer(self, info: ModelInfo) -> ImagePreparer:
+        prepare = info.images.prepare
+        return prepare.without_profiles() if self.ignore_profiles else prepare
+
+    def _prepare_joint(self, info: ModelInfo, given: Input, fits: Fits | None) -> Prepared:
+        item = joint.interleave(info, given, self.prompt, self._image_preparer(info), fits)
+        if (tokens := len(item.text.ids)) > (self.max_tokens or tokens):
+            raise InputError(f"this item has {tokens} tokens, and one with images is never cut")
+        patches = sum(image.grid.area for _, image in item.images)
+        held = sum(image.values.nbytes for _, image in item.images)
+        return Prepared("image", item, tokens + patches, tokens, held)
 
     def compute(self, towers: Towers, batch: list[Prepared]) -> Iterable[Any]:
         started = {}
         for modality in dict.fromkeys(item.modality for item in batch):
             self.require(towers.info, modality)
-            tower = towers.image() if modality == "image" else towers.text()
             values = [item.value for item in batch if item.modality == modality]
-            started[modality] = map(towers.info.head(), towers.ops.download(tower.pooled(values)))
+            if modality == "text":
+                pooled = towers.text().pooled(values)
+            elif towers.info.spec.is_joint:
+                pooled = joint.pooled(towers, values)
+            else:
+                pooled = towers.image().pooled(values)
+            started[modality] = map(towers.info.head(), towers.ops.download(pooled))
         return (next(started[item.modality]) for item in batch)
 
     def finish(self, info: ModelInfo, results: list[Any], indices: Sequence[int]) -> Vectors:
+        length = self.dimensions or info.config.dimensions
         if not results:
-            return np.empty((0, info.dim() or 0), np.float32)
-        vectors = np.array(results, np.float32)
+            return np.empty((0, length or info.dim() or 0), np.float32)
+        vectors = np.array([vector[:length] for vector in results], np.float32)
         if self.normalize:
             with np.errstate(all="ignore"):
                 lengths = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
@@ -128,13 +160,13 @@ class Classify(Task):
 
 
 def prepare_image(
-    info: ModelInfo, source: object, fits: Fits | None, ignore_profiles: bool = False
+    info: ModelInfo, source: object, fits: Fits | None, prepare: ImagePreparer | None = None
 ) -> Prepared:
     side = info.images
-    prepare = side.prepare.without_profiles() if ignore_profiles else side.prepare
-    patches = source if isinstance(source, Patches) else prepare(source, fits)
+    patches = source if isinstance(source, Patches) else (prepare or side.prepare)(source, fits)
     rows, grid = side.tower_rows(patches.extent), None if side.fixed_size else patches.extent.thw
-    return Prepared("image", patches, rows, rows, patches.values.nbytes, grid)
+    held = patches.values.nbytes
+    return Prepared("image", patches, rows, rows, held, grid, extent=patches.extent)
 
 
 def _not_finite(index: int) -> VitpackError:

@@ -42,7 +42,7 @@ def timings(engine: LocalEngine) -> Iterator[Timing]:
 
 def _time(engine: LocalEngine, budget: int) -> Timing:
     info, ops = engine.info, engine.ops
-    task = Embed() if info.dim() else ImageFeatures.of(info)
+    task = Embed() if info.dim() and not info.spec.projector else ImageFeatures.of(info)
     pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     image = engine.prepare(task, Input.image(pixels))
     count = max(1, budget // image.cost)

@@ -7,6 +7,7 @@ from vitpack.families import (
     blip,
     clip,
     dino,
+    gemma4,
     open_clip,
     pixtral,
     qwen,
@@ -36,6 +37,8 @@ READERS: dict[str, Callable[[Config], Architecture]] = {
     "mistral3": vlm.mistral3,
     "paligemma": vlm.paligemma,
     "gemma3": vlm.gemma3,
+    "gemma4": gemma4.vlm,
+    "embedding_gemma2": gemma4.embedding_gemma2,
     "hunyuan_image_3_moe": vlm.hunyuan_image3,
     "vit": dino.vit,
     "dinov2": dino.dinov2,
@@ -54,7 +57,7 @@ READERS: dict[str, Callable[[Config], Architecture]] = {
     },
 }
 _NOT_IMPLEMENTED = {  # by a word in the model type
-    "video": "video is",
+    "video": "this video model is",
     "convnext": "ConvNeXt towers are",
     "resnet": "ResNet towers are",
     "internvl_chat": "InternVL's own layout (use the -hf checkpoint) is",

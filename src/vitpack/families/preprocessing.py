@@ -19,6 +19,8 @@ from vitpack.spec import (
     Size,
     Stretch,
     Tiling,
+    TokenBudget,
+    VideoSpec,
 )
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -28,6 +30,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 HALVES = (0.5, 0.5, 0.5)
 LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 
+_TOKEN_BUDGETS = (70, 140, 280, 560, 1120)
 _CROPPING_PROCESSORS = ("CLIP", "Llava", "Bit")
 _SHORT_SIDE_PROCESSORS = (*_CROPPING_PROCESSORS, "Siglip")
 
@@ -126,6 +129,8 @@ def _resize(default: Resize | None, config: Config, kind: str) -> Resize | None:
         if config.get("max_num_patches") is None:
             return default
         return replace(default, patches=count(config, "max_num_patches"))
+    if isinstance(default, TokenBudget):
+        return replace(default, tokens=count(config, "max_soft_tokens", default.tokens))
     if isinstance(default, AreaBounds):  # its "edges" are areas
 
         def bound(name: str, edge: str, usual: int) -> int:
@@ -183,6 +188,17 @@ def with_patch_budget(preprocessing: Preprocessing, patches: int) -> Preprocessi
     return replace(preprocessing, resize=replace(preprocessing.resize, patches=patches))
 
 
+def with_token_budget(preprocessing: Preprocessing, tokens: int) -> Preprocessing:
+    if not isinstance(preprocessing.resize, TokenBudget):
+        raise VitpackError("max_image_tokens applies to Gemma 4's tower only; leave it out")
+    if tokens not in _TOKEN_BUDGETS:
+        raise VitpackError(
+            f"max_image_tokens must be one of {', '.join(map(str, _TOKEN_BUDGETS))}, for which "
+            f"the tower was trained, not {tokens}"
+        )
+    return replace(preprocessing, resize=replace(preprocessing.resize, tokens=tokens))
+
+
 def with_area_bounds(
     preprocessing: Preprocessing, least: int | None, most: int | None
 ) -> Preprocessing:
@@ -205,3 +221,27 @@ def untiled(preprocessing: Preprocessing) -> Preprocessing:
         case CanvasTiling():
             return replace(preprocessing, tiling=None, pad_to_square=True)
     return replace(preprocessing, tiling=None)
+
+
+def read_video(default: VideoSpec, config: Config) -> VideoSpec:
+    switches = {"add_timestamps": False, "cap_pixels_per_frame": False, "do_resize": True}
+    unknown = [key for key, usual in switches.items() if bool(config.get(key, usual)) != usual]
+    if config.get("overflow_strategy", "uniform") != "uniform":
+        unknown.append("overflow_strategy")
+    if config.get("num_frames") and default.style != "smolvlm":
+        unknown.append("num_frames")
+    if unknown:
+        raise CheckpointError(f"the video processor's {unknown[0]} is not implemented")
+    sampling = {
+        "max_frames": config.get("num_frames"),
+        **config,
+        **config.get("video_sampling", {}),
+    }
+    sized = {"size": sampling.get("video_size"), **config}
+    return VideoSpec(
+        default.style,
+        untiled(read_preprocessing(default.preprocessing, sized)),
+        float(sampling.get("fps") or default.fps),
+        int(sampling.get("max_frames") or default.most_frames),
+        int(sampling.get("min_frames") or default.least_frames),
+    )

@@ -1,7 +1,9 @@
-"""The towers and mergers of Qwen2-VL, Qwen2.5-VL, Qwen3-VL and later, for still images."""
+"""The towers and mergers of Qwen2-VL, Qwen2.5-VL, Qwen3-VL and later."""
 
 import math
 from dataclasses import replace
+
+import numpy as np
 
 from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.errors import CheckpointError
@@ -22,6 +24,7 @@ from vitpack.spec import (
     ProjectorSpec,
     Step,
     TransformerSpec,
+    VideoSpec,
 )
 
 _EPSILON = 1e-6
@@ -52,7 +55,13 @@ def _still_kernel(weight: HostArray) -> HostArray:
     return layouts.flatten_kernel(as_float32(weight).sum(2))
 
 
+def _clip_kernel(weight: HostArray) -> HostArray:
+    """Each frame's kernel in turn."""
+    return np.hstack([layouts.flatten_kernel(own) for own in np.moveaxis(weight, 2, 0)])
+
+
 _TOWER_NAMES: Table = {
+    "clip_patch.weight": Stored("patch_embed.proj.weight", _clip_kernel),
     "patch.weight": Stored("patch_embed.proj.weight", _still_kernel),
     "patch.bias": "patch_embed.proj.bias",
     "positions": "pos_embed.weight",
@@ -94,7 +103,10 @@ def _tower(vision: Config, gated_rms: bool = False) -> ImageTowerSpec:
     shape = configs.read_transformer(usual, rms_norm=gated_rms, gated=gated_rms)
     rotary = configs.rotary({"rope_parameters": vision.get("rope_parameters")}, shape, 10000)
     patch = count(vision, "patch_size")
-    return ImageTowerSpec(shape, patch, None, rotary, patch_bias=False, final_norm=None)
+    frames = count(vision, "temporal_patch_size", 2)
+    return ImageTowerSpec(
+        shape, patch, None, rotary, frames_per_patch=frames, patch_bias=False, final_norm=None
+    )
 
 
 def _merger(name: str, merge: int, shape: TransformerSpec, norm_first: bool) -> tuple[Step, ...]:
@@ -125,12 +137,15 @@ def _whole(
     }
     bounds = AreaBounds(56 * 56, 28 * 28 * 1280, tower.patch_size * merge)
     mean, std = (HALVES, HALVES) if tower.positions else (CLIP_MEAN, CLIP_STD)
+    square = 32**2 if tower.positions else 28**2
+    frames = Preprocessing(AreaBounds(128 * square, 768 * square, bounds.unit), BICUBIC, mean, std)
     spec = ModelSpec(
         family,
         image=tower,
         preprocessing=Preprocessing(bounds, BICUBIC, mean, std),
         projector=projector,
         placeholders=PlaceholderSpec(configs.token_id(config, "image_token", image_token)),
+        video=VideoSpec("qwen3" if tower.positions else "qwen2", frames, 2, 768, least_frames=4),
     )
     prefixes = ("",) if _is_tower_alone(config) else ("visual.", "model.visual.")
     names = {

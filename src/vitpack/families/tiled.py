@@ -31,6 +31,7 @@ from vitpack.spec import (
     PlaceholderSpec,
     ProjectorSpec,
     Stitching,
+    VideoSpec,
 )
 
 _NEXT_CANVASES = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
@@ -127,6 +128,9 @@ def idefics3(config: Config) -> Architecture:
     preprocessing = stretched(side, LANCZOS, HALVES, HALVES, tiling=LongSideTiling(4 * side))
     tower = image_encoder("SigLIP", tower.spec.image, preprocessing, replace(names, table=table))
     shuffle = PixelShuffle(count(config, "scale_factor", 2))
+    if config["model_type"] == "smolvlm":
+        video = VideoSpec("smolvlm", preprocessing, fps=1, most_frames=64)
+        tower = replace(tower, spec=replace(tower.spec, video=video))
     return vlm.combine(
         "SmolVLM or Idefics3",
         tower,

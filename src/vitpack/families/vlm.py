@@ -159,7 +159,9 @@ def gemma3(config: Config) -> Architecture:
     }
     begin, end = token_id(config, "boi_token", 255999), token_id(config, "eoi_token", 256000)
     assert begin is not None and end is not None
-    placeholders = PlaceholderSpec(token_id(config, "image_token", 262144), frame=(begin, end))
+    placeholders = PlaceholderSpec(
+        token_id(config, "image_token", 262144), frame=(begin, end), blank_lines=True
+    )
     return combine("Gemma 3", tower, projector, table, placeholders)
 
 

@@ -1,4 +1,4 @@
-"""An input: what one result is computed from. It is made of parts, each an image or a text."""
+"""An input: what one result is computed from. Its parts are images, texts or videos."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -7,7 +7,7 @@ from PIL import Image
 
 from vitpack.errors import InputError
 
-Modality = Literal["image", "text"]
+Modality = Literal["image", "text", "video"]
 
 
 class Part(NamedTuple):
@@ -28,14 +28,20 @@ class Input(NamedTuple):
 
     def only_part(self) -> Part:
         if len(self.parts) != 1:
+            kinds = " and ".join(f'"{part.modality}"' for part in self.parts[:3])
             raise InputError(
-                "one vector stands for one image or one text, as this model does not combine "
-                "them; send each as an item of its own"
+                f"this item has {kinds}, but here one vector stands for one image or one text, as "
+                "this model does not combine them; send each as an item of its own, or use "
+                "google/embeddinggemma-2"
             )
         return self.parts[0]
 
     def has(self, modality: Modality) -> bool:
         return any(part.modality == modality for part in self.parts)
+
+    @property
+    def heaviest(self) -> Modality:
+        return "video" if self.has("video") else "image" if self.has("image") else "text"
 
     def map(self, change: Callable[[Any], object]) -> "Input":
         return Input(tuple(Part(modality, change(source)) for modality, source in self.parts))

@@ -73,8 +73,11 @@ def split_pixel_values(
     spatial_shapes: Any = None,
     pixel_attention_mask: Any = None,
     image_grid_thw: Any = None,
+    image_position_ids: Any = None,
     interpolate: bool = False,
 ) -> Iterator[Patches]:
+    if image_position_ids is not None:
+        spatial_shapes = _shapes_at(to_numpy(as_array(image_position_ids, "image_position_ids")))
     if image_grid_thw is not None:
         yield from _from_cells(preparer, as_array(pixel_values, "pixel_values"), image_grid_thw)
         return
@@ -121,6 +124,18 @@ def split_pixel_values(
         yield patches
 
 
+def _shapes_at(positions: Array) -> list[list[int]]:
+    """Gemma 4's processor gives each patch's column and row, and -1 for padding."""
+    if positions.ndim != 3 or positions.shape[2] != 2 or not positions.size:
+        raise InputError("image_position_ids must be [n, patches, 2]")
+    shapes = [[int(side) + 1 for side in own.max(0)[::-1]] for own in positions]
+    for index, (own, (rows, columns)) in enumerate(zip(positions, shapes, strict=True)):
+        places = [[at % columns, at // columns] for at in range(min(rows * columns, len(own) + 1))]
+        if own.tolist() != places + [[-1, -1]] * (len(own) - len(places)):
+            raise InputError("image_position_ids must go row by row, with padding last", index)
+    return shapes
+
+
 def _check_values(pixels: Array) -> None:
     if not is_floating(pixels) or pixels.dtype.itemsize == 1:
         raise InputError(f"pixel_values must be normalised floats, not {pixels.dtype}")
@@ -165,7 +180,9 @@ def _from_cells(preparer: ImagePreparer, rows: Array, shapes: Any) -> Iterator[P
     side, merge = preparer.patch_size, preparer.merge
     listed = integer_rows(shapes, "image_grid_thw")
     if any(len(shape) != 3 or shape[0] != 1 for shape in listed):
-        raise InputError("image_grid_thw must be [n, 3], with one frame: video is not implemented")
+        raise InputError(
+            "image_grid_thw must be [n, 3], with one frame; for a clip, use video_features"
+        )
     grids = [Grid(*shape[1:]) for shape in listed]
     total = sum(grid.area for grid in grids)
     if rows.ndim != 2 or len(rows) != total or not rows.shape[1] or rows.shape[1] % (3 * side**2):
@@ -178,7 +195,9 @@ def _from_cells(preparer: ImagePreparer, rows: Array, shapes: Any) -> Iterator[P
         preparer.check(grid, f"the grid {[grid.rows, grid.columns]}")
         frames = own.reshape(grid.area, 3, -1, side**2)
         if (frames != frames[:, :, :1]).any():
-            raise InputError("the frames of these pixel_values differ: video is not implemented")
+            raise InputError(
+                "the frames of these pixel_values differ; for a clip, use video_features"
+            )
         squares = (
             frames[:, :, 0]
             .swapaxes(1, 2)

@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from chromadb.api.types import URI, DataLoader, Embeddable, EmbeddingFunction, Embeddings, Space
@@ -31,15 +31,22 @@ class VitpackEmbeddingFunction(EmbeddingFunction[Embeddable]):
         self._made_with: dict[str, Any] | None = None  # as a collection has noted it
 
     def __call__(self, input: Embeddable) -> Embeddings:
+        return self._embed(input, "document")
+
+    def embed_query(self, input: Embeddable) -> Embeddings:
+        return self._embed(input, "query")
+
+    def _embed(self, items: Embeddable, role: Literal["query", "document"]) -> Embeddings:
         model, now = self._model(), self._identity()
         if changed := now.differences(replace(now, **self._made_with or {})):
             raise VitpackError(
                 f"the collection was made with the model {now}, but not with its present "
                 f"{' and '.join(changed)}; embed its items into a new collection"
             )
-        are_texts = all(isinstance(item, str) for item in input)
-        embed: Callable[[Any], Any] = model.embed_texts if are_texts else model.embed_images
-        return list(embed(input))
+        given: Any = items
+        if all(isinstance(item, str) for item in items):
+            return list(model.embed_texts(given, prompt=engine_of(model).info.usual_prompt(role)))
+        return list(model.embed_images(given))
 
     @staticmethod
     def name() -> str:

@@ -8,6 +8,7 @@ from langchain_core.embeddings import Embeddings
 
 from vitpack.engine import ImageLike
 from vitpack.model.loading import load
+from vitpack.model.model import engine_of
 from vitpack.spec import DEFAULT_MODEL
 
 
@@ -18,10 +19,12 @@ class VitpackEmbeddings(Embeddings):
         self.model = load(model, **options)
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        return self.model.embed_texts(texts).tolist()
+        prompt = engine_of(self.model).info.usual_prompt("document")
+        return self.model.embed_texts(texts, prompt=prompt).tolist()
 
     def embed_query(self, text: str) -> list[float]:
-        return self.model.embed_texts(text).tolist()
+        prompt = engine_of(self.model).info.usual_prompt("query")
+        return self.model.embed_texts(text, prompt=prompt).tolist()
 
     def embed_image(self, uris: Iterable[ImageLike]) -> list[list[float]]:
         return self.model.embed_images(uris).tolist()

@@ -184,7 +184,9 @@ class Job:
             for some in batches(same, lambda step: len(step.stored.rows), _ROWS_AT_ONCE):
                 by_id = {step.record.key.id: step for step in some}
                 known = [(r, [*map(r.key.like, s.rows)], rows.vectors(s)) for r, s in some]
-                for outcome in score_captions(self._workers.engine, known, precision):
+                for outcome in score_captions(
+                    self._workers.engine, self._workers.task, known, precision
+                ):
                     if isinstance(outcome, Embedded):
                         self._add_reused(outcome, [by_id[r.key.whole.id] for r in outcome.records])
                     else:

@@ -103,11 +103,14 @@ def embed_records(engine: Engine, task: Embed, records: Iterable[Record]) -> Ite
 
 
 def score_captions(
-    engine: Engine, reused: Sequence[tuple[Record, list[RowKey], Vectors]], precision: str
+    engine: Engine,
+    task: Embed,
+    reused: Sequence[tuple[Record, list[RowKey], Vectors]],
+    precision: str,
 ) -> Iterator[Outcome]:
     """For inputs whose rows' keys and vectors are known."""
     texts = (Input.text(record.caption) for record, _, _ in reused if record.caption)
-    batches = list(engine.stream(Embed(), texts, skip=True))
+    batches = list(engine.stream(task, texts, skip=True))
     captions = (result for batch in batches for result in batch.in_order())
     done = (
         _InFlight(record, keys, [*vectors, *islice(captions, bool(record.caption))])

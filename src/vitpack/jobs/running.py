@@ -120,7 +120,14 @@ def _run(
 ) -> JobReport:
     engine = engine if stored is None else stored.engine_as_made(engine, store)
     modalities, is_scored = _kind_of_store(store, stored, [sources.options for sources in jobs])
-    task = Embed() if stored is None else stored.task(engine.info, store)
+    # A caption is compared with its image, as a query would be.
+    prompt = engine.info.usual_prompt("document" if "text" in modalities else "query")
+    task = Embed(prompt=prompt) if stored is None else stored.task(engine.info, store)
+    if len(modalities) > 1 and not engine.info.spec.is_joint:
+        raise VitpackError(
+            f"{keyword('text_column')} needs a model that gives one vector for an image and a "
+            f"text, such as google/embeddinggemma-2; or use {keyword('keep_columns')}"
+        )
     towers = tuple(dict.fromkeys([*modalities, *["text"] * is_scored]))
     workers = Workers(engine, task, towers, settings.ray, settings.devices)  # type: ignore[arg-type]
     fields = [SCORE_FIELD] * is_scored

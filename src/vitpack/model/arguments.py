@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vitpack.arguments import is_integer
+from vitpack.arguments import as_list, is_integer
 from vitpack.arrays.interop import is_tensor
 from vitpack.engine.images import ImageSide
 from vitpack.errors import InputError
 from vitpack.inputs.images.decoding import snapshot
-from vitpack.inputs.parts import Input
+from vitpack.inputs.parts import Input, Part
 from vitpack.inputs.tensors import split_pixel_values
 from vitpack.inputs.texts.preparing import TextPreparer
 from vitpack.model.columns import column_names, names_an_image, ordered_values_of, unwrap_image
@@ -25,6 +25,7 @@ _PIXEL_KEYWORDS = (
     "spatial_shapes",
     "pixel_attention_mask",
     "image_grid_thw",
+    "image_position_ids",
 )
 _TOKEN_KEYWORDS = ("input_ids", "attention_mask", "position_ids", "inputs_embeds")
 
@@ -92,6 +93,49 @@ def text_inputs(
             f"or pass [{texts!r}] for the words"
         )
     return map(Input.text, ordered_values_of(texts, "texts"))
+
+
+def list_of_videos(videos: Any) -> list[object]:
+    """A flat list of Pillow images or arrays is one clip, since none of them is a video."""
+    if not isinstance(videos, Iterable) or isinstance(videos, str | bytes | bytearray | io.IOBase):
+        return [videos]
+    if getattr(videos, "ndim", 0) == 4:
+        return [videos]
+    listed = list(ordered_values_of(videos, "videos"))
+    are_frames = (isinstance(v, Image.Image) or getattr(v, "ndim", 0) == 3 for v in listed)
+    return [listed] if listed and all(are_frames) else listed
+
+
+def item_inputs(items: Any) -> Iterable[Input]:
+    if names_an_image(items):
+        raise InputError(f'{items!r} is an image file; pass {{"image": {items!r}}}')
+    listed = [items] if isinstance(items, Mapping) else ordered_values_of(items, "items")
+    return (_item(item, index) for index, item in enumerate(listed))
+
+
+def _item(item: object, index: int) -> Input:
+    if isinstance(item, str):
+        return Input.text(item)
+    if not isinstance(item, Mapping):
+        kind = type(item).__name__
+        raise InputError(
+            f'an item is a text or a dictionary, as {{"image": ...}}, not {kind}', index
+        )
+    parts = []
+    for key, value in ((key, value) for key, value in item.items() if value is not None):
+        if key == "text":
+            parts += [Part("text", text) for text in as_list(value)]
+        elif key == "image":
+            parts += [Part("image", snapshot(image)) for image in list_of_images(value)]
+        elif key == "video":
+            parts += [Part("video", video) for video in list_of_videos(value)]
+        else:
+            raise InputError(
+                f'{key!r} is not supported; an item has "text", "image" or "video"', index
+            )
+    if not parts:
+        raise InputError("the item holds no text, image or video", index)
+    return Input(tuple(parts))
 
 
 def flag(value: object, name: str) -> bool:

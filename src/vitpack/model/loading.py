@@ -28,6 +28,8 @@ def load(
     num_layers: read only the first blocks of each tower.
     image_size: run a fixed-size tower at another size.
     max_patches: NaFlex's budget for one image.
+    max_image_tokens: the budget of Gemma 4's tower: 70, 140, 280, 560 or 1120.
+    dimensions: cut vectors to this length, if the model was trained for that.
     min_pixels, max_pixels: a Qwen tower resizes images to lie between these.
     tiling: False gives a VLM that cuts images into tiles just one for each.
     parallel, group: "tensor" or "data", over a torch.distributed process group.

@@ -1,13 +1,14 @@
 """A loaded model's public methods."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vitpack.arguments import is_integer
+from vitpack.arguments import as_list
 from vitpack.arrays.interop import require_torch, stack, to_torch, torch_device, torch_dtype
 from vitpack.engine import (
     BatchResult,
@@ -24,20 +25,31 @@ from vitpack.engine import (
     open_engine,
 )
 from vitpack.engine.features import TextStates, TokenRows, resolve_layers
+from vitpack.engine.prompts import ClipLayout, clip_layout, expand_prompt
 from vitpack.engine.tasks import require_finite
 from vitpack.errors import InputError
 from vitpack.inputs.tensors import as_array, integer_rows
-from vitpack.inputs.texts.placeholders import ExpandedPrompt, PromptExpander
-from vitpack.model.arguments import extents_of, flag, image_inputs, is_one_image, text_inputs
+from vitpack.inputs.texts.placeholders import ExpandedPrompt
+from vitpack.inputs.videos.prompts import MARKERS
+from vitpack.model.arguments import (
+    extents_of,
+    flag,
+    image_inputs,
+    is_one_image,
+    item_inputs,
+    list_of_videos,
+    text_inputs,
+)
 from vitpack.model.columns import ordered_values_of
 from vitpack.model.skipping import skips_errors, warn_of_skipped
-from vitpack.spec import Extent, Grid, Selection, Size
+from vitpack.spec import Selection, Size
 
 if TYPE_CHECKING:
     import torch
 
 Images = ImageLike | Iterable[ImageLike]
 Texts = str | Iterable[str]
+Item = str | Mapping[str, Any]
 Layers = Iterable[int] | int | Literal["all"]
 
 
@@ -56,6 +68,13 @@ class TextFeatures:
 
     hidden: "torch.Tensor"
     pooled: "torch.Tensor | None"
+
+
+@dataclass(frozen=True)
+class VideoFeatures(ClipLayout):
+    """`features` is `[tokens, width]`, with a row for each slot of `placeholder`."""
+
+    features: "torch.Tensor"
 
 
 class Model:
@@ -166,18 +185,46 @@ class Model:
         stream = self._engine.stream(task, image_inputs(self._info.images, images, tensors), skip)
         return _batches(stream)
 
-    def embed_texts(
-        self, texts: Texts | None = None, *, normalize: bool = True, **tensors: Any
+    def embed(
+        self,
+        items: Item | Iterable[Item],
+        *,
+        normalize: bool = True,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
     ) -> Vectors:
-        """Float32 `[n, dim]` in input order, or `[dim]` for one bare text."""
+        """Float32 `[n, dim]`, or `[dim]` for one bare item.
+
+        An item is a text, or a dictionary with any of "text", "image" and "video". Only a model
+        that combines them takes more than one part.
+        """
+        modality: Modality = "text" if self._info.has_texts else "image"
+        prefix = self._info.prompt(prompt_name, prompt)
+        vectors, _ = self._vectors(modality, item_inputs(items), normalize, prompt=prefix)
+        return vectors[0] if isinstance(items, str | Mapping) else vectors
+
+    def embed_texts(
+        self,
+        texts: Texts | None = None,
+        *,
+        normalize: bool = True,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        **tensors: Any,
+    ) -> Vectors:
+        """Float32 `[n, dim]` in input order, or `[dim]` for one bare text.
+
+        A prompt goes before each text: the checkpoint's own by its name, or any other.
+        """
         inputs = text_inputs(self._info.texts, texts, tensors, pooled_only=True)
-        vectors, _ = self._vectors("text", inputs, normalize)
+        prefix = self._info.prompt(prompt_name, prompt)
+        vectors, _ = self._vectors("text", inputs, normalize, prompt=prefix)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def classify(
         self, images: Images, labels: Texts | None = None, *, template: str | None = None
     ) -> Vectors:
-        """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP.
+        """Scores `[n, labels]`: each label's own for SigLIP, summing to 1 for CLIP, else cosines.
 
         Without labels, the probabilities of the checkpoint's own head, for `model.labels`.
         """
@@ -189,7 +236,8 @@ class Model:
             scores = np.array(rows, np.float32).reshape(-1, len(own))
             return scores[0] if is_one_image(images) else scores
         texts = label_texts(ordered_values_of(labels, "labels"), template)
-        return self._info.scorer()(self.embed_texts(texts), self.embed_images(images))
+        scorer, prompt = self._info.scorer(), self._info.usual_prompt("query")
+        return scorer(self.embed_texts(texts, prompt=prompt), self.embed_images(images))
 
     def image_features(
         self,
@@ -209,10 +257,31 @@ class Model:
         features = self._results(task, image_inputs(self._info.images, images, tensors))
         return list(map(to_torch, features))
 
+    def video_features(self, videos: Any, *, fps: float | None = None) -> list[VideoFeatures]:
+        """For each video, a file or a list of frames, what a VLM's language model takes.
+
+        `fps` is the rate at which a file is sampled, or at which listed frames were taken.
+        """
+        require_torch("video_features, which returns tensors,")
+        if fps is not None and not (isinstance(fps, int | float) and 0 < fps < math.inf):
+            raise InputError(f"fps must be a positive number, not {fps!r}")
+        clips, task, found = self._info.images.clips(), ImageFeatures.of(self._info), []
+        for index, video in enumerate(list_of_videos(videos)):
+            try:
+                patches, sampling = clips(video, fps)
+            except InputError as error:
+                raise InputError(error.reason, index) from None
+            rows = to_torch(self._engine.result_of(task, Input.image(patches)))
+            layout = clip_layout(self._info, patches.extent, sampling)
+            found.append(VideoFeatures(**vars(layout), features=rows))
+        return found
+
     def text_features(
         self,
         texts: Texts | None = None,
         *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
         layers: Layers | None = None,
         final_norm: bool | None = None,
         **tensors: Any,
@@ -221,14 +290,15 @@ class Model:
         require_torch("text_features, which returns tensors,")
         preparer = self._info.texts
         wanted = resolve_layers([-1] if layers is None else layers, preparer.spec.transformer.depth)
-        task = TextStates(
-            wanted, layers is None if final_norm is None else flag(final_norm, "final_norm")
-        )
+        normed = layers is None if final_norm is None else flag(final_norm, "final_norm")
+        task = TextStates(wanted, normed, self._info.prompt(prompt_name, prompt))
         pairs = self._results(task, text_inputs(preparer, texts, tensors, pooled_only=False))
         hidden = [rows for rows, _ in pairs]
         pooled = [] if any(row is None for _, row in pairs) else [row for _, row in pairs]
         if len(set(map(len, hidden))) != 1:
-            raise InputError("text_features needs at least one text, and input_ids of one length")
+            raise InputError(
+                "text_features needs at least one text, and texts or input_ids of one length"
+            )
         require_finite(hidden + pooled, [*range(len(pairs))] * 2)
         return TextFeatures(to_torch(stack(hidden)), to_torch(stack(pooled)) if pooled else None)
 
@@ -258,28 +328,34 @@ class Model:
         tokens_per_image: int | None = None,
     ) -> ExpandedPrompt:
         """Replaces each image's marker by its placeholders. An expanded prompt stays as it is."""
-        spec = self._spec.placeholders
-        image_token = spec.image_token if image_token_id is None else image_token_id
-        if image_token is None or not is_integer(image_token):
-            raise InputError("pass image_token_id=, a whole number: the checkpoint names none")
-        side = self._info.images
-        extents = list(map(side.features_of, extents_of(side, images)))
-        if side.preprocessing.tiling is None:
-            spec = replace(spec, tiled_only_alone=False)
-        if (count := spec.count if tokens_per_image is None else tokens_per_image) is not None:
-            if not is_integer(count) or count < 1:
-                raise InputError(f"tokens_per_image must be a positive whole number, not {count!r}")
-            extents, spec = [Extent(Grid(1, count))] * len(extents), replace(spec, row_breaks=False)
         prompts = integer_rows(token_ids, "token_ids") or [[]]
         if len(prompts) > 1:
             raise InputError("expand_prompt takes one prompt at a time")
-        return PromptExpander(spec, int(image_token), self._info.vocabulary)(prompts[0], extents)
+        extents = extents_of(self._info.images, images)
+        return expand_prompt(self._info, prompts[0], extents, image_token_id, tokens_per_image)
+
+    def expand_video_prompt(self, prompt: str, videos: Iterable[VideoFeatures]) -> str:
+        """Replaces each video's marker by its placeholder, in a prompt that is not tokenized."""
+        listed = as_list(videos)
+        if not isinstance(prompt, str) or not all(isinstance(v, VideoFeatures) for v in listed):
+            raise InputError("expand_video_prompt takes a text, and what video_features returns")
+        marker = MARKERS[self._info.images.clips().spec.style]
+        first, *rest = prompt.split(marker)
+        if len(rest) != len(listed):
+            raise InputError(f"the prompt has {len(rest)} of {marker} for {len(listed)} videos")
+        return first + "".join(v.placeholder + text for v, text in zip(listed, rest, strict=True))
 
     def _vectors(
-        self, modality: Modality, inputs: Iterable[Input], normalize: object, skip: bool = False
+        self,
+        modality: Modality,
+        inputs: Iterable[Input],
+        normalize: object,
+        skip: bool = False,
+        prompt: str = "",
     ) -> tuple[Vectors, list[InputError]]:
         none = np.empty((0, self._info.dim_of(modality)), np.float32)
-        batches = list(self._engine.stream(Embed(flag(normalize, "normalize")), inputs, skip))
+        task = Embed(flag(normalize, "normalize"), prompt=prompt)
+        batches = list(self._engine.stream(task, inputs, skip))
         errors = [error for done in batches for error in done.errors]
         return np.concatenate([none, *(done.results for done in batches)]), errors
 

@@ -23,6 +23,8 @@ class RankModel(Model):
 
     _engine: RankEngine
 
+    embed = _together(Model.embed)
+    video_features = _together(Model.video_features)
     embed_images = _together(Model.embed_images)
     iter_image_embeddings = _together(Model.iter_image_embeddings)
     embed_texts = _together(Model.embed_texts)

@@ -81,14 +81,13 @@ class Mlp:
 class LayerInputs:
     """Gemma's third branch: the stream gates this block's projection of the first block's input."""
 
-    def __init__(self, build: Builder, name: str, spec: TransformerSpec, quantize: bool) -> None:
-        self.ops, width = build.ops, spec.layer_input_width
-        self.projection, self.gate = (
-            build.linear(
-                [build.dense(f"{name}.{part}", width, spec.width, False)], act, False, quantize
-            )
-            for part, act in [("input_projection", None), ("input_gate", spec.activation)]
-        )
+    def __init__(self, build: Builder, block: int, spec: TransformerSpec, quantize: bool) -> None:
+        self.ops, name, width = build.ops, f"blocks.{block}", spec.layer_input_width
+        of_all = build.dense("layer_inputs", spec.depth * width, spec.width, bias=False).weight
+        own = Dense(of_all[block * width : (block + 1) * width])
+        self.projection = build.linear([own], quantize=quantize)
+        gate = build.dense(f"{name}.input_gate", width, spec.width, bias=False)
+        self.gate = build.linear([gate], spec.activation, quantize=quantize)
         # The reference first divides by the root of the width, which a norm sees only in epsilon.
         self.norm = build.norm("layer_input_norm", width, spec.epsilon * spec.width, rms=True)
         down = build.dense(f"{name}.input_down", spec.width, width, bias=False)

@@ -11,7 +11,7 @@ from cachetools import LRUCache, cached
 from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary
 from vitpack.nn.builder import Builder
-from vitpack.nn.positions import PositionTable, rotary_angles
+from vitpack.nn.positions import AxisTables, PositionTable, rotary_angles
 from vitpack.nn.transformer import split_rows
 from vitpack.spec import WHOLE, Extent, Grid, ImageTowerSpec, Layout, Preprocessing, Tiles
 
@@ -20,7 +20,10 @@ _CACHED_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Patches:
-    """One image: a row for each patch, ordered by pixel row, pixel column and channel."""
+    """One image: a row for each patch, ordered by pixel row, pixel column and channel.
+
+    A clip has a tile for each moment, and a row may hold several frames in turn.
+    """
 
     values: Array  # uint8, or floats that are already normalised
     grid: Grid  # of each tile
@@ -48,7 +51,17 @@ class PatchEmbedding:
     def __init__(self, build: Builder, spec: ImageTowerSpec, preprocessing: Preprocessing) -> None:
         self.ops, self.spec = build.ops, spec
         width, area = spec.transformer.width, spec.patch_size**2
-        self.patch = build.linear([build.dense("patch", width, 3 * area, bias=False)])
+        mean = np.array(preprocessing.mean * area, np.float32)
+        std = np.array(preprocessing.std * area, np.float32)
+        levels = preprocessing.rescale / std, -mean / std
+        # By the width of a patch: its layer, and the gain and offset that normalise bytes.
+        self._layers = {
+            frames * 3 * area: (
+                build.linear([build.dense(name, width, frames * 3 * area, bias=False)]),
+                *(self.ops.upload([np.tile(each, frames)]) for each in levels),
+            )
+            for frames, name in {spec.frames_per_patch: "clip_patch", 1: "patch"}.items()
+        }
         self.bias = np.zeros(width, np.float32)
         if spec.patch_bias:
             self.bias += build.floats("patch.bias", width)
@@ -57,15 +70,12 @@ class PatchEmbedding:
             self.prefix[0] = build.floats("class_token", width)
         if spec.registers:
             self.prefix[spec.class_token :] = build.floats("registers", spec.registers, width)
-        self.table = spec.positions and PositionTable(
-            build, spec.positions, spec.class_token, width
-        )
-        if self.table:
+        self.table: PositionTable | AxisTables | None = None
+        if spec.positions:
+            self.table = PositionTable(build, spec.positions, spec.class_token, width)
             self.prefix[: spec.class_token] += self.table.prefix
-        mean = np.array(preprocessing.mean * area, np.float32)
-        std = np.array(preprocessing.std * area, np.float32)
-        self.gain = self.ops.upload([preprocessing.rescale / std])
-        self.offset = self.ops.upload([-mean / std])
+        elif spec.axis_positions:
+            self.table = AxisTables(build, spec.axis_positions, width)
         self._blank = self.ops.upload([np.zeros((1, 3 * area), np.float32)])
         self._adds = bool(self.table or spec.patch_bias or spec.prefix)
         self._constant_rows = _cached(self._compute_constant_rows)
@@ -74,11 +84,15 @@ class PatchEmbedding:
     def __call__(
         self, images: Sequence[Patches], layouts: Sequence[Layout]
     ) -> tuple[Array, list[Rotary]]:
-        pixels = self.ops.upload_pixels([image.values for image in images], self.gain, self.offset)
+        layer, gain, offset = self._layers[images[0].values.shape[1]]
+        pixels = self.ops.upload_pixels([image.values for image in images], gain, offset)
+        if self.spec.centres_pixels:
+            pixels -= 0.5
+            pixels *= 2
         if any(layout.rows > layout.grid.area for layout in layouts):
             pixels = self._with_blank_rows(pixels, layouts)
         x = self.ops.concatenate(list(map(self._constant_rows, layouts))) if self._adds else None
-        x = self.ops.output_linear(pixels, self.patch, residual=x)
+        x = self.ops.output_linear(pixels, layer, residual=x)
         tables = [self._rotary(layout.grid) for layout in layouts if self.spec.rotary]
         return x, [Rotary(*self.ops.concatenate(tables, axis=1))] if tables else []
 

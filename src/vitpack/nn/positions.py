@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from vitpack.arrays.dtypes import HostArray
+from vitpack.arrays.dtypes import HostArray, as_float32
+from vitpack.errors import InputError
 from vitpack.nn.builder import Builder
 from vitpack.spec import Grid, Interpolation, LearnedPositions, RotaryPositions
 
@@ -25,6 +26,26 @@ class PositionTable:
         for places, weights in zip(*taps(self._resize, len(lines), count), strict=True):
             result += lines[places] * weights[:, None, None]
         return result
+
+
+class AxisTables:
+    """One table for a patch's column, and one for its row."""
+
+    def __init__(self, build: Builder, length: int, width: int) -> None:
+        self._across, self._down = build.parameters.take("positions", 2, length, width).copy()
+
+    def added(self, grid: Grid) -> HostArray:
+        if max(grid.rows, grid.columns) > len(self._down):
+            raise InputError(f"this tower takes at most {len(self._down)} patches to a side")
+        across, down = as_float32(self._across[: grid.columns]), as_float32(self._down[: grid.rows])
+        return (across + down[:, None]).reshape(grid.area, -1)
+
+
+def text_angles(theta: float, head_dim: int, positions: HostArray) -> HostArray:
+    """`[tokens, head_dim / 2]`, rounded to float32 where the reference rounds."""
+    exponents = np.arange(0, head_dim, 2, dtype=np.float32) / np.float32(head_dim)
+    frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
+    return np.outer(positions.astype(np.float32), frequencies)
 
 
 def rotary_angles(spec: RotaryPositions, head_dim: int, grid: Grid) -> HostArray:

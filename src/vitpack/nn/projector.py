@@ -19,6 +19,7 @@ from vitpack.spec import (
     PadToBudget,
     PixelShuffle,
     ProjectorSpec,
+    Standardize,
     Step,
 )
 
@@ -34,7 +35,8 @@ class Projector:
             _Branch(build, steps, width)
             for steps, width in zip((spec.steps, *spec.branches), self.widths, strict=True)
         ]
-        self.stitch = spec.stitching and Stitcher(build, spec.stitching, self.branches[0].width)
+        width = self.branches[0].width
+        self.stitch = Stitcher(build, spec.stitching, width) if spec.stitching else None
 
     def __call__(self, x: Array, layouts: list[Layout]) -> tuple[Array, list[Layout]]:
         if len(self.branches) == 1:
@@ -74,8 +76,17 @@ def _build_step(build: Builder, step: Step, width: int, last: bool) -> tuple[Run
             multiply = ops.output_linear if last else ops.linear
             return lambda x, _: multiply(x, layer), len(dense.weight)
         case Normalize(name, epsilon, rms):
-            norm = build.norm(name, width, epsilon, rms)
+            norm = (
+                build.norm(name, width, epsilon, rms)
+                if name
+                else build.unweighted_norm(width, epsilon)
+            )
             return lambda x, _: ops.norm(x, norm), width
+        case Standardize(gain, None):
+            return lambda x, _: x * gain, width
+        case Standardize(gain, name):
+            shift, scale = (build.table(f"{name}.{part}", width) for part in ("bias", "scale"))
+            return lambda x, _: (x * gain - shift) * scale, width
         case DropFirstRow():
             return _for_each_image(ops, lambda rows, _: rows[1:]), width
         case AveragePool():

@@ -20,7 +20,7 @@ class Block:
         self.attention = Attention(build, name, spec, spec.heads_of(index), quantize)
         spared = spec.keep_outputs_16bit and index == spec.depth - 1
         self.mlp = Mlp(build, name, spec, quantize=quantize and not spared)
-        self.inputs = LayerInputs(build, name, spec, quantize) if spec.layer_input_width else None
+        self.inputs = LayerInputs(build, index, spec, quantize) if spec.layer_input_width else None
 
     def __call__(
         self,

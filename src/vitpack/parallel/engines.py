@@ -17,6 +17,7 @@ from vitpack.checkpoint import Checkpoint
 from vitpack.engine import BatchResult, Engine, Input, Prepared, Task, batches
 from vitpack.engine.config import Options, config_from_user
 from vitpack.engine.interface import Entry
+from vitpack.engine.joint import Interleaved
 from vitpack.engine.loading import assemble
 from vitpack.engine.local import LocalEngine
 from vitpack.errors import InputError, VitpackError
@@ -37,7 +38,9 @@ def open_on_ranks(find: Callable[[], Checkpoint], options: Options) -> "RankEngi
     ranks = Ranks(options.get("group"), options.get("device", "auto"))
     with ranks.together():
         config = replace(config_from_user(options), device=ranks.device)
-        checkpoint, ops = find(), choose_backend(config.device, config.precision).backend
+        checkpoint = find()
+        fits_float16 = checkpoint.architecture.spec.fits_float16
+        ops = choose_backend(config.device, config.precision, fits_float16).backend
         ops.token_budget = min(ranks.gather(ops.token_budget))
         if config.parallel == "data":
             local = assemble(checkpoint, config, ops)
@@ -105,8 +108,8 @@ class DataParallel(RankEngine):
         return self._budget * self.ranks.size * _ROUND_BATCHES
 
     def prepare(self, task: Task, given: Input, fits: Fits | None = None) -> Prepared:
-        modality, source = given.only_part()
-        if modality != "image" or isinstance(source, Patches):
+        modality, source = given.parts[0]
+        if len(given.parts) > 1 or modality != "image" or isinstance(source, Patches):
             return super().prepare(task, given, fits)
         source = source.read() if hasattr(source, "read") else source
         rows = self.info.images.tower_rows(self.info.images.prepare.measure(source))
@@ -164,6 +167,8 @@ def _digest(value: object) -> object:
             return value.digest
         case Patches(values, grid, tiles):
             return grid, tiles, _digest(values)
+        case Interleaved(text, images):
+            return _digest(text), [_digest(image) for _, image in images]
         case Tokens(ids, kv_length, _, positions, embeddings):
             return hash((*ids, kv_length, *positions)), _digest(embeddings)
     return None if value is None else xxhash.xxh3_64_intdigest(to_numpy(value).tobytes())

@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from vitpack.arrays.dtypes import HostArray, name_of
 from vitpack.arrays.tensor_files import safetensors_header, torch_saved
+from vitpack.engine import ExpandedPrompt
 from vitpack.server import wire
 from vitpack.server.cache import Result
 from vitpack.server.memory import MemoryReservation
@@ -82,7 +83,12 @@ def classifications(
     return _listing(name, results, entry)
 
 
-def features(name: str, results: Sequence[Result], reservation: MemoryReservation) -> Response:
+def features(
+    name: str,
+    results: Sequence[Result],
+    reservation: MemoryReservation,
+    prompt: ExpandedPrompt | None,
+) -> Response:
     # Saving one makes two copies. Taken now, while a refusal can still be sent.
     reservation.take(2 * max(result.size for result in results))
 
@@ -94,6 +100,8 @@ def features(name: str, results: Sequence[Result], reservation: MemoryReservatio
             dtype=name_of(rows.dtype),
             image_embeds="",
             image_grid_thw=result.grid_thw,
+            positions=prompt.image_positions[index] if prompt else None,
+            video=result.clip,
         )
         before, key, after = _json(fields).partition(b'"image_embeds":"')
         yield before + key
@@ -101,13 +109,18 @@ def features(name: str, results: Sequence[Result], reservation: MemoryReservatio
             yield base64.b64encode(piece)
         yield after
 
-    return _listing(name, results, entry)
+    return _listing(name, results, entry, prompt.token_ids if prompt else None)
 
 
-def safetensors(name: str, results: Sequence[Result]) -> Response:
+def safetensors(name: str, results: Sequence[Result], prompt: ExpandedPrompt | None) -> Response:
     notes, arrays = {"model": name}, [result.value for result in results]
     if results[0].grid_thw:
         notes["image_grid_thw"] = json.dumps([result.grid_thw for result in results])
+    if results[0].clip:
+        notes["videos"] = json.dumps([vars(result.clip) for result in results])
+    if prompt:
+        notes["prompt_token_ids"] = json.dumps(prompt.token_ids)
+        notes["positions"] = json.dumps(prompt.image_positions)
     named = {str(index): rows for index, rows in enumerate(arrays)}
     return _binary(safetensors_header(named, notes), arrays, {})
 
@@ -121,7 +134,7 @@ def _raw_vectors(name: str, results: Sequence[Result], described: bool) -> Respo
         {"index": index, "start": index * size, "end": (index + 1) * size, **form}
         for index in range(len(vectors))
     ]
-    metadata = _envelope(name, results).model_dump() | {"data": data}
+    metadata = _envelope(name, results).model_dump(exclude_none=True) | {"data": data}
     return _binary(b"", vectors, {"metadata": json.dumps(metadata)} if described else {})
 
 
@@ -136,10 +149,15 @@ def _binary(head: bytes, arrays: Sequence[HostArray], headers: dict[str, str]) -
 
 
 def _listing(
-    name: str, results: Sequence[Result], entry: Callable[[int, Result], AsyncIterator[Piece]]
+    name: str,
+    results: Sequence[Result],
+    entry: Callable[[int, Result], AsyncIterator[Piece]],
+    prompt_token_ids: list[int] | None = None,
 ) -> Response:
     async def pieces() -> AsyncIterator[Piece]:
-        before, key, after = _json(_envelope(name, results)).rpartition(b'"data":[')
+        envelope = _envelope(name, results)
+        envelope.prompt_token_ids = prompt_token_ids
+        before, key, after = _json(envelope).rpartition(b'"data":[')
         yield before + key
         for index, result in enumerate(results):
             yield b"," if index else b""

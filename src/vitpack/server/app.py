@@ -1,9 +1,11 @@
 """The routes."""
 
+import asyncio
 import html
 import json
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,9 +17,10 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from vitpack.engine import Classify, Embed, ImageFeatures
+from vitpack.engine import Classify, Embed, ImageFeatures, expand_prompt
 from vitpack.errors import InputError, VitpackError
 from vitpack.server import answers, wire
+from vitpack.server.chat.route import add_chat
 from vitpack.server.failure import error_response
 from vitpack.server.gate import Gate
 from vitpack.server.parsing import CountedRoute, Limits
@@ -41,6 +44,8 @@ def make_app(service: Service, store: Reader | None = None) -> FastAPI:
     routers = _model_routes(service), _status_routes(service)
     if store is not None:
         add_search(routers[0], service, store)
+    if service.settings.upstream:
+        add_chat(routers[0], service)
     for router in routers:
         app.include_router(router)
     for kind in (VitpackError, RequestValidationError, HTTPException):
@@ -67,19 +72,18 @@ def _model_routes(service: Service) -> APIRouter:
     @router.post("/embeddings", include_in_schema=False)
     async def embeddings(request: wire.EmbeddingRequest, http: Request) -> Response:
         name = service.resolve(request.model)
-        if request.dimensions not in (None, 0, dim := service.models[name].info.dim()):
-            raise InputError(
-                f"dimensions must be {dim} or left out: the model's vectors cannot be cut"
-                if dim
-                else "dimensions must be left out: the model has no pooled output"
-            )
+        info = service.models[name].info
+        if request.dimensions and not info.dim():
+            raise InputError("dimensions must be left out: the model has no pooled output")
         if (most_tokens := request.truncate_prompt_tokens) == 0:
             raise InputError(
                 "truncate_prompt_tokens must be 1 or more, or -1 for the model's limit"
             )
         most_tokens = sys.maxsize if most_tokens == -1 else most_tokens
-        task = Embed(request.normalize is not False, max_tokens=most_tokens)
-        results = await service.results(name, task, request.inputs(), http.state.reservation)
+        prompt, inputs = info.prompt(request.prompt_name), request.inputs(info.spec.is_joint)
+        normalize, dimensions = request.normalize is not False, request.dimensions or None
+        task = Embed(normalize, dimensions, prompt, max_tokens=most_tokens)
+        results = await service.results(name, task, inputs, http.state.reservation)
         return answers.embeddings(name, results, request.encoding_format)
 
     @router.post("/v1/embeddings_image", include_in_schema=False)
@@ -96,7 +100,8 @@ def _model_routes(service: Service) -> APIRouter:
             scores = await service.results(name, Classify(), request.inputs(), reservation)
             return answers.classifications(name, scores, own, lambda value: value)
         scorer = info.scorer()
-        texts = await service.results(name, Embed(), request.prompts(), reservation)
+        as_queries = Embed(prompt=info.usual_prompt("query"))
+        texts = await service.results(name, as_queries, request.prompts(), reservation)
         images = await service.results(name, Embed(), request.inputs(), reservation)
         reservation.take(3 * sum(result.size for result in texts))  # stacked, and as float64
         labels = np.stack([result.value for result in texts])
@@ -108,10 +113,14 @@ def _model_routes(service: Service) -> APIRouter:
         name, reservation = service.resolve(request.model), http.state.reservation
         info = service.models[name].info
         task = ImageFeatures.of(info, request.layers, request.select, request.final_norm)
-        results = await service.results(name, task, request.inputs(), reservation)
+        task = replace(task, tiling=request.tiling, max_pixels=request.max_pixels, fps=request.fps)
+        results, prompt = await service.results(name, task, request.inputs(), reservation), None
+        if (ids := request.prompt_token_ids) is not None:
+            extents = [result.extent for result in results if result.extent]
+            prompt = await asyncio.to_thread(expand_prompt, info, ids, extents)
         if request.encoding_format == "safetensors":
-            return answers.safetensors(name, results)
-        return answers.features(name, results, reservation)
+            return answers.safetensors(name, results, prompt)
+        return answers.features(name, results, reservation, prompt)
 
     return router
 

@@ -7,6 +7,9 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from vitpack.engine import ClipLayout
+from vitpack.spec import Extent
+
 _ENTRY_BYTES = 500
 
 
@@ -15,6 +18,8 @@ class Result:
     value: Any  # a vector, or a tensor of features
     tokens: int
     grid_thw: tuple[int, int, int] | None = None  # of an image, if the model's images vary in size
+    extent: Extent | None = None  # of an image or a clip
+    clip: ClipLayout | None = None
 
     @property
     def size(self) -> int:

@@ -22,4 +22,5 @@ class Metrics:
         self.cache_hits = counter("cache_hits", "Items not computed again.")
         self.workers = gauge("workers", "Workers that are alive.")
         self.restarts = counter("worker_restarts", "Workers that died and are back.")
+        self.upstream_failures = counter("upstream_failures", "Chat requests lost.", ["cause"])
         self.fatal_items = counter("fatal_items", "Items refused because they kill workers.")

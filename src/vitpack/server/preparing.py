@@ -41,13 +41,13 @@ class Turns:
     async def run(
         self, modality: Modality, call: Callable[..., _Result], *arguments: Any
     ) -> _Result:
-        async with self._places[modality]:
-            return await asyncio.wrap_future(self._threads.pools[modality].submit(call, *arguments))
+        kind = "text" if modality == "text" else "image"
+        async with self._places[kind]:
+            return await asyncio.wrap_future(self._threads.pools[kind].submit(call, *arguments))
 
     async def prepare(self, engine: Engine, task: Task, given: Input) -> Prepared:
         try:
-            modality: Modality = "image" if given.has("image") else "text"
-            return await self.run(modality, engine.prepare, task, given, _is_small)
+            return await self.run(given.heaviest, engine.prepare, task, given, _is_small)
         except TooManyPixels as error:  # only its header was read
             cost = error.cost
         async with self._large, self._threads.large_places:

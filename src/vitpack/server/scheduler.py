@@ -27,9 +27,12 @@ class Job:
     future: Future[Any] = field(default_factory=Future)  # cancelled when its client has gone
 
     def finish(self, outcome: object) -> None:
-        if self.future.set_running_or_notify_cancel():
-            is_error = isinstance(outcome, Exception)
-            (self.future.set_exception if is_error else self.future.set_result)(outcome)
+        if not self.future.set_running_or_notify_cancel():
+            return
+        if isinstance(outcome, Exception):
+            self.future.set_exception(outcome)
+        else:
+            self.future.set_result(outcome)
 
 
 class Scheduler:

@@ -65,7 +65,7 @@ def add_search(router: APIRouter, service: Service, reader: Reader) -> None:
             raise InputError("give one of text, image and vector")
         if request.vector is not None:
             return reader.as_query(request.vector)
-        given: Input = wire.item_of([request.text], [request.image], 0)
+        given: Input = wire.item_of([("text", request.text), ("image", request.image)], 0)
         task = reader.query_task(service.models[name], given)
         (result,) = await service.results(name, task, [given], http.state.reservation)
         return result.value

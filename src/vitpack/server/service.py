@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from vitpack.engine import Engine, Input, Modality, ModelInfo, Part, Task, TokenIds
+from vitpack.engine import Engine, Input, ModelInfo, Part, Task, TokenIds
 from vitpack.errors import InputError, VitpackError
 from vitpack.parallel.pool import Worker
 from vitpack.server import wire
@@ -25,6 +27,7 @@ _TOKEN_IDS_REFUSED = (
     "token ids are refused, since some clients send another tokenizer's; send text (in LangChain, "
     "set check_embedding_ctx_length=False), or start the server with --accept-token-ids"
 )
+_Value = TypeVar("_Value")
 _QUICK_BYTES = 200_000  # less work than it is to hand it to a thread
 
 
@@ -81,7 +84,7 @@ class Service:
             nonlocal room
             for index, given in remaining:
                 try:
-                    result = await self._result(call, given.only_part())
+                    result = await self._result(call, given)
                 except InputError as error:
                     raise InputError(error.reason, index) from None
                 if (room := room - result.size) < 0:
@@ -95,7 +98,7 @@ class Service:
                     await asyncio.sleep(0)  # a result from the cache has not waited at all
 
         # Only so many of a request's items are decoded and waiting at once, which bounds memory.
-        has_images = any(given.has("image") for given in inputs)
+        has_images = any(given.heaviest != "text" for given in inputs)
         tokens = engine.info.images.most_patches if has_images else 16
         window = 2 * self.workers.pool.size * max(2, self.workers.token_budget // tokens)
         try:
@@ -112,56 +115,79 @@ class Service:
                 f"a request takes 1 to {self.settings.max_items} items, not {len(inputs)}"
             )
         parts = [part for given in inputs for part in given.parts]
+        if len(parts) > self.settings.max_items:
+            raise InputError(f"a request's items have over {self.settings.max_items} parts in all")
         has_ids = any(isinstance(part.source, TokenIds) for part in parts)
         if has_ids and not self.settings.accept_token_ids:
             raise InputError(_TOKEN_IDS_REFUSED)
         for modality in sorted({part.modality for part in parts}):
             task.require(info, modality)
 
-    async def _result(self, call: _Call, part: Part) -> Result:
-        turns, reservation, (modality, source) = call.turns, call.turns.reservation, part
-        if isinstance(source, wire.ImageReference) and is_url(source.text):
-            async with turns.fetches:
-                fetched = await self._fetcher.fetch(source.text, reservation)
-                known = await turns.run(modality, _identify, fetched)
-                result = await self._look_up(call, modality, *known)
-                reservation.give_back(len(fetched))
-                return result
-        with reservation.holding(_length(part)):
-            known = (
-                _identify(source) if call.is_small else await turns.run(modality, _identify, source)
-            )
-            return await self._look_up(call, modality, *known)
+    async def content_of(self, reference: str, reservation: MemoryReservation) -> bytes:
+        """An image's bytes, which the request then holds."""
+        if is_url(reference):
+            return await self._fetcher.fetch(reference, reservation)
+        reservation.take(len(reference))
+        return await asyncio.to_thread(decode_inline, reference)
 
-    async def _look_up(
-        self, call: _Call, modality: Modality, content: Any, digest: bytes
-    ) -> Result:
-        async def compute() -> Result:
-            given = Input((Part(modality, content),))
-            item = await call.turns.prepare(call.engine, call.task, given)
-            with call.turns.reservation.holding(item.held_bytes):
-                job = Job(item, item.cost, call)
-                self.workers.scheduler.put(Lane(call.model, call.task.for_batching, modality), job)
-                return Result(await asyncio.wrap_future(job.future), item.tokens, item.grid_thw)
+    async def decoding(self, call: Callable[..., _Value], *arguments: Any) -> _Value:
+        """Runs what may decode a whole image, on the few threads that are for large ones."""
+        return await asyncio.wrap_future(self._threads.large.submit(call, *arguments))
 
-        return await self._cache.get((call.model, call.task, modality, digest), compute)
+    async def _result(self, call: _Call, given: Input) -> Result:
+        turns, reservation = call.turns, call.turns.reservation
+        if not call.engine.info.spec.is_joint:
+            given.only_part()
+        parts, digests = [], []
+        async with AsyncExitStack() as held:
+            if any(map(_is_remote, given.parts)):
+                await held.enter_async_context(turns.fetches)
+            for part in given.parts:
+                if is_remote := _is_remote(part):
+                    source = await self._fetcher.fetch(part.source.text, reservation)
+                    held.callback(reservation.give_back, len(source))
+                else:
+                    source = part.source
+                    held.enter_context(reservation.holding(_length(part)))
+                if call.is_small and not is_remote:
+                    content, digest = _identify(source)
+                else:
+                    content, digest = await turns.run(part.modality, _identify, source)
+                parts.append(Part(part.modality, content))
+                digests.append((part.modality, digest))
+            compute = partial(self._compute, call, Input(tuple(parts)))
+            return await self._cache.get((call.model, call.task, *digests), compute)
+
+    async def _compute(self, call: _Call, given: Input) -> Result:
+        item = await call.turns.prepare(call.engine, call.task, given)
+        with call.turns.reservation.holding(item.held_bytes):
+            job = Job(item, item.cost, call)
+            self.workers.scheduler.put(Lane(call.model, call.task.for_batching, item.modality), job)
+            value = await asyncio.wrap_future(job.future)
+            return Result(value, item.tokens, item.grid_thw, item.extent, item.clip)
+
+
+def _is_remote(part: Part) -> bool:
+    return isinstance(part.source, wire.Reference) and is_url(part.source.text)
 
 
 def _length(part: Part) -> int:
     """About the bytes of what `_identify` makes of it."""
     match part.source:
-        case wire.ImageReference(text):
+        case wire.Reference(text):
             return len(text)
         case wire.Prompt(label, template):
             return min(len(template) * max(1, len(label)), wire.LONGEST_TEXT)
         case TokenIds(ids):
             return len(ids)
+        case bytes(content):
+            return len(content)
     return min(len(part.source), wire.LONGEST_TEXT)
 
 
 def _identify(content: Any) -> tuple[Any, bytes]:
     """What the engine takes for a part, and a digest of that."""
-    if isinstance(content, wire.ImageReference):
+    if isinstance(content, wire.Reference):
         content = decode_inline(content.text)
     if isinstance(content, wire.Prompt):
         content = content.text()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 
 class LogFormat(StrEnum):
@@ -32,6 +33,11 @@ class Settings:
     max_memory_mb: float | None = None  # of all requests in progress
     stall_seconds: float = 30
     cors_origins: tuple[str, ...] = ()
+    upstream: str | None = None  # a vLLM server, for chat completions
+    upstream_key: str | None = None
+    upstream_seconds: float = 300
+    encoder_cache: Path | None = None
+    encoder_cache_mb: float = 4096
     log_format: LogFormat = LogFormat.TEXT
     log_level: LogLevel = LogLevel.INFO
 

@@ -5,23 +5,26 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
-from vitpack.engine import Input, TokenIds, label_texts, looks_like_image
+from vitpack.engine import ClipLayout, Input, Modality, TokenIds, label_texts, looks_like_image
+from vitpack.engine import Part as InputPart
 from vitpack.errors import InputError
 from vitpack.spec import Selection
 
 UNNAMED = (None, "", "default", "default/not-specified")  # the last two: SGLang's and Infinity's
 LONGEST_TEXT = 100_000  # characters; the model sees far fewer
-_OTHER_MEDIA = "audio and video are not supported; send texts or images"
+_OTHER_MEDIA = "audio is not supported; send texts, images or videos"
+_VIDEO_AS_TEXT = 'this is a video; send it as {"video": ...}'
 _DATA_URI = re.compile(r"data:(?P<medium>\w*)[^,\s]*,", re.IGNORECASE)
 _BASE64 = re.compile(r"((?:[\w+/-]{4}){8,11})[\w+/\r\n-]*=*", re.ASCII)  # [1]: the file's header
 
 
 @dataclass(frozen=True)
-class ImageReference:
-    """A data URI, bare base64 or a web address. Never a file's name."""
+class Reference:
+    """An image or a video, as a data URI, bare base64 or a web address. Never a file's name."""
 
     text: str
 
@@ -52,42 +55,69 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
-class WithoutMedia(Body):
-    """Unknown fields are ignored, but a vector that left these out would be a wrong one."""
+class WithoutAudio(Body):
+    """Unknown fields are ignored, but a vector that left it out would be a wrong one."""
 
     audio: Refused = Field(None, validation_alias=AliasChoices("audio", "audio_url", "input_audio"))
-    video: Refused = Field(None, validation_alias=AliasChoices("video", "video_url"))
 
 
-class ImageUrl(Body):
+class Url(Body):
     url: str
 
 
-class Part(WithoutMedia):
-    type: Literal["text", "image_url"] | None = None
+Piece = tuple[Modality, str | None]  # of an item; a medium's is its reference
+
+
+def _reference(given: Url | str | None) -> str | None:
+    return given.url if isinstance(given, Url) else given
+
+
+class Part(WithoutAudio):
+    type: Literal["text", "image_url", "video_url"] | None = None
     text: str | None = None
-    image_url: ImageUrl | str | None = None
+    image_url: Url | str | None = None
+    video_url: Url | str | None = Field(None, validation_alias=AliasChoices("video_url", "video"))
+
+    def pieces(self) -> list[Piece]:
+        image, video = _reference(self.image_url), _reference(self.video_url)
+        return [("image", image), ("video", video), ("text", self.text)]
 
 
-class Message(WithoutMedia):
+class Message(WithoutAudio):
     role: str = "user"
     content: str | Entries[Part]
+    video: None = Field(None, validation_alias=AliasChoices("video", "video_url"))  # it is a part
 
 
-class MixedItem(WithoutMedia):
+class MixedItem(WithoutAudio):
     text: str | None = None
-    image: str | None = None
+    image: str | Entries[str] | None = None
     bytes: str | None = None  # Jina's names for an image
     url: str | None = None
+    video: Url | str | None = Field(None, validation_alias=AliasChoices("video", "video_url"))
     content: str | Entries[Part] | None = None  # with this, it is one of vLLM's messages
+    order: SkipJsonSchema[list[str]] = []  # of the keys as they were sent
 
-    @property
-    def images(self) -> list[str | None]:
-        return [self.image, self.bytes, self.url]
+    @model_validator(mode="before")
+    @classmethod
+    def _note_order(cls, given: Any) -> Any:
+        return {**given, "order": list(given)} if isinstance(given, dict) else given
+
+    def pieces(self) -> list[Piece]:
+        images = self.image if isinstance(self.image, list) else [self.image]
+        by_key: dict[str, list[Piece]] = {
+            "text": [("text", self.text)],
+            "image": [("image", image) for image in images],
+            "bytes": [("image", self.bytes)],
+            "url": [("image", self.url)],
+            "video": [("video", _reference(self.video))],
+        }
+        keys = dict.fromkeys("video" if key == "video_url" else key for key in self.order)
+        return [piece for key in keys for piece in by_key.get(key, ()) if piece[1] is not None]
 
     @property
     def is_message(self) -> bool:
-        return self.content is not None and self.text is None and not any(self.images)
+        return self.content is not None and not self.pieces()
 
 
 class EmbeddingRequest(Body):
@@ -105,6 +135,7 @@ class EmbeddingRequest(Body):
         None, validation_alias=AliasChoices("encoding_format", "embedding_type")
     )
     dimensions: int | None = None
+    prompt_name: str | None = None
     normalize: bool | None = Field(
         None, validation_alias=AliasChoices("normalize", "normalized", "use_activation")
     )
@@ -113,7 +144,11 @@ class EmbeddingRequest(Body):
     endianness: Literal["native", "little"] = "native"
     truncate_prompt_tokens: int | None = Field(None, ge=-1)
 
-    def inputs(self) -> list[Input]:
+    def inputs(self, is_joint: bool) -> list[Input]:
+        """With `is_joint`, an item's parts stay as they are. Otherwise its texts become lines."""
+        return [given if is_joint else _with_one_text(given) for given in self._inputs()]
+
+    def _inputs(self) -> list[Input]:
         if (self.input is None) == (self.messages is None):
             raise InputError("give either input or messages")
         if self.messages is not None:
@@ -129,15 +164,15 @@ class EmbeddingRequest(Body):
 
     def _item(self, value: str | MixedItem | list[Any], index: int) -> Input:
         if isinstance(value, MixedItem):
-            return item_of([value.text], value.images, index)
+            return item_of(value.pieces(), index)
         if isinstance(value, list) and value and isinstance(value[0], Message):
             return _from_messages(value, index)
         if isinstance(value, str) and _medium_of(value) in ("audio", "video"):
-            raise InputError(_OTHER_MEDIA, index)
+            _require_words(value, index)
         if self.modality == "image":
             if not isinstance(value, str):
                 raise InputError("with modality 'image', an input is a data URI or a URL", index)
-            return Input.image(ImageReference(value))
+            return Input.image(Reference(value))
         if isinstance(value, str):
             _require_words(value, index)
         return Input.text(value if isinstance(value, str) else TokenIds(value))
@@ -148,27 +183,35 @@ class ImageEmbeddingRequest(EmbeddingRequest):
 
 
 def _from_messages(messages: list[Message], index: int) -> Input:
-    texts: list[str | None] = []
-    urls = []
-    for message in messages:
+    pieces: list[Piece] = []
+    # As in the chat template, a system's message comes first.
+    for message in sorted(messages, key=lambda each: getattr(each, "role", "") != "system"):
         if isinstance(message.content, str):
-            texts.append(message.content)
+            pieces.append(("text", message.content))
         else:
-            texts += [part.text for part in message.content]
-            urls += [part.image_url for part in message.content]
-    return item_of(texts, [url.url if isinstance(url, ImageUrl) else url for url in urls], index)
+            pieces += [piece for part in message.content for piece in part.pieces()]
+    return item_of(pieces, index)
 
 
-def item_of(texts: list[str | None], images: list[str | None], index: int) -> Input:
-    given, pictures = [text for text in texts if text is not None], [url for url in images if url]
-    for text in given:
-        _require_words(text, index)
-    text = "\n".join(text[:LONGEST_TEXT] for text in given if text)
-    if not pictures and not given:
+def item_of(pieces: list[Piece], index: int) -> Input:
+    parts = []
+    for modality, value in pieces:
+        if modality == "text" and value is not None:
+            _require_words(value, index)
+            parts.append(InputPart("text", value[:LONGEST_TEXT]))
+        elif value:
+            parts.append(InputPart(modality, Reference(value)))
+    if not parts:
         raise InputError("the item holds neither a text nor an image", index)
-    inputs = [Input.image(ImageReference(url)) for url in pictures]
-    inputs += [Input.text(text)] if text.strip() or not pictures else []
-    return Input(tuple(part for each in inputs for part in each.parts))
+    return Input(tuple(parts))
+
+
+def _with_one_text(given: Input) -> Input:
+    if len(given.parts) == 1:
+        return given
+    text = "\n".join(source for modality, source in given.parts if modality == "text" and source)
+    media = [part for part in given.parts if part.modality != "text"]
+    return Input((*media, *[InputPart("text", text)] * bool(text.strip() or not media)))
 
 
 def _require_words(text: str, index: int) -> None:
@@ -176,7 +219,7 @@ def _require_words(text: str, index: int) -> None:
     if medium == "image":
         raise InputError('this is an image; set "modality": "image", or send {"image": ...}', index)
     if medium in ("audio", "video"):
-        raise InputError(_OTHER_MEDIA, index)
+        raise InputError(_OTHER_MEDIA if medium == "audio" else _VIDEO_AS_TEXT, index)
 
 
 def _medium_of(text: str) -> str | None:
@@ -197,7 +240,7 @@ class ImagesRequest(Body):
 
     def inputs(self) -> list[Input]:
         images = [self.images] if isinstance(self.images, str) else self.images
-        return [Input.image(ImageReference(image)) for image in images]
+        return [Input.image(Reference(image)) for image in images]
 
 
 class ClassifyRequest(ImagesRequest):
@@ -216,6 +259,25 @@ class FeaturesRequest(ImagesRequest):
     select: Selection = "all"
     final_norm: bool | None = None
     encoding_format: Literal["base64", "safetensors"] = "base64"
+    images: str | Entries[str] = []
+    videos: str | Entries[str] = []
+    fps: float | None = Field(None, gt=0, le=1000, description="At which videos are sampled.")
+    tiling: bool = Field(True, description="False gives each image one tile.")
+    max_pixels: int | None = Field(None, ge=1, description="For Qwen; at most the server's.")
+    prompt_token_ids: Entries[Annotated[int, Field(ge=0)]] | None = Field(
+        None, description="With one marker for each image. The answer has them expanded."
+    )
+
+    def inputs(self) -> list[Input]:
+        if self.images and self.videos:
+            raise InputError("give either images or videos")
+        if self.prompt_token_ids is not None:
+            if self.videos:
+                raise InputError("prompt_token_ids is for images; a video's placeholder is a text")
+            if self.layers is not None or self.select != "all":
+                raise InputError("prompt_token_ids needs the default layers and select")
+        videos = [self.videos] if isinstance(self.videos, str) else self.videos
+        return super().inputs() + [Input((InputPart("video", Reference(v)),)) for v in videos]
 
 
 class Usage(BaseModel):
@@ -245,6 +307,8 @@ class Features(BaseModel):
     image_grid_thw: tuple[int, int, int] | None = Field(
         None, description="Tiles, and rows and columns of patches, if the model's images vary."
     )
+    positions: list[int] | None = Field(None, description="Of its rows, in prompt_token_ids.")
+    video: ClipLayout | None = None
 
 
 class Listing(BaseModel):
@@ -254,6 +318,7 @@ class Listing(BaseModel):
     model: str
     data: list[Embedding] | list[Classification] | list[Features]
     usage: Usage
+    prompt_token_ids: list[int] | None = None
 
 
 class ModelCard(BaseModel):

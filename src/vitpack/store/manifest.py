@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from vitpack.engine import (
 )
 from vitpack.errors import VitpackError, keyword
 from vitpack.sources.locations import TEMPORARY, Location, cause_of
-from vitpack.spec import LongSideCap, PatchBudget, ResizeShortestEdge, Size, Stretch
+from vitpack.spec import LongSideCap, PatchBudget, ResizeShortestEdge, Size, Stretch, TokenBudget
 from vitpack.store.parts import CAPTION_SCORE, MADE_BY, Part
 from vitpack.store.upgrades import upgrade_manifest
 
@@ -27,7 +27,7 @@ MANIFEST = "_vitpack.json"
 LOCK = "_lock"
 _REBUILD = "rebuild it: embed its inputs into another store, as `vitpack update STORE -o NEW` does"
 _STRAY = "stray_projection"
-_VECTOR_OPTIONS = ("image_size", "max_patches", "fast_decode")
+_VECTOR_OPTIONS = ("image_size", "max_patches", "max_image_tokens", "dimensions", "fast_decode")
 _FIELDS = ("inputs", "dim", "preprocessing", "columns", "root", "unmarked_parts", "format_version")
 
 
@@ -43,16 +43,20 @@ class Manifest:
     # The parts from before each named its model. None until the store has been upgraded.
     unmarked_parts: list[str] | None = field(default_factory=list)
     format_version: int = FORMAT_VERSION
+    # What goes before the texts that are "stored" (captions too), and before a "query".
+    prompts: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, info: ModelInfo, modalities: tuple[Modality, ...], task: Embed) -> Self:
         """`modalities` are those of each input's parts."""
         config = vars(info.config)
         options = {name: config[name] for name in _VECTOR_OPTIONS if config[name]}
+        prompts = {"stored": task.prompt, "query": info.usual_prompt("query")}
         return cls(
             model=info.identity(),
             inputs=" with ".join(f"{modality}s" for modality in modalities),
-            dim=info.dim_of(modalities[0]),
+            dim=info.dim_of(modalities[0], task.dimensions),
+            prompts={role: prompt for role, prompt in prompts.items() if prompt},
             preprocessing=describe_preprocessing(info, task) if "image" in modalities else None,
             load_options=options | {_STRAY: info.config.stray_projection},
         )
@@ -89,7 +93,8 @@ class Manifest:
         model = ModelIdentity(
             *(content[key] for key in ("model", "subfolder", "revision", "aspects"))
         )
-        return cls(model, load_options=options, **{name: content[name] for name in _FIELDS})
+        own = {name: content[name] for name in _FIELDS}
+        return cls(model, load_options=options, prompts=content.get("prompts", {}), **own)
 
     def write(self, store: Location) -> None:
         own = asdict(self)
@@ -104,7 +109,8 @@ class Manifest:
         model = asdict(self.model)
         model["aspects"] = {k: v for k, v in self.model.aspects.items() if k not in TEXT_ASPECTS}
         own = {"inputs": self.inputs, "dim": self.dim, "preprocessing": self.preprocessing}
-        return {"model": model.pop("name"), **model, **own}
+        prompt = {"prompt": self.prompts["stored"]} if "stored" in self.prompts else {}
+        return {"model": model.pop("name"), **model, **own, **prompt}
 
     def require_own(self, part: Part) -> None:
         try:
@@ -148,7 +154,16 @@ class Manifest:
                 f"{store} was made {'with' if stored else 'without'} colour profiles; "
                 f"leave {option} out, or use another store"
             )
-        return Embed(ignore_profiles=stored is False)
+        return Embed(
+            dimensions=info.config.dimensions or self.load_options.get("dimensions"),
+            prompt=self.prompts.get("stored", ""),
+            ignore_profiles=stored is False,
+        )
+
+    def query_task(self, info: ModelInfo, store: Location, has_image: bool = False) -> Embed:
+        length = self.dim if info.spec.shorter_dimensions else None
+        task = self.task(info, store) if has_image else Embed()
+        return replace(task, dimensions=length, prompt=self.prompts.get("query", ""))
 
     def engine_as_made(self, engine: Engine, store: Location) -> Engine:
         """Loads the model again if the hub's has moved on, or a stray projection requires it."""
@@ -189,6 +204,8 @@ class Manifest:
         inputs = keyword("texts" if "texts" in (self.inputs, other.inputs) else "text_column")
         for name, cure in {"inputs": inputs, "dim": "model", "preprocessing": "settings"}.items():
             require_equal(name, getattr(self, name), getattr(other, name), cure, store)
+        ours, theirs = self.prompts.get("stored"), other.prompts.get("stored")
+        require_equal("prompts", ours, theirs, "model", store)
 
     def require_same_preprocessing(self, info: ModelInfo, store: Location) -> None:
         """For a model that is to embed queries. `task` sees to colour profiles."""
@@ -222,6 +239,8 @@ def describe_preprocessing(info: ModelInfo, task: Embed) -> dict[str, Any]:
             resize = f"cover {size}"
         case PatchBudget(patches, side):
             resize = f"fill {patches} patches of {side}"
+        case TokenBudget(tokens, side):
+            resize = f"fill {tokens} tokens of {side}"
         case LongSideCap(cap, unit):
             resize = f"cap at {cap} in units of {unit}"
         case _:

@@ -174,7 +174,7 @@ class Reader:
         return engine.result_of(self.query_task(engine, query), query)
 
     def query_task(self, engine: Engine, query: Input) -> Embed:
-        return self.manifest.task(engine.info, self.location) if query.has("image") else Embed()
+        return self.manifest.query_task(engine.info, self.location, query.has("image"))
 
     def as_query(self, vector: Any) -> Vectors:
         """A user's own vector, at unit length."""

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import gemmas
 from support.gpu import needs_gpu, slow
 from support.measures import assert_close, cosines, error
 from support.pictures import AWKWARD, picture
@@ -40,6 +41,16 @@ def test_a_model_of_each_family(tuned, load_on, zoo, name, card):
         assert_close(
             model.embed_texts(TEXTS[:2], normalize=False), saved.text_vectors(TEXTS[:2]), 5e-3
         )
+
+
+@pytest.mark.parametrize("card", [slow(75), slow(90)])
+def test_gemmas_parts(tuned, load_on, zoo, card):
+    saved, clipped = zoo("embedding-gemma"), zoo("gemma4")
+    thin = picture(12, 96)  # which has few patches
+    found = load_on(tuned(card), saved.path).embed([{"image": thin, "text": "a"}], normalize=False)
+    assert_close(found, [gemmas.vector(saved, "<|image|>a", [thin])], 2e-2)
+    features = load_on(tuned(card), clipped.path).image_features(thin)
+    assert_close(features, [clipped.features(thin)], 2e-2)
 
 
 @pytest.mark.parametrize(

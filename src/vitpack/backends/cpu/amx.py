@@ -1,6 +1,7 @@
 """Decides whether the `amx` build may run."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +22,10 @@ def find_fault(other: str) -> str | None:
     # Several tiles each way, and none of the last ones full.
     x, weight = np.sin(np.arange(2 * 70 * 150, dtype=np.float32) ** 2).reshape(2, 70, 150)
     for precision, tolerance in _TOLERANCES.items():
-        results = []
+        results: list[Any] = []
         for build in ("amx", other):
             ops = CpuBackend(library.Core(library.library_path(build)), build, precision)
             results.append(ops.output_linear(x, ops.pack(Dense(weight, quantize=True))))
-        if not np.abs(np.subtract(*results)).max() <= tolerance:
+        if not np.abs(results[0] - results[1]).max() <= tolerance:
             return f"its {precision} results differ from those of the {other} build"
     return None

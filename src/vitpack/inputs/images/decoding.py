@@ -52,7 +52,9 @@ _Result = TypeVar("_Result")
 class TooManyPixels(InputError):
     """The image would take `cost` bytes, which is more than the caller has set aside."""
 
-    cost: int
+    def __init__(self, name: str, cost: int) -> None:
+        super().__init__(f"{name} needs {cost / 1e6:g} MB of memory")
+        self.cost = cost
 
 
 class OpenImage:
@@ -218,9 +220,7 @@ def _open(
     def admit(width: int, height: int, cost: int) -> None:
         _check_size(name, width, height, settings)
         if fits and not fits(width * height, cost):
-            error = TooManyPixels(f"{name} needs {cost / 1e6:g} MB of memory")
-            error.cost = cost
-            raise error
+            raise TooManyPixels(name, cost)
         claim.close()  # a thread that waited while it held a share could wait for ever
         claim.enter_context(MEMORY_BUDGET.claim(cost))
 

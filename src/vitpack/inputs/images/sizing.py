@@ -13,6 +13,7 @@ from vitpack.spec import (
     ResizeShortestEdge,
     Size,
     Stretch,
+    TokenBudget,
 )
 
 _MOST_UPSCALING = 100.0
@@ -37,6 +38,8 @@ def resized_size(size: Size, preprocessing: Preprocessing) -> Size:
             return _round_up(math.floor(size.width / ratio), math.floor(size.height / ratio), unit)
         case AreaBounds() as bounds:
             return _within_area(size, bounds)
+        case TokenBudget() as budget:
+            return _fill_squares(size, budget)
         case None:
             return size
 
@@ -63,6 +66,8 @@ def largest_size(preprocessing: Preprocessing) -> Size | None:
             return Size(width=cap, height=cap)
         case AreaBounds() as bounds:
             return _largest_within(bounds)
+        case TokenBudget(tokens, unit):
+            return Size(width=2 * tokens * unit, height=unit)  # so thin that it fills every square
     return fixed_size(preprocessing)
 
 
@@ -85,7 +90,17 @@ def _fill_budget(size: Size, budget: PatchBudget) -> Size:
     return _round_up(size.width * fits, size.height * fits, unit)
 
 
-def _within_area(size: Size, bounds: AreaBounds) -> Size:
+def _fill_squares(size: Size, budget: TokenBudget) -> Size:
+    sides, unit = (size.width, size.height), budget.unit
+    scale = math.sqrt(budget.tokens * unit**2 / (size.width * size.height))
+    across, down = (math.floor(scale * side / unit) for side in sides)
+    if not (across and down):
+        along = min(math.floor(max(sides) / min(sides)), budget.tokens)
+        across, down = (along, 1) if across else (1, along)
+    return Size(width=across * unit, height=down * unit)
+
+
+def _within_area(size: Size, bounds: AreaBounds, frames: int = 1) -> Size:
     sides, unit = (size.width, size.height), bounds.unit
     if max(sides) > _THINNEST * min(sides):
         raise InputError(
@@ -93,11 +108,11 @@ def _within_area(size: Size, bounds: AreaBounds) -> Size:
             "long as it is wide; crop or pad it"
         )
     across, down = (round(side / unit) for side in sides)
-    area = size.width * size.height
-    if across * down * unit**2 > bounds.most:
+    area, rounded = frames * size.width * size.height, frames * across * down * unit**2
+    if rounded > bounds.most:
         ratio = math.sqrt(area / bounds.most)
         across, down = (max(1, math.floor(side / ratio / unit)) for side in sides)
-    elif across * down * unit**2 < bounds.least:
+    elif rounded < bounds.least:
         ratio = math.sqrt(bounds.least / area)
         return _round_up(size.width * ratio, size.height * ratio, unit)
     return Size(width=across * unit, height=down * unit)
@@ -115,3 +130,11 @@ def _largest_within(bounds: AreaBounds) -> Size:
             sides.append((width, height))
     sizes = [Size(width=w, height=h) for w, h in sides if h <= w <= _THINNEST * h]
     return max(sizes, key=lambda size: grid_of(_within_area(size, bounds), unit).area)
+
+
+def clip_frame_size(size: Size, frames: int, bounds: AreaBounds) -> Size:
+    """Qwen3-VL's rule, whose bounds are for all `frames` together."""
+    if (shortest := min(size.width, size.height)) < bounds.unit:
+        scale = bounds.unit / shortest
+        size = Size(width=int(size.width * scale), height=int(size.height * scale))
+    return _within_area(size, bounds, frames)

@@ -72,7 +72,8 @@ class PromptExpander:
                 pieces += [next(remaining), []]
             else:
                 pieces[-1].append(token)
-        expanded = self._set_apart(pieces) if self.spec.frame else [t for p in pieces for t in p]
+        joined = [token for piece in pieces for token in piece]
+        expanded = self._set_apart(pieces) if self.spec.blank_lines else joined
         done = self._locate(expanded, layouts)
         assert done is not None
         return done

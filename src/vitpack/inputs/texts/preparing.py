@@ -32,9 +32,12 @@ class TextPreparer:
     tokenizer: Callable[[], Tokenizer]
 
     def __call__(
-        self, source: object, pooled_only: bool, max_tokens: int | None = None
+        self, source: object, pooled_only: bool, max_tokens: int | None = None, prompt: str = ""
     ) -> tuple[Tokens, int]:
         """Also returns the number of tokens before padding. `max_tokens` counts start and end."""
+        if prompt and isinstance(source, Tokens | TokenIds):
+            raise InputError("a prompt cannot be put before token ids; tokenize it with the text")
+        source = prompt + source if isinstance(source, str) else source
         if max_tokens is not None:
             whole = source.ids if isinstance(source, TokenIds) else self.tokenize(source)[0]
             if len(whole) > (most := min(max_tokens, self.spec.positions)):
@@ -65,6 +68,8 @@ class TextPreparer:
         return ids, cut
 
     def pad(self, ids: list[int]) -> list[int]:
+        if self.spec.pooling == "mean":
+            return ids
         return ids + [self.tokenizer().pad] * (self.spec.positions - len(ids))
 
     def from_ids(self, ids: list[int], index: int, pooled_only: bool) -> Tokens:
@@ -114,8 +119,9 @@ class TextPreparer:
         ]
 
     def _lacks_padding(self, text: Tokens) -> bool:
-        """Padding changes the vector unless the tower is causal and pools at the end token."""
-        ignores_padding = self.spec.causal and self.spec.pooling != "last"
+        """Padding changes the vector unless it is masked, or a causal tower pools before it."""
+        pooling = self.spec.pooling
+        ignores_padding = pooling == "mean" or (self.spec.causal and pooling != "last")
         return not ignores_padding and len(text.ids) < self.spec.positions
 
     def _complete(self, text: Tokens) -> Tokens:
@@ -136,7 +142,7 @@ class TextPreparer:
         )
 
     def _pooled_at(self, ids: list[int]) -> int | None:
-        if self.spec.pooling == "last":
+        if self.spec.pooling in ("last", "mean"):
             return len(ids) - 1
         end = self._end_token(ids)
         return ids.index(end) if end in ids else None

@@ -42,8 +42,12 @@ class Tokenizer:
 
     def encode(self, text: str, positions: int) -> tuple[list[int], bool]:
         """At most `positions` ids, always with the end token; and whether the text was cut."""
-        ids = [*self.start, *leading_ids(self._split_clean, text, positions)]
+        ids = [*self.start, *self.leading(text, positions)]
         return [*ids[: positions - 1], self.end], len(ids) >= positions
+
+    def leading(self, text: str, count: int) -> list[int]:
+        """The first ids, with no start and no end token."""
+        return leading_ids(self._split_clean, text, count)
 
     def _split_clean(self, text: str) -> list[int]:
         try:
@@ -79,6 +83,8 @@ def load_tokenizer(checkpoint: Checkpoint, kind: str | OpenClipTokenizer) -> Tok
             return replace(_open_clip(source, kind), clean=partial(clean, kind=kind.cleaning))
         if own := _own_class(checkpoint, source.settings):
             return _by_class(source, own)
+        if kind == "gemma":
+            return _cased_gemma(source)
         if kind == "clip":
             return _clip(source)
         if str(source.settings.get("tokenizer_class")).startswith(("Gemma", "Siglip2")):
@@ -228,9 +234,15 @@ def _siglip(source: _Source) -> Tokenizer:
 
 def _gemma(source: _Source) -> Tokenizer:
     # SigLIP 2 was trained on lower-case text, whatever its tokenizer's class does.
-    split, token_id = read_vocabulary(source.files, source.folder)
+    split, token_id = read_vocabulary(source.files, source.folder, lower=True)
     end, pad = source.token("eos", "<eos>"), source.token("pad", "<pad>")
     return Tokenizer(split, (), int(token_id(end)), int(token_id(pad)))
+
+
+def _cased_gemma(source: _Source) -> Tokenizer:
+    split, token_id = read_vocabulary(source.files, source.folder, lower=False)
+    start, end, pad = (int(token_id(source.token(n, f"<{n}>"))) for n in ("bos", "eos", "pad"))
+    return Tokenizer(split, (start,), end, pad)
 
 
 def _open_clip(source: _Source, spec: OpenClipTokenizer) -> Tokenizer:

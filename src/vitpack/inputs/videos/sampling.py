@@ -1,0 +1,40 @@
+"""The frames of a clip that each family's processor takes."""
+
+import numpy as np
+
+from vitpack.spec import VideoSpec
+
+_SKIPPED_SECONDS = 1  # at each end of a long clip, by SmolVLM
+
+
+def sampled_frames(
+    spec: VideoSpec, total: int, rate: float, fps: float, frames_per_patch: int
+) -> tuple[int, ...]:
+    """Of a file with `total` frames, at `rate` a second."""
+    duration, last = total / rate, total - 1
+    match spec.style:
+        case "qwen2":
+            count = min(max(duration * fps, spec.least_frames), spec.most_frames, total)
+            count = int(count // frames_per_patch * frames_per_patch) or 1
+            # The reference's positions are float32, which decides a frame here and there.
+            found = (np.arange(count) * (total / count)).astype(np.float32).astype(int)
+        case "qwen3":
+            count = min(max(int(duration * fps), spec.least_frames), spec.most_frames, total)
+            found = np.linspace(0, last, count).round().astype(int)
+        case "smolvlm":
+            first, count = 0, max(1, min(round(fps * duration), spec.most_frames))
+            if duration - 2 * _SKIPPED_SECONDS > spec.most_frames * fps:
+                skipped = _SKIPPED_SECONDS * rate
+                first, last = int(skipped), min(int(total - skipped), last)
+            found = np.unique(np.linspace(first, last, count, dtype=int))
+        case "gemma":
+            samples = np.array(frames_to_keep(spec, max(1, int(duration * fps))))
+            found = (samples * (rate / fps)).astype(int).clip(max=last)
+    return tuple(found.tolist())
+
+
+def frames_to_keep(spec: VideoSpec, count: int) -> tuple[int, ...]:
+    """Of frames that have been sampled already."""
+    if spec.style == "gemma" and count > spec.most_frames:
+        return tuple(np.linspace(0, count - 1, spec.most_frames, dtype=int).tolist())
+    return tuple(range(count))
