@@ -113,6 +113,7 @@ clean:
 # It runs the source tree's own code, and the core that is built there.
 .venv-open-clip/ready: tests/against_open_clip/requirements.txt pyproject.toml | .venv/test
 	$(PYTHON) -m venv .venv-open-clip
+	.venv-open-clip/bin/pip install -q --no-compile -c tests/against_open_clip/requirements.txt torch torchvision
 	$(BIN)/uv pip install -q --python .venv-open-clip -r tests/against_open_clip/requirements.txt -r pyproject.toml
 	touch $@
 

@@ -3,14 +3,20 @@
 import contextlib
 import copy
 import io
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import httpx
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from benchmarks.harness import scratch
+from benchmarks.serving import image_part
+from tools.vllm_server import NO_CACHES, vllm_server
 from vitpack.system.hardware import compute_threads
 
 Run = Callable[[], Any]
@@ -79,3 +85,43 @@ def openvino(graph: Any, inputs: Tensor, label: str = "") -> dict[str, Run]:
 
     settings = [("LATENCY", 1), ("THROUGHPUT", 4)] if len(inputs) > 1 else [("LATENCY", 1)]
     return dict(compiled(*setting) for setting in settings)
+
+
+def openvino_traced(module: torch.nn.Module, example: dict[str, Tensor]) -> Callable[[Any], Any]:
+    """For inputs of the example's shapes. A model with branches on its data is fixed to those."""
+    import openvino as ov
+
+    class Positional(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.module = module
+
+        def forward(self, *values: Tensor) -> Tensor:
+            return self.module(**dict(zip(example, values, strict=True)))
+
+    values = tuple(example.values())
+    with torch.no_grad():
+        shapes = [list(value.shape) for value in values]
+        graph = ov.convert_model(Positional().eval(), example_input=values, input=shapes)
+    model = ov.Core().compile_model(graph, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+    return lambda inputs: model([inputs[name].numpy() for name in example])[0]
+
+
+@contextlib.contextmanager
+def vllm(model: str, images: list[Image.Image]) -> Iterator[dict[str, Run]]:
+    """Nothing without VLLM_PYTHON. The images go to its server all at once, with its caches off."""
+    if "VLLM_PYTHON" not in os.environ:
+        yield {}
+        return
+
+    def embed(messages: object) -> list[float]:
+        answer = client.post("/v1/embeddings", json={"model": model, "messages": messages})
+        return answer.raise_for_status().json()["data"][0]["embedding"]
+
+    asked = [[{"role": "user", "content": [image_part(image, "PNG")]}] for image in images]
+    with (
+        vllm_server(model, "--runner", "pooling", *NO_CACHES) as url,
+        httpx.Client(base_url=url, timeout=None, trust_env=False) as client,
+        ThreadPoolExecutor(len(images)) as pool,
+    ):
+        yield {"vLLM float32, served": lambda: np.array(list(pool.map(embed, asked)))}

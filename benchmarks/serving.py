@@ -1,6 +1,8 @@
 """Starts servers, and sends them requests with as little work as a client can do."""
 
 import asyncio
+import base64
+import io
 import socket
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import httpx
+from PIL import Image
 
 SERVE = [sys.executable, "-m", "vitpack", "serve", "--device=cpu", "--cache-mb=0"]
 
@@ -42,6 +45,13 @@ def started(*command: str) -> Iterator[Server]:
             yield Server(port, process.pid)
         finally:
             process.kill()
+
+
+def image_part(image: Image.Image, kind: str) -> dict[str, object]:
+    """As in a chat message."""
+    image.save(file := io.BytesIO(), kind)
+    uri = f"data:image/{kind.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": uri}}
 
 
 def head(path: str, length: int) -> bytes:

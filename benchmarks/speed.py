@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 import transformers as hf
+from PIL import Image
 from torch import Tensor
 
 import vitpack
@@ -98,7 +99,9 @@ def base_images() -> None:
         runs["vitpack float32, portable"] = ours(make, pixels, ["float32"])["vitpack float32"]
     exact = runs["transformers float32"]()
     operations = block_operations(tower.config, 196)
-    report("SigLIP base, 16 images", runs, exact, 7, operations)
+    images = [image.resize((224, 224), Image.BICUBIC) for image in material.photographs(16)]
+    with peers.vllm(SIGLIP, images) as served:
+        report("SigLIP base, 16 images", runs | served, exact, 7, operations)
     runs = peers.openvino(graph, pixels[:1]) | ours(make, pixels[:1], ["auto", "int8"])
     report("SigLIP base, one image", runs, exact, 15, operations)
 

@@ -22,6 +22,8 @@ _ENVIRONMENT = {
 }
 _LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 _OPTIONS = "--host 127.0.0.1 --dtype float32 --enforce-eager --skip-mm-profiling"
+# So that no answer comes from what vLLM has kept of another.
+NO_CACHES = "--no-enable-prefix-caching", "--mm-processor-cache-gb", "0"
 
 
 def file_connector(folder: Path) -> list[str]:

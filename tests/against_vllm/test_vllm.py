@@ -12,11 +12,10 @@ import small_models
 from PIL import Image
 from support.pictures import PHOTOGRAPHS, encode
 from support.serving import chat_about, serving
-from vllm_server import file_connector, vllm_server
+from vllm_server import NO_CACHES, file_connector, vllm_server
 
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-# So that no answer comes from what vLLM has kept of another.
-OPTIONS = "--max-model-len", "2048", "--no-enable-prefix-caching", "--mm-processor-cache-gb", "0"
+OPTIONS = "--max-model-len", "2048", *NO_CACHES
 
 
 def photo(number, size, **options):

@@ -35,22 +35,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
-    embed.embed,
-    update.update,
-    search.search,
-    duplicates.duplicates,
-    browse.browse,
-    classify.classify,
-    export.export,
-    merge.merge,
-    features.features,
-    check.check,
-    info.info,
-    bench.bench,
-):
-    app.command()(_command)
-app.command(context_settings={"auto_envvar_prefix": "VITPACK"})(serve.serve)
+_EXAMPLES = {
+    embed.embed: "embed photos -o photos.store",
+    update.update: "update photos.store --prune",
+    search.search: 'search photos.store "a red bicycle" -k 5',
+    duplicates.duplicates: "duplicates photos.store",
+    browse.browse: "browse photos.store",
+    classify.classify: 'classify photos -l "a cat" -l "a dog"',
+    export.export: "export photos.store -o vectors.npy",
+    merge.merge: "merge photos.store scans.store -o all.store",
+    features.features: "features cat.jpg -o features -m facebook/dinov2-small",
+    check.check: "check photos --precision int8",
+    info.info: "info photos.store",
+    bench.bench: "bench --precision int8",
+    serve.serve: "serve -m google/siglip2-base-patch16-224 --port 8000",
+}
+for _command, _example in _EXAMPLES.items():
+    _settings = {"auto_envvar_prefix": "VITPACK"} if _command is serve.serve else {}
+    app.command(epilog=f"Example: vitpack {_example}", context_settings=_settings)(_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -72,9 +72,8 @@ BUILDS = {
     # Here int16 multiplies no faster than float32, but it loads half as much.
     "avx512": Build("x86_64", _AVX512, "int16"),
     "avx512_vnni": Build("x86_64", (*_AVX512, "avx512vnni"), "int16"),
-    "avx512_bf16": Build(
-        "x86_64", _AVX512_BF16, "int16"
-    ),  # no slower than bfloat16, and more exact
+    # int16 is no slower than bfloat16 here, and is more exact.
+    "avx512_bf16": Build("x86_64", _AVX512_BF16, "int16"),
     "avx512_zen": Build("x86_64", (*_AVX512_BF16, "sse4a"), "int16"),  # see core/winograd.h
     "amx": Build("x86_64", (*_AVX512_BF16, "amx-tile", "amx-int8", "amx-bf16"), "bfloat16"),
     # NEON multiplies 16-bit integers no faster than floats.
