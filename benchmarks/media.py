@@ -85,7 +85,7 @@ def write_pdf(path: Path, pages: int) -> Path:
     return path
 
 
-def index(file: Path, kind: str) -> tuple[float, float, np.ndarray]:
+def index(file: Path, kind: str = "video") -> tuple[float, float, np.ndarray]:
     with scratch() as folder:
         command = [sys.executable, "-m", "vitpack", "embed", file, f"--output={folder}/store"]
         seconds, peak = whole_process(*command, f"--include={kind}", "--precision=int8")
@@ -99,17 +99,18 @@ def loop(file: Path) -> tuple[float, float, np.ndarray]:
 
 
 def main(rounds: int = 3) -> None:
-    with scratch() as name:
-        folder = Path(name)
+    with scratch() as scratch_folder:
+        folder = Path(scratch_folder)
         minute = write_minute(folder / "1.mp4")
         long = write_repeated(minute, 10, folder / "10.mp4")
-        turns = [(loop(long), index(long, "video")) for _ in range(rounds)]
+        sides = {"PyAV and transformers": loop, "vitpack": index}
+        turns = [{name: side(long) for name, side in sides.items()} for _ in range(rounds)]
         measured = {
-            name: (*np.median([run[:2] for run in runs], axis=0), runs[0][2])
-            for name, runs in zip(("PyAV and transformers", "vitpack"), zip(*turns), strict=True)
+            name: (*np.median([turn[name][:2] for turn in turns], axis=0), turns[0][name][2])
+            for name in sides
         }
         (peer_seconds, _, exact), (seconds, _, vectors) = measured.values()
-        measured["vitpack, one minute"] = index(minute, "video")
+        measured["vitpack, one minute"] = index(minute)
         for pages in (30, 300):
             measured[f"vitpack, {pages} pages"] = index(write_pdf(folder / "a.pdf", pages), "pdf")
         megabits = 8e-6 * minute.stat().st_size / 60

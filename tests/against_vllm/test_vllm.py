@@ -10,6 +10,7 @@ import openai
 import pytest
 import small_models
 from PIL import Image
+from support.guides import follow
 from support.pictures import PHOTOGRAPHS, encode
 from support.serving import chat_about, serving
 from vllm_server import NO_CACHES, file_connector, vllm_server
@@ -84,3 +85,12 @@ def test_vllm_reads_the_file(pair):
     assert (
         ask(pair, pair.proxy, rocket) == ask(pair, pair.alone, cat) != ask(pair, pair.alone, rocket)
     )
+
+
+def test_the_guide(tmp_path, monkeypatch):
+    def start(words):
+        return vllm_server(words[words.index("--model") + 1], *OPTIONS, *words[-2:])
+
+    monkeypatch.chdir(tmp_path)
+    assert "cat" in follow("vlm", start).lower()
+    assert len(list(tmp_path.glob("features/*/*.safetensors"))) == 1

@@ -1,18 +1,21 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+import typer
 from safetensors import safe_open
 from support.commands import COMMAND, rows_of, vitpack_command
 from support.measures import assert_close, cosines
 from support.pictures import fill_folder, picture
 
 import vitpack
+from vitpack.cli import app
 
 
 @pytest.fixture
@@ -196,3 +199,11 @@ def test_bench_has_a_row_for_each_precision_and_count_of_threads(zoo, threads):
     assert [row[:2] for row in rows] == [[name, count] for name in precisions for count in "123"]
     assert all(float(row[2]) > 0 and row[3].endswith("%") for row in rows)
     assert result.output.count("(auto)") == 3
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_the_example_in_each_help_is_valid(name):
+    command = typer.main.get_command(app).commands[name]
+    _, example = command.epilog.split(f"vitpack {name} ")
+    assert example in " ".join(vitpack_command(name, "--help").output.split())
+    command.make_context(name, shlex.split(example))  # raises on wrong usage

@@ -1,62 +1,35 @@
-"""Follows each guide from top to bottom, and compares what its commands print."""
+"""Each guide works as it is written."""
 
 import re
-import shlex
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
-from PIL import Image
-from support.clips import held, write_clip
-from support.commands import vitpack_command
-from support.serving import serving
+from support.guides import GUIDES, follow
+from support.upstreams import KEY, mock_upstream
 
-GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
 PRINTED_BY_PYTHON = {
+    "photographs": r"\A\Z",
     "products": "Tabby poster",
+    "clean-a-data-set": r"\['cat.jpg'\]",
     "labels-and-clusters": r"0 \w+.jpg\n1 \w+.jpg",
     "own-model": "cat'",
     "videos-and-documents": "0.0 None",
+    "serve-embeddings": r"\[ ?0\.(09|1\d?) +-?0\.0?[0-4]? *\]",
+    "vlm": "onetwo",
+    "cluster": r"\A\Z",
 }
 
 
-def assert_alike(printed, shown):
-    """Scores vary a little with the processor."""
-    (words, numbers), (shown_words, shown_numbers) = (
-        (re.sub(score, "", text).split(), list(map(float, re.findall(score, text))))
-        for score in [r"-?\b[01]\.\d{4,}"]
-        for text in (printed, shown)
-    )
-    assert words == shown_words
-    assert numbers == pytest.approx(shown_numbers, abs=0.02)
+@contextmanager
+def stand_in(words):
+    """`make test-vllm` follows the same guide with a real vLLM."""
+    with mock_upstream(words[words.index("--model") + 1]) as server:
+        yield server.url
 
 
 @pytest.mark.real_weights
-@pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.stem)
-def test_a_guide(guide, home, capsys):
-    (home / "media").mkdir()
-    for folder in (home, home / "photos"):
-        (folder / "dog.jpg").rename(folder / "bike.jpg")
-    cat, motorcycle = (Image.open(name).resize((448, 300)) for name in ("cat.jpg", "bike.jpg"))
-    write_clip(home / "media/clip.mp4", held([cat, motorcycle]))
-    cat.save(home / "media/report.pdf", save_all=True, append_images=[motorcycle])
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", guide.read_text(), re.M | re.S)
-    with ExitStack() as servers:
-        address = ""
-        for language, text in blocks[1:]:  # the first is the install
-            if language == "csv":
-                Path("products.csv").write_text(text)
-            elif language == "python":
-                capsys.readouterr()
-                exec(text.replace("http://127.0.0.1:8000", address), {})
-                assert re.search(PRINTED_BY_PYTHON[guide.stem], capsys.readouterr().out)
-            else:
-                assert language == "console"
-                for step in text.split("$ vitpack ")[1:]:
-                    line, _, shown = step.partition("\n")
-                    if line.startswith("serve"):
-                        address = servers.enter_context(serving(*line.split()[1:])).url
-                        continue
-                    result = vitpack_command(*shlex.split(line))
-                    assert result.status == 0, result.errors
-                    assert_alike(result.output.replace(f"{home}/", "/home/you/"), shown)
+@pytest.mark.parametrize("name", sorted(path.stem for path in GUIDES.glob("*.md")))
+def test_a_guide(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variables = {"VITPACK_UPSTREAM_KEY": KEY} if name == "vlm" else {}
+    assert re.search(PRINTED_BY_PYTHON[name], follow(name, stand_in, **variables))

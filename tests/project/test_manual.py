@@ -59,6 +59,7 @@ def test_no_example_is_left_out():
     }
     assert fences == {
         "README.md": ["sh", "python", "sh"],
+        "contributing.md": ["sh"],
         "deployment.md": ["sh", "sh"],  # see test_deploy.py
         "features.md": ["python", "python", "python"],
         "integrations.md": ["python"] * 4,
@@ -122,7 +123,7 @@ def test_the_table_of_commands(zoo, home):
     lines = [
         line
         for line in table_entries("commands.md", "vitpack ")
-        if not re.search("serve|browse", line)
+        if not re.search("serve|browse|bench", line)
     ]
     assert len(lines) == 11
     for line in lines:

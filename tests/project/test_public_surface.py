@@ -21,12 +21,12 @@ from vitpack.server.settings import Settings
 
 MANUAL = "".join(path.read_text() for path in (Path(__file__).parents[2] / "docs").rglob("*.md"))
 NAMES = """CheckpointError EmbeddingBatch ExpandedPrompt InputError JobReport Match Model Size Store
-TextFeatures VitpackError embed_to_store from_weights load open_store"""
+TextFeatures VideoFeatures VitpackError embed_to_store from_weights load open_store"""
 MODEL = """classify count_image_tokens device dim dtype embed_images embed_texts expand_prompt
 feature_width image_depth image_features image_grid_thw image_size iter_image_embeddings labels largest_image_size
-max_image_tokens patch_size precision text_depth text_features token_embeddings"""
+max_image_tokens patch_size precision text_depth text_features token_embeddings embed video_features expand_video_prompt"""
 LOAD = """color_profiles device fast_decode group image_size max_decoded_pixels max_file_bytes
-max_patches max_pixels min_pixels num_layers parallel precision tiling towers"""
+max_patches max_pixels min_pixels num_layers parallel precision tiling towers max_image_tokens dimensions"""
 PARAMETERS = {
     "load": "model revision subfolder options",
     "from_weights": "config weights options",
@@ -38,10 +38,13 @@ PARAMETERS = {
     "Store.duplicates": "self min_score similar under where on_progress on_unchecked against",
     "Model.embed_images": "self images normalize on_error tensors",
     "Model.iter_image_embeddings": "self images on_error normalize tensors",
-    "Model.embed_texts": "self texts normalize tensors",
+    "Model.embed_texts": "self texts normalize prompt_name prompt tensors",
+    "Model.embed": "self items normalize prompt_name prompt",
+    "Model.video_features": "self videos fps",
+    "Model.expand_video_prompt": "self prompt videos",
     "Model.classify": "self images labels template",
     "Model.image_features": "self images layers select final_norm tensors",
-    "Model.text_features": "self texts layers final_norm tensors",
+    "Model.text_features": "self texts prompt_name prompt layers final_norm tensors",
     "Model.token_embeddings": "self input_ids",
     "Model.count_image_tokens": "self image",
     "Model.image_grid_thw": "self images",
@@ -54,6 +57,7 @@ FIELDS = {
     "Match": "id score source fingerprint columns seconds page store",
     "Size": "width height",
     "TextFeatures": "hidden pooled",
+    "VideoFeatures": "grid_thw frames seconds second_per_grid marker placeholder features",
 }
 SHORT_FLAGS = {
     "embed": "-m -o",
@@ -67,44 +71,47 @@ SHORT_FLAGS = {
     "features": "-m -o",
     "check": "-m",
     "info": "",
+    "bench": "-m",
     "serve": "-m",
 }
 ROUTES = """POST /v1/embeddings, POST /embeddings, POST /v1/embeddings_image, POST /embeddings_image,
 POST /v1/classify, POST /v1/features, GET /v1/models,
 GET /models, GET /v1/models/NAME, GET /models/NAME, GET /health, GET /metrics, GET /docs, GET /openapi.json"""
 BODIES = {
-    "EmbeddingRequest": "model input messages modality encoding_format dimensions normalize embed_dtype endianness truncate_prompt_tokens",
+    "EmbeddingRequest": "model input messages modality encoding_format dimensions prompt_name normalize embed_dtype endianness truncate_prompt_tokens",
     "ClassifyRequest": "model images labels template",
-    "FeaturesRequest": "model images layers select final_norm encoding_format",
-    "Listing": "id object created model data usage",
+    "FeaturesRequest": "model images layers select final_norm encoding_format videos fps tiling max_pixels prompt_token_ids",
+    "Listing": "id object created model data usage prompt_token_ids",
     "Embedding": "object index embedding",
     "Classification": "object index label scores",
-    "Features": "object index shape dtype image_embeds image_grid_thw",
+    "Features": "object index shape dtype image_embeds image_grid_thw positions video",
     "Usage": "prompt_tokens total_tokens",
     "ModelCard": "id object created owned_by stats capabilities backend labels",
 }
 METRICS = """batch_items batch_seconds cache_hits fatal_items request_seconds requests
-requests_in_progress worker_restarts workers"""
+requests_in_progress upstream_failures worker_restarts workers"""
 COMMON = "device precision model"
 FLAGS = {
     "embed": f"""{COMMON} revision subfolder output image-size max-patches fast-decode root column id-column
         keep-column caption-column exclude no-color-profiles texts prune ray commit-seconds max-megapixels max-file-mb
-        text-column encoding include fps shard allow-host no-exclude""",
+        text-column encoding include fps shard allow-host no-exclude max-image-tokens dimensions""",
     "update": f"""{COMMON} revision subfolder output image-size max-patches fast-decode no-color-profiles prune ray
-        commit-seconds max-megapixels max-file-mb allow-host""",
+        commit-seconds max-megapixels max-file-mb allow-host max-image-tokens dimensions""",
     "merge": "output",
     "export": "output under where",
     "search": f"{COMMON} image json html vector min-score under where paths null all-parts allow-host",
     "browse": f"{COMMON} port no-open allow-host",
     "duplicates": "similar min-score under where json html against allow-host",
-    "classify": f"{COMMON} revision subfolder label template json no-color-profiles labels top softmax csv under where allow-host",
-    "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling",
-    "check": f"{COMMON} revision subfolder limit json no-color-profiles",
+    "classify": f"{COMMON} revision subfolder label template json no-color-profiles labels top softmax csv under where allow-host max-image-tokens",
+    "features": f"{COMMON} revision subfolder output layers select final-norm no-final-norm image-size max-patches no-color-profiles min-pixels max-pixels no-tiling max-image-tokens",
+    "check": f"{COMMON} revision subfolder limit json no-color-profiles max-image-tokens",
+    "bench": f"{COMMON} revision subfolder image-size max-image-tokens max-pixels no-tiling",
     "info": "device precision revision subfolder",
     "serve": f"""{COMMON} revision subfolder served-model-name host port max-patches fast-decode api-key
         allow-host accept-token-ids max-body-mb max-answer-mb max-items max-queue max-megapixels max-fetch-mb
         fetch-seconds cache-mb no-color-profiles min-pixels max-pixels no-tiling
-        max-memory-mb stall-seconds cors-origin log-format log-level no-auth proxy-host store""",
+        max-memory-mb stall-seconds cors-origin log-format log-level no-auth proxy-host store max-image-tokens
+        dimensions upstream upstream-key upstream-seconds encoder-cache encoder-cache-mb""",
 }
 
 
