@@ -14,7 +14,7 @@ PRINTED_BY_PYTHON = {
     "labels-and-clusters": r"0 \w+.jpg\n1 \w+.jpg",
     "own-model": "cat'",
     "videos-and-documents": "0.0 None",
-    "serve-embeddings": r"\[ ?0\.(09|1\d?) +-?0\.0?[0-4]? *\]",
+    "serve-embeddings": r"\[0.1[2-4] 0.0[2-4]\]",
     "vlm": "onetwo",
     "cluster": r"\A\Z",
 }

@@ -24,4 +24,4 @@ def export(
     beside = f", with their ids in {exporting.ids_beside(target)}" * target.name.lower().endswith(
         "npy"
     )
-    print(printable(f"{rows} rows in {target}{beside}"))
+    print(printable(f"{rows} row{'s' * (rows != 1)} in {target}{beside}"))

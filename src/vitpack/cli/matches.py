@@ -27,8 +27,14 @@ Html = Annotated[Path | None, typer.Option(help="Also write a contact sheet.")]
 
 
 def print_lines(matches: Iterable["Match"], *before: str) -> None:
+    from vitpack.store.parts import CAPTION_SCORE
+
     for match in matches:
-        cells = [*before, f"{match.score:.4f}", match.id, *map(str, match.columns.values())]
+        cells = [*before, f"{match.score:.4f}", match.id]
+        cells += [
+            f"{value:.4f}" if name == CAPTION_SCORE and isinstance(value, float) else str(value)
+            for name, value in match.columns.items()
+        ]
         cells += [match.store] if match.store else []
         print("\t".join(map(printable, cells)))
 
