@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -30,14 +31,16 @@ def question(number: int | None) -> dict[str, Any]:
     return {"model": SMOL, "messages": messages, "temperature": 0, "max_tokens": 1}
 
 
-def first_token(client: httpx.Client, questions: Any) -> str:
-    answer = client.post("/v1/chat/completions", json=next(questions)).raise_for_status()
+def first_token(client: httpx.Client, url: str, questions: Iterator[Any]) -> str:
+    answer = client.post(f"{url}/v1/chat/completions", json=next(questions)).raise_for_status()
     return json.dumps(answer.json()["choices"][0]["message"]["content"])
 
 
-def race(title: str, clients: dict[str, httpx.Client], asked: dict[str, Any], rounds: int) -> None:
-    runs = {name: partial(first_token, client, asked[name]) for name, client in clients.items()}
-    seconds, tokens = interleave(runs, rounds)
+def race(title: str, ways: dict[str, tuple[str, Iterator[Any]]], rounds: int) -> None:
+    """Each way is a server's URL, and the questions that it gets."""
+    with httpx.Client(timeout=None, trust_env=False) as client:
+        runs = {name: partial(first_token, client, *way) for name, way in ways.items()}
+        seconds, tokens = interleave(runs, rounds)
     alone = seconds["vLLM alone"]
     rows = [
         [name, f"{1000 * taken:.1f}", f"{alone / taken:.2f}", tokens[name]]
@@ -48,23 +51,19 @@ def race(title: str, clients: dict[str, httpx.Client], asked: dict[str, Any], ro
 
 def main() -> None:
     with scratch() as folder, ExitStack() as stack:
-        cache = Path(folder)
-        options = "--max-model-len", "2048", *NO_CACHES, *file_connector(cache)
-        urls = {"vLLM alone": stack.enter_context(vllm_server(SMOL, *options))}
-        proxy = [*SERVE, "-m", SMOL, "--upstream", urls["vLLM alone"], f"--encoder-cache={cache}"]
-        connect = partial(httpx.Client, timeout=None, trust_env=False)
-        new = [question(number) for number in range(2 * (1 + ROUNDS))]
-        # Two servers cannot share a folder, so each precision has a race of its own.
-        for precision, own in (("auto", new[::2]), ("int8", new[1::2])):
-            with started(*proxy, f"--precision={precision}", "--port") as server:
-                ways = urls | {f"vitpack {precision}": f"http://127.0.0.1:{server.port}"}
-                clients = {name: connect(base_url=url) for name, url in ways.items()}
-                race("A new image", clients, {name: iter(own) for name in ways}, ROUNDS)
-                if precision == "auto":
-                    again = {name: itertools.repeat(own[0]) for name in ways}
-                    race("The same image again", clients, again, ROUNDS)
-                    words = {name: itertools.repeat(question(None)) for name in ways}
-                    race("No image", clients, words, 101)
+        options = "--max-model-len", "2048", *NO_CACHES, *file_connector(Path(folder))
+        alone = stack.enter_context(vllm_server(SMOL, *options))
+        command = [*SERVE, "-m", SMOL, "--upstream", alone, "--encoder-cache", folder, "--port"]
+        proxy = f"http://127.0.0.1:{stack.enter_context(started(*command)).port}"
+        new = [question(number) for number in range(1 + ROUNDS)]
+        ways = {
+            "vLLM alone": (alone, iter(new)),
+            "vitpack auto, a new image": (proxy, iter(new)),
+            "vitpack auto, that image again": (proxy, iter(new)),
+        }
+        race("Time to the first token, with an image", ways, ROUNDS)
+        words = itertools.repeat(question(None))
+        race("With no image", {"vLLM alone": (alone, words), "Relayed": (proxy, words)}, 101)
 
 
 if "VLLM_PYTHON" in os.environ:

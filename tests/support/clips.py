@@ -1,5 +1,6 @@
 """Videos and PDFs, made from pictures."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -13,7 +14,13 @@ ENCODERS = {
 }
 
 
-def write_clip(path, frames, codec="h264", rate=10, turn=0, pixel_format="yuv420p", **tags):
+def write_clip(*arguments, **options):
+    # As root, SVT-AV1 gives its caller real-time priority, under which PyTorch's threads hang.
+    with ThreadPoolExecutor(1) as short_lived:
+        return short_lived.submit(_write_clip, *arguments, **options).result()
+
+
+def _write_clip(path, frames, codec="h264", rate=10, turn=0, pixel_format="yuv420p", **tags):
     """`frames` are pairs of a time in seconds and a picture. There is one key frame."""
     frames, (encoder, options) = iter(frames), ENCODERS[codec]
     with av.open(str(path), "w") as container:
