@@ -15,7 +15,7 @@ WHEEL := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)-py3-none
 unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
-.PHONY: demo test lint pytest test-gpu test-install test-emulator test-arm test-open-clip test-vllm wheels bench bench-gpu clean
+.PHONY: demo test lint pytest test-slow test-gpu test-install test-emulator test-arm test-open-clip test-vllm wheels bench bench-gpu clean
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py "$(QUERY)" "$(PHOTOS)"
@@ -30,7 +30,10 @@ lint: .venv/test
 	$(BIN)/lint-imports
 
 pytest: .venv/test chromium
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: .venv/test
+	$(BIN)/pytest -m slow
 
 # For the tests of `vitpack browse`. Without root or apt they are skipped, and say so.
 .PHONY: chromium

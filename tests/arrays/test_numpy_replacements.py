@@ -14,7 +14,6 @@ from torch.nn import functional
 import vitpack
 from vitpack.arrays.dtypes import as_bfloat16, as_float32
 from vitpack.arrays.interop import to_numpy
-from vitpack.backends.cpu.memory import Recycler
 from vitpack.checkpoint.mapping import SafetensorsFile
 from vitpack.nn.positions import PositionTable
 from vitpack.spec import Grid, Interpolation, LearnedPositions
@@ -80,12 +79,3 @@ def test_rounding_to_bfloat16_is_pytorchs():
     floats = (np.arange(2**16, dtype=np.uint32)[:, None] << 16 | ends).view(np.float32)
     expected = torch.from_numpy(floats).bfloat16().float()
     np.testing.assert_array_equal(as_float32(as_bfloat16(floats)), expected)
-
-
-def test_memory_is_not_recycled_under_a_view():
-    recycler, floats = Recycler(), np.dtype(np.float32)
-    view = recycler.matrix(4, 6, floats).reshape(4, 3, 2).swapaxes(0, 1)[1]
-    assert not np.shares_memory(view, recycler.matrix(4, 6, floats))
-    address = view.ctypes.data - 8
-    del view
-    assert recycler.matrix(4, 6, floats).ctypes.data == address

@@ -126,7 +126,7 @@ def test_no_weight_can_be_missing_in_silence(zoo, name):
         ("clip", {"config": lambda c: c["vision_config"].update(hidden_act="mish")}, "'mish' is not implemented"),
         ("clip", {"config": lambda c: c["vision_config"].update(hidden_size="wide")}, "hidden_size must be"),
         ("clip", {"config": lambda c: c.update(vision_config=3)}, "wrong type"),
-        ("llava", {"config": lambda c: c.update(model_type="llava_next_video")}, "video is not implemented"),
+        ("llava", {"config": lambda c: c.update(model_type="llava_next_video")}, "video model is not implemented"),
         ("vit", {"config": lambda c: c.update(model_type="dinov3_convnext")}, "ConvNeXt towers are not"),
         ("vit", {"config": lambda c: c.update(model_type="resnet")}, "ResNet towers are not"),
         ("llava-next", {"config": lambda c: c.update(vision_feature_select_strategy="full")}, "a square of patches"),

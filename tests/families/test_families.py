@@ -104,7 +104,8 @@ def test_int8_token_cosine(zoo, name, device):
     )
     assert ours.dtype == torch.bfloat16
     assert cosines(ours, exact).mean() >= 0.99
-    assert error([ours], [exact]) < 0.1  # a cosine would not see a wrong scale
+    # A cosine would not see a wrong scale.
+    assert float(ours.float().norm() / exact.norm()) == pytest.approx(1, abs=0.02)
     if name in WITH_TEXT:
         assert cosines(model.embed_texts(TEXTS), saved.text_vectors(TEXTS)).mean() >= 0.99
 

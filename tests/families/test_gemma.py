@@ -215,6 +215,7 @@ def real():
 
 
 @pytest.mark.real_weights
+@pytest.mark.slow
 def test_real_weights(real):
     cat, cup = (Image.open(PHOTOGRAPHS[n]).convert("RGB") for n in (2, 3))
     texts = ["A tabby cat", "एक कप कॉफ़ी", "แมวลาย", "東京の夜", "one <b>\n\n  two", "Rain. " * 300]

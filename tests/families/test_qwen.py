@@ -67,12 +67,12 @@ def test_the_processors_own_tensors(zoo, name):
     assert np.array_equal(model.image_grid_thw(AWKWARD), inputs["image_grid_thw"])
 
 
-def test_video_is_refused(zoo):
+def test_a_clips_tensors_are_not_taken_for_images(zoo):
     model, inputs = vitpack.load(zoo("qwen2").path), zoo("qwen2").pixels(AWKWARD[:1])
     moving = inputs["pixel_values"] + torch.arange(1176.0)
     frames = inputs["image_grid_thw"] * torch.tensor([2, 1, 1])
     for change in ({"pixel_values": moving}, {"image_grid_thw": frames}):
-        with pytest.raises(vitpack.InputError, match="video is not implemented"):
+        with pytest.raises(vitpack.InputError, match="use video_features"):
             model.image_features(**inputs | change)
 
 

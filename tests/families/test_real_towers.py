@@ -54,6 +54,7 @@ def test_a_store_is_searched_by_image_only(real, tmp_path):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_vits_own_head():
     name, images = "google/vit-base-patch16-224", crops_of_photographs(40)
     reference = hf.ViTForImageClassification.from_pretrained(name)
@@ -65,6 +66,7 @@ def test_vits_own_head():
     assert exact.labels[expected[3].argmax()] == "espresso"
 
 
+@pytest.mark.slow
 def test_smolvlms_features():
     model = hf.AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype=torch.float32)
     processor = hf.Idefics3ImageProcessorPil.from_pretrained(SMOLVLM, do_image_splitting=False)

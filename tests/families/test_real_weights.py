@@ -104,7 +104,7 @@ def test_tokenizer_model_gives_the_ids_of_tokenizer_json():
     assert gemma_vocabulary._TWINS[gemma_vocabulary._digest(paths[0])] == gemma_vocabulary._digest(
         paths[1]
     )
-    quick = gemma_vocabulary._QuickStart(*paths)
+    quick = gemma_vocabulary._QuickStart(*paths, lower=True)
     words = st.integers(0, 255_999).map(quick._pieces.id_to_piece)
     odd = st.sampled_from([" ", "  ", "\n", "\t", "<eos>", "<EOS>", "<B>", "ΟΣ", "İ", "ẞ", "\0"])
     added = st.sampled_from(list(quick._added))

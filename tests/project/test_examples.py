@@ -47,6 +47,7 @@ def test_llava_generates_the_same_tokens(zoo, tmp_path, run, capsys):
     assert len(answers) > 1, "the answer must depend on the image for this to show anything"
 
 
+@pytest.mark.slow
 def test_sdxl_paints_the_same_image(tmp_path, run):
     diffusers = pytest.importorskip("diffusers", reason="diffusers is not installed")
     torch.manual_seed(0)
@@ -96,6 +97,7 @@ def test_the_demo_finds_the_cat(tmp_path, run, capsys):
 
 
 @pytest.mark.real_weights
+@pytest.mark.slow
 def test_smolvlm_says_the_same_words(tmp_path, run, capsys):
     name, question = "HuggingFaceTB/SmolVLM-256M-Instruct", "What animal is this?"
     image = Image.open(PHOTOGRAPHS[2]).crop((0, 70, 451, 180))  # one row of tiles, to save time

@@ -187,6 +187,7 @@ def test_the_server(capsys):
     assert vllm == infinity and mixed == [texts[0], *vllm]
 
 
+@pytest.mark.slow
 def test_a_ray_pipeline(zoo, home, capsys):
     shutil.copytree(zoo("siglip").path, home / DEFAULT_MODEL)
     for mode, name in (("P", "palette.gif"), ("CMYK", "print.jpg"), ("RGB", "ends-in-zeros.bmp")):

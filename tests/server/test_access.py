@@ -137,4 +137,4 @@ def test_words_that_begin_like_an_image_are_words(server):
 
 @given(st.text() | st.text(string.ascii_lowercase + "/-_").map("/work/{:x<40}".format))
 def test_no_ordinary_text_is_refused(text):
-    assert wire.EmbeddingRequest(input=text).inputs() == [Input.text(text)]
+    assert wire.EmbeddingRequest(input=text).inputs(is_joint=False) == [Input.text(text)]

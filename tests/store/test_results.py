@@ -145,7 +145,7 @@ def test_a_store_is_labelled_as_its_files_are(model, store, shop, tmp_path):
 def test_small_scores_stay_legible_and_softmax_sums_to_one(zoo, tmp_path, monkeypatch):
     (path,) = fill_folder(tmp_path, 1)
     command = "classify", path, "-m", zoo("siglip").path, "-l", "a", "-l", "b"
-    monkeypatch.setattr("vitpack.engine.scoring.Scorer.__init__", lambda self, _: vars(self).update(sigmoid=True, bias=-14, scale=1))  # fmt: skip
+    monkeypatch.setattr("vitpack.engine.scoring.Scorer.__init__", lambda self, _: vars(self).update(kind="sigmoid", bias=-14, scale=1))  # fmt: skip
     assert all(
         0 < float(line.split()[0]) < 1e-5
         for line in vitpack_command(*command).output.splitlines()[1:]

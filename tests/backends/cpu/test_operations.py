@@ -352,6 +352,7 @@ FOR_ANY_CORE = {name: test for name, test in globals().items() if name.startswit
 
 @needs_compiler
 @pytest.mark.skipif(bool(SANITIZED), reason="this is the sanitized run")
+@pytest.mark.slow
 def test_address_sanitizer(tmp_path):
     runtime, standard = (
         subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()

@@ -106,7 +106,7 @@ def twins(zoo, tmp_path, monkeypatch):
 def slow_reads(monkeypatch):
     reads, read = [], gemma_vocabulary._read_json
     monkeypatch.setattr(
-        gemma_vocabulary, "_read_json", lambda path: reads.append(path) or read(path)
+        gemma_vocabulary, "_read_json", lambda path, lower: reads.append(path) or read(path, lower)
     )
     return reads
 
