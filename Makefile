@@ -88,7 +88,7 @@ bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
 
 # The peers get an environment of their own, and Infinity, which needs older packages, another.
-bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready)
+bench: .venv-bench/ready $(if $(findstring server,$(BENCH)),.venv-infinity/ready) $(if $(findstring gemma,$(BENCH)),.venv-open-clip/ready)
 	.venv-bench/bin/python -m benchmarks $(BENCH)
 
 clean:

@@ -16,6 +16,7 @@ from benchmarks import material, peers
 from benchmarks.harness import cosines, interleave, mean_and_worst, scratch, table, whole_process
 
 NAME = "google/embeddinggemma-2"
+_WITH_TORCHVISION = ".venv-open-clip/bin/python"  # sentence-transformers needs it for this model
 # Kind to the peer: neither the image tower nor the audio tower, and no look at the network.
 _QUERY_SCRIPT = """
 import sys, torch
@@ -129,7 +130,7 @@ def cold_search() -> None:
         vitpack.embed_to_store(model, material.PHOTOGRAPHS[:2], f"{folder}/store")
         search = [sys.executable, "-m", "vitpack", "search", f"{folder}/store", "a cat"]
         commands = {
-            "A sentence-transformers script": [sys.executable, "-c", _QUERY_SCRIPT, NAME],
+            "A sentence-transformers script": [_WITH_TORCHVISION, "-c", _QUERY_SCRIPT, NAME],
             "vitpack search": search,
             "vitpack search, int8": [*search, "--precision=int8"],
         }

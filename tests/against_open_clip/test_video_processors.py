@@ -105,7 +105,8 @@ def test_smolvlm2_on_real_weights(clip):
     ids = processor.tokenizer(model.expand_video_prompt(text, [video])).input_ids
     assert ids == inputs.input_ids[0].tolist()
     with torch.no_grad():
-        expected = reference.get_image_features(inputs.pixel_values).pooler_output.flatten(0, 1)
+        expected = torch.cat(reference.get_image_features(inputs.pixel_values).pooler_output)
+        expected = expected.flatten(0, -2)
     assert cosines(video.features.flatten(), expected.flatten()) >= 0.9999
     (rough,) = vitpack.load(SMOL, precision="int8").video_features(clip)
     assert np.mean(cosines(rough.features, expected)) >= 0.99

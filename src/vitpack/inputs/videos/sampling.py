@@ -16,8 +16,7 @@ def sampled_frames(
         case "qwen2":
             count = min(max(duration * fps, spec.least_frames), spec.most_frames, total)
             count = int(count // frames_per_patch * frames_per_patch) or 1
-            # The reference's positions are float32, which decides a frame here and there.
-            found = (np.arange(count) * (total / count)).astype(np.float32).astype(int)
+            found = _torch_arange(count, total / count).astype(int)
         case "qwen3":
             count = min(max(int(duration * fps), spec.least_frames), spec.most_frames, total)
             found = np.linspace(0, last, count).round().astype(int)
@@ -31,6 +30,13 @@ def sampled_frames(
             samples = np.array(frames_to_keep(spec, max(1, int(duration * fps))))
             found = (samples * (rate / fps)).astype(int).clip(max=last)
     return tuple(found.tolist())
+
+
+def _torch_arange(count: int, step: float) -> np.ndarray:
+    """Rounds as on x86, eight float32 values at a time. That decides a frame here and there."""
+    index = np.arange(count)
+    lane = np.where(index < count - count % 16, index % 8, 0)
+    return (((index - lane) * step).astype(np.float32) + lane * step).astype(np.float32)
 
 
 def frames_to_keep(spec: VideoSpec, count: int) -> tuple[int, ...]:
