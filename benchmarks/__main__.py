@@ -15,6 +15,7 @@ QUIET = {
 # With VITPACK_ISA set, the peers are held to the same instructions.
 _ONEDNN_NAMES = {
     "avx2": "AVX2",
+    "avx2_zen": "AVX2",
     "avx_vnni": "AVX2_VNNI",
     "avx512": "AVX512_CORE",
     "avx512_vnni": "AVX512_CORE_VNNI",

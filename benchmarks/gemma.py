@@ -101,7 +101,7 @@ def pictures(tokens: int, count: int) -> None:
         traced = peers.openvino_traced(MeanOfTokens().eval(), prepare(files[:1]))
         runs["OpenVINO"] = lambda: np.concatenate([traced(prepare([file])) for file in files])
         runs |= ours(lambda model: model.embed_images(files), max_image_tokens=tokens)
-        race(f"{count} JPEGs of 640x480 at {tokens} tokens", runs, 3)
+        race(f"JPEGs of 640x480 at {tokens} tokens, {count} of them", runs, 3)
 
 
 def texts() -> None:
@@ -145,7 +145,7 @@ def cold_search() -> None:
 
 WORKLOADS = {
     "70": partial(pictures, 70, 4),
-    "280": partial(pictures, 280, 2),
+    "280": partial(pictures, 280, 1),
     "texts": texts,
     "long": long_texts,
     "search": cold_search,

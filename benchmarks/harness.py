@@ -1,5 +1,6 @@
 """Timing and reporting that all benchmarks share."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -47,6 +48,7 @@ def interleave(
     runs: Mapping[str, Callable[[], Any]], rounds: int, warm_up: bool = True, pause: float = 0.1
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """Each contender's median seconds, and its last result."""
+    rounds = min(rounds, int(os.environ.get("ROUNDS", rounds)))  # for a slow machine
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     results = {}
     for _ in range(rounds + warm_up):

@@ -27,6 +27,7 @@ BLOCK = 128 << 10  # Bochs misplaces what an image holds beyond one block of its
 # For each build, a processor that runs it. On the last that is named with it, it is the best.
 MODELS = {
     "avx2": "corei7_haswell_4770",
+    "avx2_zen": "ryzen",
     "avx_vnni": "arrow_lake",
     "avx512": "corei7_skylake_x",
     "avx512_vnni": "corei7_icelake_u",
@@ -129,7 +130,6 @@ def emulate(model, folder, *inputs):
     ("model", "best"),
     [
         ("corei7_ivy_bridge_3770k", []),
-        ("ryzen", ["avx2"]),
         *{model: [name] for name, model in MODELS.items()}.items(),
     ],
 )

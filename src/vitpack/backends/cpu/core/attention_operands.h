@@ -58,7 +58,7 @@ class HeadOperands {
       fetch(call.values, span.first_key + key, column);
       const int64_t source = span.first_key + std::min(key, span.keys - 1);  // padding repeats the last key, and is masked
       key_scales[key] = encode(call.keys, call.key_norm, source, column, keys + key * key_words);
-      if constexpr (kFolded) key_excess[key] = Format::excess_of_row(keys + key * key_words, key_words / kLineWords, kLineWords);
+      if constexpr (kFolded) key_excess[key] = Format::excess_of_row(keys + key * key_words, key_words, kLineWords);
     }
     pack_values(span.first_key + first, count, column, values + first / kPerWord * row_width,
                 value_scales + first / kKeyBlock * row_width);

@@ -54,7 +54,7 @@ struct Int16Format : Base {
   // Winograd's, as the bits of a float.
   static float excess([[maybe_unused]] const Word* row, [[maybe_unused]] int64_t depth, [[maybe_unused]] int64_t line_stride) {
     uint32_t bits = 0;
-    if constexpr (Base::kFoldedVectors > 0) bits = Base::excess_of_row(row, depth / Base::kLineValues, line_stride);
+    if constexpr (Base::kFoldedVectors > 0) bits = Base::excess_of_row(row, depth / Base::kPerWord, line_stride);
     return load<float>(&bits);
   }
 

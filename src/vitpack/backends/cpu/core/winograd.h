@@ -1,4 +1,4 @@
-// A 16-bit kernel for Zen, which has two pipes that multiply and two more that only add.
+// A 16-bit kernel for the Zens that can add faster than they multiply: all but Zen 3.
 //
 // Winograd's identity trades one of two multiplications for two additions:
 //   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
@@ -7,9 +7,10 @@
 #pragma once
 #include "kernel.h"
 
-struct WinogradKernel : BroadcastKernel<WinogradKernel, Ints, 4, 4> {
-  static constexpr int kBlockTiles = 50;
-  static constexpr int kFoldedVectors = 3;  // the fourth is multiplied plainly, which fills all pipes
+struct WinogradKernel : BroadcastKernel<WinogradKernel, Ints, 4, kLanes / 4> {
+  static constexpr int kBlockTiles = kLanes == 16 ? 50 : 33;
+  // Of four vectors, the last is multiplied plainly, which fills all pipes.
+  static constexpr int kFoldedVectors = std::min(3, kTileVectors);
 
   template <int Count>
   static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
@@ -35,15 +36,15 @@ struct WinogradKernel : BroadcastKernel<WinogradKernel, Ints, 4, 4> {
     return Bits(sums);
   }
 
-  // Of one row, whose lines are `stride` words apart.
-  static VITPACK_INLINE uint32_t excess_of_row(const Word* row, int64_t lines, int64_t stride) {
+  // Of one row of `count` words, whose lines are `stride` words apart.
+  static VITPACK_INLINE uint32_t excess_of_row(const Word* row, uint64_t count, int64_t stride) {
     Ints sums{};
-    for (int64_t line = 0; line < lines; ++line) {
-      const Ints words = load<Ints>(row + line * stride);
+    for (uint64_t word = 0; word < count; word += kLanes) {
+      const Ints words = load<Ints>(row + word / kLineWords * stride + word % kLineWords);
       add_products(sums, words, Ints(exchange<1>(Floats(words))));
     }
     Floats total = Floats(sums);  // the odd lanes repeat the even ones
-    unrolled<3>([&](auto step) { total = Floats(Bits(total) + Bits(exchange<2 << decltype(step)::value>(total))); });
+    unrolled<kLanes == 16 ? 3 : 2>([&](auto step) { total = Floats(Bits(total) + Bits(exchange<2 << decltype(step)::value>(total))); });
     return Bits(total)[0];
   }
 

@@ -100,10 +100,16 @@ VITPACK_INLINE void widen_onto(Ints& total, Ints halves, Ints multipliers) {
 }
 #endif
 
-#if defined(__SSE4A__) && defined(__AVX512VNNI__)
+#ifdef __SSE4A__
 #define VITPACK_IS_ZEN
 // Volatile, so that they stay in the order that fills the pipes.
-VITPACK_INLINE void add_products(Ints& sums, Ints a, Ints b) { asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b)); }
+VITPACK_INLINE void add_products(Ints& sums, Ints a, Ints b) {
+#ifdef __AVX512VNNI__
+  asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#else
+  asm volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "+v"(a) : "v"(b));
+#endif
+}
 
 VITPACK_INLINE Ints add_int16(Ints a, Ints b) {
   Ints sums;
