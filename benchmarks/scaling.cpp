@@ -5,12 +5,20 @@
 
 // Pairs of an event and its time: 0 a loop opens, 1 a task ends, 2 a loop closes.
 static std::vector<double> events;
+static std::mutex handing_over;
 
+// Two batches can be in flight, so a thread keeps its events until its outermost loop closes.
 static void note(int event) {
-  events.push_back(event);
+  thread_local std::vector<double> own;
+  thread_local int depth = 0;
   timespec now;
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  events.push_back(now.tv_sec + 1e-9 * now.tv_nsec);
+  own.insert(own.end(), {double(event), now.tv_sec + 1e-9 * now.tv_nsec});
+  depth += 1 - event;
+  if (depth) return;
+  std::lock_guard lock(handing_over);
+  events.insert(events.end(), own.begin(), own.end());
+  own.clear();
 }
 
 template <bool = false, class Run>

@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import sys
+import time
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -53,6 +54,7 @@ def report(
     peaks: dict[str, list[float]] = {name: [] for name in core}
 
     def time_peaks() -> None:
+        time.sleep(0.5)  # a peer's threads may spin for longer than the usual pause
         for name, precision in core.items():
             peaks[name].append(peak(precision))
 
