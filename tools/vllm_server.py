@@ -49,7 +49,7 @@ def vllm_server(model: object, *options: str) -> Iterator[str]:
             while not _is_healthy(url):
                 if process.poll() is not None:
                     log.seek(0)
-                    raise RuntimeError(f"vLLM did not start:\n{log.read()[-8000:]}")
+                    raise RuntimeError(f"vLLM did not start:\n{log.read()[-30_000:]}")
                 time.sleep(0.5)
             yield url
         finally:

@@ -1,5 +1,7 @@
 """EmbeddingGemma 2's real weights, against sentence-transformers, which needs torchvision."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from sentence_transformers import SentenceTransformer
 from support.clips import held, write_clip
 from support.measures import cosines
 from support.pictures import PHOTOGRAPHS, typed_page
+from transformers import Gemma4ImageProcessorPil
 
 import vitpack
 
@@ -37,18 +40,24 @@ BOUNDS = {
 @pytest.fixture(scope="module")
 def reference():
     options = {"model_kwargs": {"dtype": torch.float32}, "config_kwargs": {"audio_config": None}}
-    return SentenceTransformer(NAME, device="cpu", **options)
+    model = SentenceTransformer(NAME, device="cpu", **options)
+    # It would resize with torchvision, whose pixels differ a little from Pillow's.
+    model.processor.image_processor = Gemma4ImageProcessorPil.from_pretrained(NAME)
+    return model
 
 
 @pytest.fixture(scope="module")
 def expected(reference):
     assert len(reference.tokenizer(LONG).input_ids) > 2000
-    return {kind: [reference.encode(item) for item in items] for kind, items in KINDS.items()}
+    # A fifth of the time that the default budget takes. The later tests use that one.
+    with mock.patch.object(reference.processor.image_processor, "max_soft_tokens", 70):
+        return {kind: [reference.encode(item) for item in items] for kind, items in KINDS.items()}
 
 
 @pytest.mark.parametrize("precision", BOUNDS)
 def test_every_kind_of_item(expected, precision):
-    model, (mean, worst) = vitpack.load(NAME, device="cpu", precision=precision), BOUNDS[precision]
+    model = vitpack.load(NAME, device="cpu", precision=precision, max_image_tokens=70)
+    mean, worst = BOUNDS[precision]
     for kind, items in KINDS.items():
         found = cosines(model.embed(items), np.array(expected[kind]))
         print(f"{precision}, {kind}: {found.mean():.5f} / {found.min():.5f}")

@@ -3,6 +3,7 @@
 import json
 
 import transformers as hf
+from safetensors.torch import load_file, save_file
 from support.saved import randomise
 from support.vlm_tokenizers import llava_tokenizer, qwen_tokenizer
 
@@ -67,5 +68,10 @@ def save(name, folder):
     model, tokenizer, images, settings = MAKERS[name]()
     for part in (randomise(model), tokenizer, images):
         part.save_pretrained(folder)
+    # vLLM knows LLaVA's tower only by the names in published checkpoints.
+    weights = load_file(path := folder / "model.safetensors")
+    tower = "vision_tower."
+    renamed = {key.replace(tower, f"{tower}vision_model."): value for key, value in weights.items()}
+    save_file({key: value.clone() for key, value in renamed.items()}, path, {"format": "pt"})
     (folder / "processor_config.json").write_text(json.dumps(settings))
     return folder
