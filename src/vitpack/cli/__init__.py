@@ -24,6 +24,7 @@ from vitpack.cli import (
     serve,
     update,
 )
+from vitpack.cli.loading import Command
 from vitpack.cli.output import FAILED, prepare_streams, say
 from vitpack.errors import VitpackError
 from vitpack.system.installation import distribution
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_EXAMPLES = {
+_EXAMPLES: dict[Command, str] = {
     embed.embed: "embed photos -o photos.store",
     update.update: "update photos.store --prune",
     search.search: 'search photos.store "a red bicycle" -k 5',
