@@ -42,8 +42,7 @@ class MeanOfTokens(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor, **more: Any) -> torch.Tensor:
         states = self.model(input_ids=input_ids, **more).last_hidden_state
-        if (mask := more.get("attention_mask")) is None:
-            return states.mean(1)
+        mask = more["attention_mask"]
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
