@@ -152,7 +152,7 @@ class TransformerSpec:
     without_bias: tuple[str, ...] = ()  # the layers with no bias: q, k, v, output or mlp
     layer_scale: bool = False  # both branches of a block end in a learned scale for each channel
     qk_norm: bool = False  # RMSNorm over all heads of the queries, and of the keys
-    keep_outputs_16bit: bool = False  # in 8 bits: attention's output layer, and the last MLP
+    keep_16bit: tuple[str, ...] = ()  # the layers that 8 bits would harm: qkv, output or last_mlp
     full_attention: tuple[int, ...] = ()  # the blocks that see a whole image, if others see windows
     block_heads: tuple[Heads, ...] = ()  # for each block, unless all simply divide the width
     head_norms: bool = False  # RMSNorm for each head of the queries, keys and values

@@ -106,8 +106,7 @@ def test_int8_token_cosine(zoo, name, device):
     assert cosines(ours, exact).mean() >= 0.99
     # A cosine would not see a wrong scale.
     assert float(ours.float().norm() / exact.norm()) == pytest.approx(1, abs=0.02)
-    if name != "gemma4":  # its random weights give 0.107 without VNNI
-        assert error([ours], [exact]) < 0.1
+    assert error([ours], [exact]) < 0.1
     if name in WITH_TEXT:
         assert cosines(model.embed_texts(TEXTS), saved.text_vectors(TEXTS)).mean() >= 0.99
 

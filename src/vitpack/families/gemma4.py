@@ -152,8 +152,10 @@ def vlm(config: Config) -> Architecture:
     vision = {**_SHARED_DEFAULTS, **_IMAGE_DEFAULTS, **config["vision_config"]}
     shape = _transformer(vision, (_heads(vision),) * count(vision, "num_hidden_layers"))
     patch, pooled = count(vision, "patch_size", 16), count(vision, "pooling_kernel_size", 3)
+    clipped = bool(vision.get("use_clipped_linears"))
     tower = ImageTowerSpec(
-        replace(shape, clipped=bool(vision.get("use_clipped_linears"))),
+        # With attention's layers in 8 bits, a nearly blank page falls to a cosine of 0.995.
+        replace(shape, clipped=clipped, keep_16bit=("qkv", "output")),
         patch,
         None,
         configs.rotary(vision, shape, 100),

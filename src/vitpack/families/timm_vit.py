@@ -99,7 +99,7 @@ def image_tower(config: Config) -> Architecture:
         gated=gated,
         without_bias=configs.qkv_without_bias(own["qkv_bias"]),
         layer_scale=bool(own["init_values"]),
-        keep_outputs_16bit=bool(own["init_values"]),
+        keep_16bit=("output", "last_mlp") if own["init_values"] else (),
     )
     norm_last = own["global_pool"] == "avg" if own["fc_norm"] is None else bool(own["fc_norm"])
     grid = configs.side({"img_size": trained}, "img_size") // patch

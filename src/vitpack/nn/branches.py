@@ -39,7 +39,7 @@ class Attention:
         self.ops, self.head_dim = build.ops, heads.head_dim
         self.scale = spec.attention_scale or heads.head_dim**-0.5
         kind = NormedQkv if spec.qk_norm else ClippedQkv if spec.clipped else FusedQkv
-        self.qkv = kind(build, name, spec, heads, quantize)
+        self.qkv = kind(build, name, spec, heads, quantize and "qkv" not in spec.keep_16bit)
         self.norms = []
         if spec.head_norms:
             shape = heads.head_dim, spec.epsilon
@@ -47,7 +47,8 @@ class Attention:
             self.norms.append(build.unweighted_norm(*shape))
         bias, inputs = "output" not in spec.without_bias, spec.heads * heads.head_dim
         dense = build.dense(f"{name}.output", spec.width, inputs, bias, spec.clipped)
-        quantize, split = quantize and not spec.keep_outputs_16bit, Split("inputs", heads.kv_heads)
+        quantize = quantize and "output" not in spec.keep_16bit
+        split = Split("inputs", heads.kv_heads)
         self.output = BranchOutput(build, f"{name}.attention", spec, dense, quantize, split)
 
     def __call__(

@@ -18,7 +18,7 @@ class Block:
     def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
         name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
         self.attention = Attention(build, name, spec, spec.heads_of(index), quantize)
-        spared = spec.keep_outputs_16bit and index == spec.depth - 1
+        spared = "last_mlp" in spec.keep_16bit and index == spec.depth - 1
         self.mlp = Mlp(build, name, spec, quantize=quantize and not spared)
         self.inputs = LayerInputs(build, index, spec, quantize) if spec.layer_input_width else None
 
