@@ -100,7 +100,7 @@ def test_hdr_is_tone_mapped(tmp_path, curve, white):
     from support.pictures import seen
 
     tags = {"colorspace": 9, "color_primaries": 9, "color_trc": curve}
-    frames = held([Image.new("RGB", (64, 64), (white,) * 3)], 0.2)  # the level of white paper
+    frames = held([Image.new("RGB", (64, 64), (white,) * 3)], 0.5)  # the level of white paper
     ((_, image),) = moments(
         write_clip(tmp_path / "a.mp4", frames, "hevc", pixel_format="yuv420p10le", **tags)
     )

@@ -24,8 +24,9 @@ def _write_clip(path, frames, codec="h264", rate=10, turn=0, pixel_format="yuv42
     """`frames` are pairs of a time in seconds and a picture. There is one key frame."""
     frames, (encoder, options) = iter(frames), ENCODERS[codec]
     with av.open(str(path), "w") as container:
-        stream = None
+        stream, count = None, 0
         for seconds, image in frames:
+            count += 1
             if stream is None:
                 stream = container.add_stream(encoder, rate, {"g": "9999", **options})
                 (stream.width, stream.height), stream.pix_fmt = image.size, pixel_format
@@ -41,6 +42,8 @@ def _write_clip(path, frames, codec="h264", rate=10, turn=0, pixel_format="yuv42
             )
             frame.pts, frame.time_base = round(seconds * 1000), Fraction(1, 1000)
             container.mux(stream.encode(frame))
+        # With fewer, x265 takes its decoding times from memory that it never set.
+        assert codec != "hevc" or count >= 3
         container.mux(stream.encode())
     return path
 
