@@ -83,6 +83,7 @@ def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, t
         "avx512": r"%zmm|%k[0-7]|%[xy]mm(?:1[6-9]|[23]\d)|\tvpternlog",
         "vnni": r"[\t ]vpdp(?:busd|wssd)",
         "bf16": r"\tv\w*bf16",
+        "amx": r"%tmm",
     }
     zipfile.ZipFile(wheel).extractall(tmp_path)
     found = {}
@@ -93,10 +94,13 @@ def test_each_library_holds_only_the_instructions_that_it_is_chosen_for(wheel, t
         "libprobe.so": [],
         "libresize.so": ["avx"],
         "libavx2.so": ["avx"],
+        "libavx2_zen.so": ["avx"],
         "libavx_vnni.so": ["avx", "vnni"],
         "libavx512.so": ["avx", "avx512"],
         "libavx512_vnni.so": ["avx", "avx512", "vnni"],
         "libavx512_bf16.so": ["avx", "avx512", "vnni", "bf16"],
+        "libavx512_zen.so": ["avx", "avx512", "vnni", "bf16"],
+        "libamx.so": ["avx", "avx512", "vnni", "bf16", "amx"],
     }
 
 

@@ -2,6 +2,7 @@
 
 import email
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -13,6 +14,7 @@ from packaging.requirements import Requirement
 from PIL import Image
 from safetensors.numpy import load_file
 from safetensors.torch import load_file as load_tensors
+from support.clips import held, write_clip, write_pdf
 from support.installed import CORES, PHOTOS, assert_embeds, assert_serves, assert_works
 
 from vitpack.spec import DEFAULT_MODEL
@@ -108,7 +110,7 @@ def test_after_a_compiler_that_fails_it_needs_torch(environment, repository):
     assert message.endswith(CURE)
 
 
-def test_wheel_with_the_oldest_dependencies_and_the_serve_extra(
+def test_wheel_with_the_oldest_dependencies_and_extras(
     environment, lean_wheel, oldest_versions, reference
 ):
     (oldest := environment.folder / "oldest.txt").write_text("\n".join(oldest_versions))
@@ -118,6 +120,14 @@ def test_wheel_with_the_oldest_dependencies_and_the_serve_extra(
     environment.install("--constraint", oldest, f"{lean_wheel}[serve]", pinned=False)
     assert_has_no_torch(environment)
     assert_serves(environment, reference)
+
+    pictures = [Image.open(path).convert("RGB").resize((320, 240)) for path in PHOTOS]
+    clip = write_clip(environment.folder / "clip.mp4", held(pictures, seconds=1))
+    report = write_pdf(environment.folder / "report.pdf", pictures)
+    command = "embed", clip, report, "-o", "media.store", "--include=video", "--include=pdf"
+    assert re.search(r"\[(video|pdf)\]", refusal(environment, *command))
+    environment.install("--constraint", oldest, f"{lean_wheel}[video,pdf]", pinned=False)
+    assert environment.run("vitpack", *command).stdout.startswith("6 embedded")
 
 
 def contents(wheel):
