@@ -11,7 +11,7 @@ import transformers as hf
 
 import vitpack
 from benchmarks import material
-from benchmarks.harness import cosines, interleave, mean_and_worst, scratch, table
+from benchmarks.harness import cosines, mean_and_worst, race_transformers, scratch, table
 from vitpack.backends.pytorch.base import processor_has
 
 DINO, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
@@ -35,18 +35,6 @@ def contenders(
     return runs
 
 
-def race(title: str, runs: dict[str, Callable[[], Any]], rounds: int, warm_up: bool) -> None:
-    seconds, results = interleave(runs, rounds, warm_up)
-    exact = next(iter(results.values()))
-    best = min(taken for name, taken in seconds.items() if "transformers" in name)
-    rows = [
-        [name, f"{taken:.2f}", f"{best / taken:.2f}", mean_and_worst(cosines(results[name], exact))]
-        for name, taken in seconds.items()
-    ]
-    header = ["Engine", "Seconds", "Against transformers' best", "Cosine, mean / worst"]
-    table(f"{title}, {len(exact)} rows", header, rows)
-
-
 def qwen() -> None:
     photographs = material.photographs(len(SIZES))
     images = [image.resize(size) for image, size in zip(photographs, SIZES, strict=True)]
@@ -66,7 +54,7 @@ def qwen() -> None:
         runs = contenders(
             tower, ways, folder, lambda model: torch.cat(model.image_features(images))
         )
-    race(f"Qwen2.5-VL, {len(images)} sizes", runs, 3, warm_up=False)
+    race_transformers(f"Qwen2.5-VL, {len(images)} sizes", runs, 3, warm_up=False)
 
 
 def dino() -> None:
@@ -80,7 +68,9 @@ def dino() -> None:
 
     ways = {f"batches of {batch}": partial(vectors, batch) for batch in (1, 4, 16)}
     model = hf.AutoModel.from_pretrained(DINO)
-    race("DINOv2 small", contenders(model, ways, DINO, lambda m: m.embed_images(images)), 5, True)
+    race_transformers(
+        "DINOv2 small", contenders(model, ways, DINO, lambda m: m.embed_images(images)), 5
+    )
 
 
 def drift() -> None:

@@ -13,7 +13,7 @@ from PIL import Image
 
 import vitpack
 from benchmarks import material, peers
-from benchmarks.harness import cosines, interleave, mean_and_worst, scratch, table, whole_process
+from benchmarks.harness import interleave, race_transformers, scratch, table, whole_process
 
 NAME = "google/embeddinggemma-2"
 _WITH_TORCHVISION = ".venv-open-clip/bin/python"  # sentence-transformers needs it for this model
@@ -70,23 +70,6 @@ def ours(call: Callable[[vitpack.Model], Any], **options: Any) -> Runs:
     return {f"vitpack {name}": partial(call, load(precision=name)) for name in ("auto", "int8")}
 
 
-def race(title: str, runs: Runs, rounds: int) -> None:
-    seconds, results = interleave(runs, rounds)
-    exact = next(iter(results.values()))
-    best = min(taken for name, taken in seconds.items() if "transformers" in name)
-    rows = [
-        [
-            name,
-            f"{taken / len(exact):.3f}",
-            f"{best / taken:.2f}",
-            mean_and_worst(cosines(results[name], exact)),
-        ]
-        for name, taken in seconds.items()
-    ]
-    header = ["Engine", "Seconds an item", "Against transformers' best", "Cosine, mean / worst"]
-    table(title, header, rows)
-
-
 def pictures(tokens: int, count: int) -> None:
     prepare = partial(picture_inputs, tokens)
     with scratch() as folder:
@@ -100,7 +83,7 @@ def pictures(tokens: int, count: int) -> None:
         traced = peers.openvino_traced(MeanOfTokens().eval(), prepare(files[:1]))
         runs["OpenVINO"] = lambda: np.concatenate([traced(prepare([file])) for file in files])
         runs |= ours(lambda model: model.embed_images(files), max_image_tokens=tokens)
-        race(f"JPEGs of 640x480 at {tokens} tokens, {count} of them", runs, 3)
+        race_transformers(f"JPEGs of 640x480 at {tokens} tokens", runs, 3)
 
 
 def texts() -> None:
@@ -109,7 +92,7 @@ def texts() -> None:
         runs: Runs = {"transformers float32": partial(in_batches, captions, size, text_inputs)}
         groups = [captions[start : start + size] for start in range(0, 16, size)]
         runs |= ours(lambda model, groups=groups: np.vstack(list(map(model.embed_texts, groups))))
-        race(f"16 short texts, {title}", runs, 5)
+        race_transformers(f"16 short texts, {title}", runs, 5)
 
 
 def long_texts() -> None:

@@ -91,3 +91,18 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     lines = [header, ["---"] * len(header), *rows]
     print(f"\n### {title}\n")
     print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+
+
+def race_transformers(
+    title: str, runs: Mapping[str, Callable[[], Any]], rounds: int, warm_up: bool = True
+) -> None:
+    """The first run gives the exact rows. Times are set against transformers' fastest."""
+    seconds, results = interleave(runs, rounds, warm_up)
+    exact = next(iter(results.values()))
+    best = min(taken for name, taken in seconds.items() if "transformers" in name)
+    rows = [
+        [name, f"{taken:.3f}", f"{best / taken:.2f}", mean_and_worst(cosines(results[name], exact))]
+        for name, taken in seconds.items()
+    ]
+    header = ["Engine", "Seconds", "Against transformers' best", "Cosine, mean / worst"]
+    table(f"{title}, {len(exact)} rows", header, rows)
