@@ -70,6 +70,13 @@ MOMENTS = [
         (["10-11-12", "1,234"], "c=10-11-12", [0]),
         (["a", "b", "c"], "id in 0,2", [0, 2]),
         (["a", "b"], {"id": ["1"]}, [1]),
+        (["a", "b"], "C=b", [1]),
+        (["a", "b"], {"ID": "0"}, [0]),
+        (["salt and pepper in a jar", "salt"], "c=salt and pepper in a jar", [0]),
+        (["a and c=b", "a"], "c='a and c=b'", [0]),
+        (["http://a/?x=1&id=2", "a"], "c=http://a/?x=1&id=2", [0]),
+        (["apple", "1984", "pear"], "c<m", [0, 1]),
+        (["120", "30"], "c<'20'", [0]),
     ],
 )  # fmt: skip
 def test_the_right_rows(cells, where, expected):
@@ -89,11 +96,22 @@ def test_the_right_rows(cells, where, expected):
         (["5%", "15%"], "c>0.1", "with % too"),
         (DAY, "c>2023-07-14T10:00:00Z", "no time zone"),
         (MOMENTS, "c>soon", "is no date"),
+        (["120", "n/a", "", "5"], "c<20 dollars", "holds numbers or dates"),
+        (DAY, "c>yesterday", "holds numbers or dates"),
     ],
 )
 def test_what_is_ambiguous_is_named(cells, where, message):
     with pytest.raises(InputError, match=message):
         rows(cells, where)
+
+
+@pytest.mark.parametrize(
+    "first", ["c<20", "c=Wall art", 'c="a"', "c=Tom's", "c in a,b", "c not in (a)"]
+)
+@pytest.mark.parametrize("second", [" and c>5", " AND typo = 'x'", " or c=Jo's", ", c!=b", "; id=1", " && c<9", " & c<9", " C>=5", " and c in a,b"])  # fmt: skip
+def test_two_conditions_in_one_text_are_refused(first, second):
+    with pytest.raises(InputError, match="more than one condition"):
+        rows(["120", "5"], first + second)
 
 
 @given(st.integers(-(10**11), 10**11), st.sampled_from([",.", ".,", " ,", "'."]))

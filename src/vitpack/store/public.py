@@ -16,7 +16,7 @@ from vitpack.model.model import Model, engine_of
 from vitpack.sources import PathLike
 from vitpack.spec import COPY_SCORE, SIMILAR_SCORE
 from vitpack.store.exporting import to_numpy
-from vitpack.store.query.filters import Where
+from vitpack.store.query.conditions import Where
 from vitpack.store.query.matches import Match
 from vitpack.store.reader import Reader
 

@@ -23,9 +23,10 @@ from vitpack.store.manifest import FORMAT_VERSION, MANIFEST, required_manifest
 from vitpack.store.originals import Originals, OriginalsOf
 from vitpack.store.parts import Part, read_object
 from vitpack.store.query.blocks import Block, Blocks
+from vitpack.store.query.conditions import Where
 from vitpack.store.query.copies import copies
 from vitpack.store.query.duplicates import Rows, duplicates
-from vitpack.store.query.filters import Filter, Where
+from vitpack.store.query.filters import Filter
 from vitpack.store.query.matches import Match
 from vitpack.store.query.nearest import nearest
 from vitpack.store.upgrades import without_replaced_rows

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from functools import cache, cached_property
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow
@@ -27,6 +28,7 @@ _PYTHON = dict(
 _PLAIN = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?$"
 _WHOLE = r"^-?[0-9]{1,38}$"
 _MAYBE_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+_SAMPLE = 100
 _CURE = "write numbers as 1234.5 and dates as 2023-07-14, or compare texts with quotation marks"
 
 Readings = Callable[[str], dict[str, Any]]
@@ -110,6 +112,11 @@ class Comparison:
         if isinstance(self._value, bool):
             return self._compare(compute.utf8_lower(column), str(self._value).lower())
         if not (self._numbers or self._dates):
+            if self._text and self._sign not in ("=", "!=") and self._holds_numbers_or_dates:
+                raise InputError(
+                    f"the column {self._name!r} holds numbers or dates, and {self._text!r:.100} "
+                    f"is neither; {_CURE}"
+                )
             return self._compare(column, str(self._value))
         cells, found = compute.utf8_trim_whitespace(column), []
         if self._is_plain and self._has_decimal_point(cells):  # Arrow reads these, and quickly
@@ -184,6 +191,15 @@ class Comparison:
         """Those under which every cell can be read that can be read at all."""
         found = [set(readings) for readings in map(read, self._telling_cells) if readings]
         return set.intersection(*found) if found else set()
+
+    @cached_property
+    def _holds_numbers_or_dates(self) -> bool:
+        """Whether most of its first cells are such."""
+        parts = (
+            column.drop_null().unique()[:_SAMPLE].to_pylist() for column in self._whole_column()
+        )
+        cells = list(islice(filter(None, map(str.strip, chain.from_iterable(parts))), _SAMPLE))
+        return 2 * sum(bool(numbers_in(cell) or dates_in(cell)) for cell in cells) > len(cells)
 
     @cached_property
     def _telling_cells(self) -> set[str]:

@@ -3,40 +3,22 @@
 import operator
 import os
 import posixpath
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow
 
-from vitpack.arguments import as_list
-from vitpack.errors import InputError, first_line, keyword
+from vitpack.errors import InputError, first_line
 from vitpack.sources import PathLike
 from vitpack.sources.folders import real_path
 from vitpack.sources.identity import source_prefixes
 from vitpack.sources.locations import LocalLocation, Location, escape, literal_location
 from vitpack.store.parts import keys_of
 from vitpack.store.query.blocks import Block, Mask
+from vitpack.store.query.conditions import Text, Where, conditions_of
 from vitpack.system import paths
-
-Where = str | Iterable[str] | Mapping[str, Any]
-
-_CONDITION = re.compile(r"\s*(.+?)\s*([=!<>]=|[=<>])\s*(.*?)\s*", re.DOTALL)
-_ONE_OF = re.compile(r"\s*([^=<>]+?)\s+(not\s+)?in(?=[\s(])\s*\(?(.*?)\)?\s*", re.DOTALL | re.I)
-_LISTED = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*,""", re.DOTALL)
-_QUOTED = re.compile(r"""(["'])(.*)\1""", re.DOTALL)
-
-
-class _Text(str):
-    """A value that was given as a text, even if it looks like a number."""
-
-
-class _Condition(NamedTuple):
-    column: str
-    sign: str
-    values: list[Any]  # of which one must satisfy it
 
 
 class Filter:
@@ -55,14 +37,10 @@ class Filter:
     ) -> Self:
         from vitpack.store.query.comparing import Comparison  # pyarrow.compute is slow to import
 
-        for name, sign, values in _conditions(where):
-            if name not in ("id", *columns):
-                have = f"it has {', '.join(columns)}" if columns else "it has none"
-                cause = f"the store has no kept column {name!r}; {have}. Keep one with "
-                raise InputError(cause + keyword("keep_columns"))
+        for name, sign, values in conditions_of(where, columns):
             as_text, whole = name == "id" and sign in ("=", "!="), partial(whole_column, name)
             each = [
-                (v, Comparison(name, sign, v, as_text or isinstance(v, _Text), whole))
+                (v, Comparison(name, sign, v, as_text or isinstance(v, Text), whole))
                 for v in values
             ]
             self._tests.append(partial(_any_holds, name, each))
@@ -133,34 +111,6 @@ def _folder_test(
         return reduce(operator.or_, map(_as_mask, found))
 
     return test
-
-
-def _conditions(where: Where) -> list[_Condition]:
-    if isinstance(where, Mapping):
-        return [
-            _Condition(name, "=", [_Text(v) if isinstance(v, str) else v for v in as_list(values)])
-            for name, values in where.items()
-        ]
-    return [condition for text in as_list(where) for condition in _parse(text)]
-
-
-def _parse(text: object) -> list[_Condition]:
-    if isinstance(text, str) and (found := _ONE_OF.fullmatch(text)):
-        values = list(map(_value, _LISTED.findall(f"{found[3]},")))
-        if found[2]:
-            return [_Condition(found[1], "!=", [value]) for value in values]
-        return [_Condition(found[1], "=", values)]
-    found = _CONDITION.fullmatch(text) if isinstance(text, str) else None
-    if found is None or found[3].startswith(("=", "<", ">")):
-        raise InputError(
-            f"{text!r:.200} is not a condition; write a column, one of = != < <= > >= and a value, "
-            "as in 'caption_score<0.05', or 'label in cat,dog'"
-        )
-    return [_Condition(found[1], found[2].replace("==", "="), [_value(found[3])])]
-
-
-def _value(written: str) -> str:
-    return _Text(quoted[2]) if (quoted := _QUOTED.fullmatch(written)) else written
 
 
 def _any_holds(name: str, tests: Sequence[tuple[Any, Callable[[Any], Any]]], block: Block) -> Mask:
