@@ -58,7 +58,7 @@ def duplicates(
                 matches.print_lines(group[:1], str(number), "best")
                 matches.print_lines(group[1:], str(number), "copy")
     kind = "similar rows, which need not be copies" if similar else "copies"
-    say(f"{sum(map(len, groups))} rows in {len(groups)} groups of {kind}")
+    say(f"{sum(map(len, groups))} rows in {len(groups)} group{'s' * (len(groups) != 1)} of {kind}")
     if reasons:
         say(f"of the candidates, {len(reasons)} could not be checked, and so joined no group:")
         for reason in reasons[:_MOST_REASONS]:
