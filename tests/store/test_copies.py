@@ -14,7 +14,7 @@ from pyarrow import parquet
 from skimage import data
 from support.archives import tar_of
 from support.commands import vitpack_command
-from support.pictures import encode, fill_folder, picture
+from support.pictures import PHOTOGRAPH_FOLDER, encode, fill_folder, picture
 
 import vitpack
 from vitpack.engine import read_picture, same_picture
@@ -120,6 +120,16 @@ def test_every_frame_counts(kind):
     assert are_copies(whole, frames(kind, [0, 1, 2], 48))
     for seeds in ([0, 1, 3], [0, 2, 1], [0, 1], [0]):
         assert not are_copies(whole, frames(kind, seeds))
+
+
+@pytest.mark.parametrize("original", [CAT, Image.fromarray(data.coffee())], ids=["cat", "coffee"])
+def test_a_copy_that_has_lost_its_colour_profile(groups, folder, original):
+    adobe_rgb = Image.open(PHOTOGRAPH_FOLDER / "rocket.jpg").info["icc_profile"]
+    original.save(folder / "a.jpg", quality=95, icc_profile=adobe_rgb)
+    original.save(folder / "b.png")
+    original.reduce(2).save(folder / "c.jpg")
+    ImageEnhance.Brightness(original).enhance(1.2).save(folder / "brighter.jpg")
+    assert groups() == ([["a.jpg", "b.png", "c.jpg"]], [])
 
 
 def test_files_with_too_many_frames_are_copies_only_if_equal(groups, folder, monkeypatch):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageStat
 from PIL.Image import Resampling
 
+from vitpack.inputs.images.colour.icc_profiles import conversion_for, unchanged
 from vitpack.inputs.images.decoding import OpenImage, open_image
 from vitpack.inputs.images.memory import release_after
 from vitpack.spec import DecodeSettings, Size
@@ -34,6 +35,7 @@ class Picture:
     frames: list[_Frame]  # none if there are too many to compare
     thumbnail: NDArray[np.uint8]  # of the first frame's luma
     mean_colour: NDArray[np.float32]
+    has_profile: bool  # other than sRGB's
 
     @property
     def edge_error(self) -> float:
@@ -45,10 +47,11 @@ class Picture:
         return sum(math.prod(f.luma.size) + 4 * math.prod(f.colour.size) for f in self.frames)
 
 
-def read_picture(source: object) -> Picture:
+def read_picture(source: object, color_profiles: bool = True) -> Picture:
     """Decodes it at a reduced scale. Raises InputError."""
-    with open_image(source, DecodeSettings()) as opened:
+    with open_image(source, DecodeSettings(color_profiles=color_profiles)) as opened:
         size, image = opened.size, opened.image
+        has_profile = conversion_for(image) is not unchanged
         count = 1 if image.format in _ONE_FRAME else getattr(image, "n_frames", 1)
         frames = _frames(opened, count)
     del opened, image
@@ -56,7 +59,7 @@ def read_picture(source: object) -> Picture:
     luma, colour = frames[0]
     thumbnail = np.asarray(luma.resize((_THUMBNAIL_SIDE,) * 2, Resampling.BICUBIC))
     mean = np.asarray(ImageStat.Stat(colour).mean, np.float32)
-    return Picture(size, frames if len(frames) == count else [], thumbnail, mean)
+    return Picture(size, frames if len(frames) == count else [], thumbnail, mean, has_profile)
 
 
 def _frames(opened: OpenImage, count: int) -> list[_Frame]:

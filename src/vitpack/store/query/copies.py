@@ -20,6 +20,7 @@ _HELD_BYTES = 512 << 20  # of one group's pixels; the rest are decoded again if 
 _MOST_THREADS = 16
 _MOST_COMPARISONS = 4  # for a row, however many others look like it
 _COLOUR_ERROR = 5  # of the mean, in levels
+_LOST_PROFILE_ERROR = 25  # more, where only one of two files has a colour profile
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,16 @@ class _Candidate:
     is_held: bool = True  # whether the picture still has its frames
 
     @property
-    def rank(self) -> tuple[int, int, str]:
+    def has_profile(self) -> bool:
+        return self.picture is not None and self.picture.has_profile
+
+    @property
+    def rank(self) -> tuple[int, bool, int, str]:
         pixels = self.picture.size.width * self.picture.size.height if self.picture else 0
-        return -pixels, -self.size, self.match.id
+        return -pixels, not self.has_profile, -self.size, self.match.id
 
 
-_Read = Callable[[Match], _Candidate | str]  # or the reason why it cannot be checked
+_Read = Callable[..., _Candidate | str]  # or the reason why it cannot be checked
 
 
 def copies(
@@ -69,10 +74,10 @@ def copies(
     return largest_first(group for group in found if len(group) > 1)
 
 
-def _read(originals: OriginalsOf, match: Match) -> _Candidate | str:
+def _read(originals: OriginalsOf, match: Match, color_profiles: bool = True) -> _Candidate | str:
     try:
         found = originals(match).find(key_of(match))
-        picture = None if found.image is None else read_picture(found.image)
+        picture = None if found.image is None else read_picture(found.image, color_profiles)
     except VitpackError as error:
         return str(error)
     return _Candidate(match, (found.identity, match.store), found.digest, found.size, picture)
@@ -104,6 +109,7 @@ class _Bests:
         self._numbers: list[int] = []
         self._thumbnails: list[NDArray[np.uint8]] = []
         self._colours = np.empty((3, len(ranked)), np.float32)
+        self._have_profiles = np.empty(len(ranked), bool)
 
     def place(self, number: int) -> int:
         """The best that this is a copy of; else itself, which is a best from then on."""
@@ -113,22 +119,35 @@ class _Bests:
         if len(fitting) == 1:  # one that fits two pictures is too poor to tell which it shows
             return fitting[0]
         self._colours[:, len(self._numbers)] = picture.mean_colour
+        self._have_profiles[len(self._numbers)] = picture.has_profile
         self._numbers.append(number)
         self._thumbnails.append(picture.thumbnail)
         return number
 
     def _nearest(self, picture: Picture) -> list[int]:
         apart = np.abs(self._colours[:, : len(self._numbers)] - picture.mean_colour[:, None])
-        near = np.flatnonzero(apart.max(0) <= _COLOUR_ERROR + picture.edge_error).tolist()
+        may_be_lost = self._have_profiles[: len(self._numbers)] != picture.has_profile
+        allowed = _COLOUR_ERROR + picture.edge_error + _LOST_PROFILE_ERROR * may_be_lost
+        near = np.flatnonzero(apart.max(0) <= allowed).tolist()
         thumbnails = [self._thumbnails[at] for at in near]
         return [self._numbers[near[i]] for i in likeliest(picture, thumbnails, _MOST_COMPARISONS)]
 
     def _are_copies(self, one: int, other: int) -> bool:
-        ours, theirs = self._pixels(one), self._pixels(other)
+        """Many programs drop the colour profile as they save a copy, and keep its numbers."""
+        may_be_lost = self._ranked[one].has_profile != self._ranked[other].has_profile
+        return self._are_alike(one, other, True) or (
+            may_be_lost and self._are_alike(one, other, False)
+        )
+
+    def _are_alike(self, one: int, other: int, color_profiles: bool) -> bool:
+        ours, theirs = self._pixels(one, color_profiles), self._pixels(other, color_profiles)
         return ours is not None and theirs is not None and same_picture(ours, theirs)
 
 
-def _pixels(ranked: list[_Candidate], read: _Read, number: int) -> Picture | None:
+def _pixels(
+    ranked: list[_Candidate], read: _Read, number: int, color_profiles: bool
+) -> Picture | None:
     candidate = ranked[number]
-    again = candidate if candidate.is_held else read(candidate.match)
+    will_do = candidate.is_held and (color_profiles or not candidate.has_profile)
+    again = candidate if will_do else read(candidate.match, color_profiles)
     return None if isinstance(again, str) else again.picture
