@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from support.clips import held, write_clip
+from support.clips import held, write_clip, write_pdf
 from support.commands import vitpack_command
-from support.pictures import PHOTOGRAPH_FOLDER
+from support.pictures import PHOTOGRAPH_FOLDER, typed_page
 from support.serving import serving
 
 GUIDES = Path(__file__).parents[2] / "docs/guides"
@@ -19,7 +19,7 @@ _UPSTREAM = "http://127.0.0.1:8001"
 
 
 def _make_the_readers_files():
-    for folder in ("photos", "media"):
+    for folder in ("photos", "media", "documents", "test"):
         Path(folder).mkdir()
     cat, bike = (
         Image.open(PHOTOGRAPH_FOLDER / name) for name in ("chelsea.png", "motorcycle_left.png")
@@ -28,9 +28,12 @@ def _make_the_readers_files():
         cat.save(f"{folder}/cat.jpg")
         bike.save(f"{folder}/bike.jpg")
     cat.reduce(2).save("cat-small.jpg")
+    bike.resize((370, 250)).save("test/0001.jpg")
     cat, bike = (Image.open(name).resize((448, 300)) for name in ("cat.jpg", "bike.jpg"))
     write_clip("media/clip.mp4", held([cat, bike]))
     cat.save("media/report.pdf", save_all=True, append_images=[bike])
+    pages = "Invoice 1042\nAmount due: 450 euros", "Rye loaf\nBake for 50 minutes."
+    write_pdf("documents/notes.pdf", list(map(typed_page, pages)))
 
 
 def _assert_alike(printed, shown):
