@@ -10,7 +10,7 @@ from support.upstreams import KEY, mock_upstream
 PRINTED_BY_PYTHON = {
     "photographs": r"\A\Z",
     "products": "Tabby poster",
-    "clean-a-data-set": r"\A\[\['cat-small.jpg', 'A close-up of a cat'\]\]$",
+    "clean-a-data-set": r"\A\[{'image': 'cat-small.jpg', [^{]*}\]$",
     "labels-and-clusters": r"0 \w+.jpg\n1 \w+.jpg",
     "own-model": "cat'",
     "videos-and-documents": "0.0 None",
