@@ -130,6 +130,8 @@ def measure(target, kernel, options):
         usage = subprocess.check_output(command, text=True)
     used = {name: int(size) for name, size in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", usage)}
     ptx, shared, spilled = kernel.asm["ptx"], kernel.metadata.shared, used["STACK"] + used["LOCAL"]
+    if b"__cuda_syscall_cp_async_bulk" in kernel.asm["cubin"]:  # fp8 on sm_120
+        spilled -= 8  # that call's last argument goes on the stack
     in_int8 = kernel.name == "prepare_rows" and kernel.src.signature["results"] == "*i8"
     # ptxas may fuse a product and a sum unless they name their rounding.
     fuses = options["enable_fp_fusion"] or re.search(r"\b(fma\.rn|mul|add)\.f32", ptx)

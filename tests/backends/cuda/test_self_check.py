@@ -63,6 +63,9 @@ def short_batches(monkeypatch):
         (90, "auto", HOPPER, "bfloat16", torch.bfloat16),
         (90, "fp8", HOPPER, "fp8", torch.bfloat16),
         (90, "int8", CUBLAS, "int8", torch.bfloat16),
+        (100, "auto", HOPPER, "bfloat16", torch.bfloat16),
+        (120, "auto", CUBLAS, "bfloat16", torch.bfloat16),
+        (120, "fp8", HOPPER, "fp8", torch.bfloat16),
     ],
 )
 def test_what_each_card_gets(choose, monkeypatch, card, asked, name, precision, dtype):

@@ -21,6 +21,7 @@ class Tile(NamedTuple):
     columns: int
     warps: int
     stages: int
+    registers: int | None = None  # for a thread; by default the assembler chooses
 
     def grid(self, rows: int, columns: int) -> tuple[int]:
         return (triton.cdiv(rows, self.rows) * triton.cdiv(columns, self.columns),)
@@ -48,6 +49,8 @@ FLOAT_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 4, 3)
 # In four warps the exact GELU would spill, and so would every matmul on Blackwell.
 ROOMY_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
 INT8_TILES = Tile(64, 64, 4, 4), Tile(128, 128, 8, 3)
+# Left to itself, the assembler spills for sm_100, to fit more blocks than shared memory holds.
+SM100_INT8_TILES = Tile(64, 64, 4, 4, registers=128), INT8_TILES[1]
 LARGE_FROM = 100 * 128 * 128  # rows times columns
 _EPILOGUE_TILE = Tile(16, 128, 4, 1)
 
@@ -118,8 +121,9 @@ def matmul(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
 def int8_matmul(x: Tensor, weight: Tensor, then: Epilogue, tile: Tile) -> None:
     (rows, columns), depth = then.result.shape, x.shape[1]
     sizes = depth, tile.rows, tile.columns, ROTATION_BLOCK if depth % 128 else 128
+    options = {"num_stages": tile.stages, "maxnreg": tile.registers, **_options(tile.warps)}
     kernels.int8_matmul[tile.grid(rows, columns * (1 + then.gated))](
-        x, weight, *then.arguments(), *sizes, num_stages=tile.stages, **_options(tile.warps)
+        x, weight, *then.arguments(), *sizes, **options
     )
 
 

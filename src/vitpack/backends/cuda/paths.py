@@ -127,10 +127,13 @@ class CublasPath(Path):
         elif self.capability < (8, 0):
             launches.epilogue(torch._int_mm(x, weight.T), then)
         else:
-            launches.int8_matmul(x, weight, then, self._tile(launches.INT8_TILES, then))
+            tiles = launches.SM100_INT8_TILES if self.capability[0] == 10 else launches.INT8_TILES
+            launches.int8_matmul(x, weight, then, self._tile(tiles, then))
 
 
 def choose_path(capability: tuple[int, int], precision: Precision) -> Path:
     in_float16 = precision == "float16" or capability < (8, 0)
-    kind = HopperPath if capability >= (9, 0) and precision != "int8" else CublasPath
+    # On 12.x, Triton 3.6 makes each load through a descriptor a call into the driver.
+    suits_hopper = (9, 0) <= capability < (12, 0) and precision != "int8"
+    kind = HopperPath if suits_hopper or precision == "fp8" else CublasPath
     return kind(capability, torch.float16 if in_float16 else torch.bfloat16)
