@@ -11,6 +11,7 @@ from support.clips import held, write_clip
 from support.measures import cosines
 from support.pictures import PHOTOGRAPHS, typed_page
 from transformers import Gemma4ImageProcessorPil
+from transformers.video_utils import load_video
 
 import vitpack
 
@@ -74,7 +75,9 @@ def test_prompts_and_dimensions(reference):
 def test_a_video(reference, tmp_path):
     frames = [photo.resize((320, 240)) for photo in PHOTOS[:3]]
     clip = write_clip(tmp_path / "clip.mp4", held(frames, seconds=1))
-    theirs = reference.encode({"video": str(clip)})
+    frames, metadata = load_video(str(clip), backend="pyav")  # by itself it would want torchcodec
+    theirs = reference.encode({"video": {"array": frames, "video_metadata": metadata}})
     for precision in ("float32", "int8"):
         ours = vitpack.load(NAME, device="cpu", precision=precision).embed({"video": clip})
+        print(f"{precision}, a video: {float(cosines(ours, theirs)):.5f}")
         assert cosines(ours, theirs) >= BOUNDS[precision][0]

@@ -105,7 +105,7 @@ def test_token_ids(saved, name):
     @settings(max_examples=500)
     @given(st.lists(st.sampled_from(_PIECES), max_size=12).map("".join) | st.sampled_from(LONG))
     def check(text):
-        assert texts.pad(texts.tokenize(text)) == saved(name).tokenizer([text])[0].tolist()
+        assert texts.pad(texts.tokenize(text)[0]) == saved(name).tokenizer([text])[0].tolist()
 
     check()
 
