@@ -21,7 +21,9 @@ EXPECTED = {
 def product_loops(library):
     """Each loop without another branch in it whose instructions are mostly products."""
     command = ["llvm-objdump-19", "-d", "--no-show-raw-insn", "--mattr=+all", library]
-    listing = subprocess.check_output(command, text=True)
+    functions = subprocess.check_output(command, text=True).split("\n\n")
+    # That one only measures the processor, on operands that it makes on its stack.
+    listing = "\n".join(each for each in functions if "run_at_peak" not in each.partition("\n")[0])
     code = {int(at, 16): text for at, text in re.findall(r"^ +(\w+): +\t([^<\n]*)", listing, re.M)}
     for end, text in code.items():
         if BRANCH.match(text) and (target := re.search(r"0x(\w+) *$", text)):
