@@ -23,7 +23,7 @@ def product_loops(library):
     command = ["llvm-objdump-19", "-d", "--no-show-raw-insn", "--mattr=+all", library]
     functions = subprocess.check_output(command, text=True).split("\n\n")
     # That one only measures the processor, on operands that it makes on its stack.
-    listing = "\n".join(each for each in functions if "run_at_peak" not in each.partition("\n")[0])
+    listing = "\n".join(each for each in functions if not re.match(r".*Kernel.*run_at_peak", each))
     code = {int(at, 16): text for at, text in re.findall(r"^ +(\w+): +\t([^<\n]*)", listing, re.M)}
     for end, text in code.items():
         if BRANCH.match(text) and (target := re.search(r"0x(\w+) *$", text)):

@@ -74,8 +74,8 @@ def wait_until(condition):
 
 
 @contextmanager
-def serving(*arguments, headers=None, **variables):
-    command = [*COMMAND, "serve", "--port", "0", "--precision", "float32", *map(str, arguments)]
+def serving(*arguments, program=COMMAND, headers=None, **variables):
+    command = [*program, "serve", "--port", "0", "--precision", "float32", *map(str, arguments)]
     process = subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, env=os.environ | variables
     )
