@@ -7,7 +7,7 @@
 #pragma once
 #include "kernel.h"
 
-struct WinogradKernel : BroadcastKernel<WinogradKernel, Ints, 4, kLanes / 4> {
+struct WinogradKernel : Kernel<WinogradKernel, Ints, 4, kLanes / 4> {
   static constexpr int kBlockTiles = kLanes == 16 ? 50 : 33;
   // Of four vectors, the last is multiplied plainly, which fills all pipes.
   static constexpr int kFoldedVectors = std::min(3, kTileVectors);
