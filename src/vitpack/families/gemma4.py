@@ -226,8 +226,8 @@ def embedding_gemma2(config: Config) -> Architecture:
     spec = ModelSpec("EmbeddingGemma 2", fits_float16=False)
     names = {"text": Names(_under("language_model."), _TEXT_NAMES)}
     if config.get("vision_config") is not None:
-        # On these weights only the later blocks do: all in 8 bits, a sparse page nears 0.995.
-        images = vlm(config, "later_attention")
+        # These weights need 16 bits only after attention. All in 8 bits, a sparse page nears 0.995.
+        images = vlm(config, "output")
         pixels, names = images.spec.preprocessing, {**images.names, **names}
         assert pixels and isinstance(pixels.resize, TokenBudget)
         frames = replace(pixels, resize=replace(pixels.resize, tokens=70))

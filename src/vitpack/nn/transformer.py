@@ -18,9 +18,8 @@ from vitpack.system.cancelling import raise_if_cancelled
 class Block:
     def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
         name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
-        kept, is_later = spec.keep_16bit, 2 * index >= spec.depth
-        spares_attention = "attention" in kept or ("later_attention" in kept and is_later)
-        spares_mlp = "last_mlp" in kept and index == spec.depth - 1
+        spares_attention = "attention" in spec.keep_16bit
+        spares_mlp = "last_mlp" in spec.keep_16bit and index == spec.depth - 1
         heads = spec.heads_of(index)
         self.attention = Attention(build, name, spec, heads, quantize and not spares_attention)
         self.mlp = Mlp(build, name, spec, quantize and not spares_mlp)
