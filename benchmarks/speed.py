@@ -1,7 +1,6 @@
 """vitpack beside its peers, from the same pixels or token ids to the same vectors."""
 
 import os
-import statistics
 import sys
 import time
 from functools import partial
@@ -63,7 +62,7 @@ def report(
     for name, rate in sorted(rates.items(), key=lambda pair: pair[1]):
         accuracy, share = cosines(results[name], exact), ""
         if name in core:
-            most = statistics.median(peaks[name])
+            most = max(peaks[name])
             share = f"{rate * operations / most:.0%} of {most / 1e9:.0f}"
         rows.append(
             [name, f"{rate:.2f}", f"{rate / best_peer:.2f}", mean_and_worst(accuracy), share]
