@@ -133,7 +133,7 @@ class HeadAttention {
   // Sums start at zero, less any excess.
   template <int Vectors>
   static VITPACK_INLINE void start(Tile<Format, Vectors>& tile, const uint32_t* of_rows, const Bits* of_columns) {
-    tile.for_each([=](Sums& sum, int row, int v) { sum = v < Format::kFoldedVectors ? Sums(of_columns[v] - of_rows[row]) : Sums{}; });
+    tile.for_each([=](Sums& sum, int row, int v) { sum = Format::is_folded(row, v) ? Sums(of_columns[v] - of_rows[row]) : Sums{}; });
   }
 
   static VITPACK_INLINE Floats scaled(Sums sums, const float& scale) {

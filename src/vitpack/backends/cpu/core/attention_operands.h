@@ -26,10 +26,11 @@ class HeadOperands {
   static constexpr int kPerWord = Format::kPerWord;
   static constexpr int kTileRows = Format::kTileRows, kTileVectors = Format::kTileVectors;
   static constexpr int kTileColumns = Format::kTileColumns;
-  static constexpr int kRowsAhead = 12;  // rows lie too far apart for the processor to foresee
+  // Rows lie too far apart for the processor to foresee, and would crowd a few sets of the first-level cache.
+  static constexpr int kRowsAhead = 24;
 
  public:
-  static constexpr bool kScaled = std::is_same_v<Format, Int16>, kFolded = Format::kFoldedVectors > 0;
+  static constexpr bool kScaled = std::is_same_v<Format, Int16>, kFolded = Format::kFolds;
   static constexpr int kKeyBlock = round_up(100, kTileRows);  // two hold the tokens of a 14 x 14 grid
 
   HeadOperands(const AttentionCall& call, int64_t most_keys, BumpAllocator& scratch)
@@ -146,8 +147,8 @@ class HeadOperands {
     float* __restrict x = row;
     Floats squares[kLanes];
     for (int64_t lane = 0, index = first_row; lane < rows; ++lane, ++index, x += padded) {
-      fetch_row(from, index + kRowsAhead, column, width);
-      fetch_row(next, index, column, width);
+      fetch_row<kSecondLevel>(from, index + kRowsAhead, column, width);
+      fetch_row<kSecondLevel>(next, index, column, width);
       read_row(from, index, column, width, x, padded);
       if (norm.weight) normalize_row(x, width, norm);
       if (rotates) {

@@ -32,7 +32,7 @@ VITPACK_INLINE Ints round_to_int16(Floats first, Floats second) {
 
 template <class Format, class Base>
 struct Int16Format : Base {
-  static constexpr float kLargest = Base::kFoldedVectors ? 16383 : 32767;
+  static constexpr float kLargest = Base::kFolds ? 16383 : 32767;
 
   static WeightScale encode_weights(float* row, int64_t depth) {
     const float scale = int16_scale(row, depth, kLargest), inverse = 1.f / scale;
@@ -54,7 +54,7 @@ struct Int16Format : Base {
   // Winograd's, as the bits of a float.
   static float excess([[maybe_unused]] const Word* row, [[maybe_unused]] int64_t depth, [[maybe_unused]] int64_t line_stride) {
     uint32_t bits = 0;
-    if constexpr (Base::kFoldedVectors > 0) bits = Base::excess_of_row(row, depth / Base::kPerWord, line_stride);
+    if constexpr (Base::kFolds) bits = Base::excess_of_row(row, depth / Base::kPerWord, line_stride);
     return load<float>(&bits);
   }
 

@@ -37,7 +37,9 @@ struct Kernel {
   // A linear layer's task is a block of up to kBlockTiles tiles. A panel of kDepthLines lines,
   // 24 KB on x86, stays in the first-level cache while they pass.
   static constexpr int kBlockTiles = kLanes == 16 ? 33 : 22, kDepthLines = kLanes == 16 ? 6 : 24;
-  static constexpr int kFoldedVectors = 0;  // see winograd.h
+  // See winograd.h.
+  static constexpr bool kFolds = false;
+  static constexpr bool is_folded(int /* row */, int /* vector */) { return false; }
 
   struct Claim {};  // held while a thread multiplies
 

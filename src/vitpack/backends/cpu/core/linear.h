@@ -118,28 +118,32 @@ class Linear {
     }
   }
 
-  // Nearly all blocks are plain: whole, and with no bounds, gates or factors. Their values stay in registers.
+  // Nearly all blocks are plain: whole, and with no bounds or factors. Their values stay in registers.
   template <Activation kind>
   void finish_block(int64_t first, int64_t rows, int64_t block, const Sums* sums) const {
-    const bool is_whole = (block + 1) * kBlockColumns <= call.output.columns;
-    if (is_whole && !call.weights.clipping && !call.weights.gated && !call.times.columns)
-      finish_rows<kind, true>(first, rows, block, sums);
-    else
+    const bool is_whole = (block + 1) * outputs_of_block(call.weights.gated) <= call.output.columns;
+    if (!is_whole || call.weights.clipping || call.times.columns)
       finish_rows<kind, false>(first, rows, block, sums);
+    else if (call.weights.gated)
+      finish_rows<kind, true, true>(first, rows, block, sums);
+    else
+      finish_rows<kind, true>(first, rows, block, sums);
   }
 
-  template <Activation kind, bool IsPlain>
+  static constexpr int64_t outputs_of_block(bool gated) { return gated ? kBlockColumns / 2 : kBlockColumns; }
+
+  template <Activation kind, bool IsPlain, bool IsGatedIfPlain = false>
   __attribute__((noinline)) void finish_rows(int64_t first, int64_t rows, int64_t block, const Sums* sums) const {
     constexpr int vectors = kBlockColumns / kLanes;
     // Copies, which the compiler knows that no store changes.
     const Weights weights = call.weights;
     const Matrix output = call.output, times = call.times;
-    const bool accumulate = call.accumulate, gated = !IsPlain && weights.gated;
+    const bool accumulate = call.accumulate, gated = IsPlain ? IsGatedIfPlain : weights.gated;
     const InputScale* const row_scales = scales + first;
     ColumnTerms terms[vectors];
     for (int v = 0; v < vectors; ++v) terms[v] = ColumnTerms::of(weights, block * kBlockColumns + v * kLanes);
 
-    const int64_t width = gated ? kBlockColumns / 2 : kBlockColumns;
+    const int64_t width = outputs_of_block(gated);
     const int64_t column = block * width, count = IsPlain ? width : std::min(width, output.columns - column);
     const int64_t element_bytes = output.is_bf16 ? 2 : 4;
     // Rows of the output are too far apart for the processor to fetch ahead by itself.
@@ -149,7 +153,7 @@ class Linear {
 #pragma GCC unroll 16
       for (int v = 0; v < vectors; ++v) {
         Sums sum = sums[v / kTileVectors * kPanelSums + row * kTileVectors + v % kTileVectors];
-        if (v % kTileVectors < Format::kFoldedVectors)
+        if (Format::is_folded(row, v % kTileVectors))
           sum = Sums(Bits(sum) - Bits(terms[v].sum) - load<uint32_t>(&row_scales[row].offset));
         values[v] = Format::decode(sum, row_scales[row], terms[v]);
       }

@@ -18,15 +18,20 @@ VITPACK_INLINE float* floats_at(const Matrix& matrix, int64_t row) {
   return static_cast<float*>(matrix.data) + row * matrix.stride;
 }
 
+// As __builtin_prefetch numbers them.
+enum Cache { kFirstLevel = 3, kSecondLevel = 2 };
+
 // Inlined, or GCC takes it for a function without effect and drops its calls.
+template <Cache Into = kFirstLevel>
 VITPACK_INLINE void fetch_bytes(const char* start, int64_t bytes) {
-  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte);
-  __builtin_prefetch(start + bytes - 1);  // they need not start a line
+  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte, 0, Into);
+  __builtin_prefetch(start + bytes - 1, 0, Into);  // they need not start a line
 }
 
+template <Cache Into = kFirstLevel>
 VITPACK_INLINE void fetch_row(const Matrix& from, int64_t row, int64_t column, int64_t count) {
   const int64_t element_bytes = from.is_bf16 ? 2 : 4, start = std::min(row, from.rows - 1) * from.stride + column;
-  fetch_bytes(static_cast<const char*>(from.data) + start * element_bytes, count * element_bytes);
+  fetch_bytes<Into>(static_cast<const char*>(from.data) + start * element_bytes, count * element_bytes);
 }
 
 // Fills `to` with `count` values, then zeros up to `padded`, a multiple of the lanes.

@@ -9,8 +9,11 @@
 
 struct WinogradKernel : Kernel<WinogradKernel, Ints, 4, kLanes / 4> {
   static constexpr int kBlockTiles = kLanes == 16 ? 50 : 33;
-  // Of four vectors, the last is multiplied plainly, which fills all pipes.
-  static constexpr int kFoldedVectors = std::min(3, kTileVectors);
+  static constexpr bool kFolds = true;
+
+  // With AVX-512, all pipes are full when about a third of the tile is multiplied plainly:
+  // its fourth vector, and one more sum.
+  static constexpr bool is_folded(int row, int v) { return kLanes == 8 || (v < 3 && !(row == 1 && v == 1)); }
 
   template <int Count>
   static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
@@ -53,7 +56,7 @@ struct WinogradKernel : Kernel<WinogradKernel, Ints, 4, kLanes / 4> {
   static VITPACK_INLINE void add_two_words(Sums (&sums)[4][Count], const Word* a, int64_t row_stride, int64_t word_stride,
                                            const Ints* b) {
     if constexpr (kLanes == 8 && Count == 2) return add_two_words_in_turn(sums, a, row_stride, word_stride, b);
-    constexpr int folded = std::min(Count, kFoldedVectors);
+    constexpr int before_fourth = std::min(Count, 3);
     Ints first[Count], second[Count];
 #pragma GCC unroll 4
     for (int v = 0; v < Count; ++v) first[v] = b[v], second[v] = b[kTileVectors + v];
@@ -61,7 +64,12 @@ struct WinogradKernel : Kernel<WinogradKernel, Ints, 4, kLanes / 4> {
     for (int row = 0; row < 4; ++row) {
       const Ints a0 = Ints{} + a[row * row_stride], a1 = Ints{} + a[row * row_stride + word_stride];
 #pragma GCC unroll 3
-      for (int v = 0; v < folded; ++v) {
+      for (int v = 0; v < before_fourth; ++v) {
+        if (!is_folded(row, v)) {
+          add_products(sums[row][v], a0, first[v]);
+          add_products(sums[row][v], a1, second[v]);
+          continue;
+        }
         const Ints left = add_int16(a0, second[v]), right = add_int16(a1, first[v]);
         if (Count == 4 && v == 0) add_products(sums[row][Count - 1], a0, first[Count - 1]);
         add_products(sums[row][v], left, right);

@@ -42,6 +42,10 @@ struct Bfloat16AttentionKernel : X86Kernel<Bfloat16AttentionKernel, Floats> {
 #else
 struct Int8Kernel : X86Kernel<Int8Kernel, Ints> {
   static constexpr bool kUnsignedInputs = true;
+#ifdef VITPACK_IS_ZEN
+  // The second-level cache keeps up, so panels are deep and the sums are stored less often.
+  static constexpr int kDepthLines = 24;
+#endif
 
   template <int Count>
   static VITPACK_INLINE void dot(Sums (&sums)[Count], Ints a, const Ints* b) {
