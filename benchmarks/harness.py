@@ -38,9 +38,7 @@ def core_build() -> str:
 def peak(precision: str) -> float:
     """The operations a second of the build's multiply-add instructions alone."""
     core = choose_backend("cpu", "int8").backend.core
-    threads = hardware.compute_threads()
-    # A sample lasts milliseconds, so any other work on the machine spoils it.
-    return max(core.peak(abi.PRECISIONS[precision], threads) for _ in range(20))
+    return core.peak(abi.PRECISIONS[precision], hardware.compute_threads())
 
 
 def processor() -> str:

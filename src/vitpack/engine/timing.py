@@ -67,7 +67,7 @@ def _time(engine: LocalEngine, budget: int) -> Timing:
     if not isinstance(ops, CpuBackend):
         return Timing(None, count / batch, None, one)
     threads, tiles = compute_threads(), item.value.tiles.count if info.has_images else 1
-    peak = max(ops.core.peak(abi.PRECISIONS[ops.precision], threads) for _ in range(_ROUNDS))
+    peak = ops.core.peak(abi.PRECISIONS[ops.precision], threads)
     tower = info.images.spec if info.has_images else info.texts.spec
     operations = tiles * tower.transformer.operations(item.cost // tiles)
     return Timing(threads, count / batch, operations * count / batch / peak, one)

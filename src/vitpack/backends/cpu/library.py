@@ -20,6 +20,7 @@ from vitpack.system.hardware import compute_threads
 _QUICK_PRODUCTS = 10**10  # a quarter of a second on a slow core
 _POLL_SECONDS = 0.05
 _PEAK_LINES = 200_000
+_PEAK_SAMPLES = 10  # each is brief, so any other work on the machine spoils it
 
 
 def library_path(name: str) -> Path:
@@ -94,9 +95,12 @@ class Core:
 
     def peak(self, precision: int, threads: int) -> float:
         """The operations a second of a precision's multiply-add instructions alone."""
-        workspace, start = abi.Workspace(threads=threads), time.perf_counter()
-        operations = self._functions["run_at_peak"](precision, _PEAK_LINES, workspace)
-        return operations / (time.perf_counter() - start)
+        workspace, best = abi.Workspace(threads=threads), 0.0
+        for _ in range(_PEAK_SAMPLES):
+            start = time.perf_counter()
+            operations = self._functions["run_at_peak"](precision, _PEAK_LINES, workspace)
+            best = max(best, operations / (time.perf_counter() - start))
+        return best
 
     def call(self, name: str, *arguments: ctypes.Structure, products: int = 0) -> None:
         """A call with many `products` to compute can be interrupted or cancelled."""
