@@ -144,6 +144,9 @@ def openai_clip():
     """Photographs and texts, and open_clip's vectors of both."""
     reference, transform = open_clip.create_model_from_pretrained(f"hf-hub:{CLIP}")
     images = crops_of_photographs(32)
+    # In smooth grey pictures, such as this sky, CLIP notices the least tint from rounding.
+    camera = Image.open(PHOTOGRAPHS[1]).convert("RGB")
+    images += [camera.crop((left, 0, left + 250, 250)) for left in (0, 130, 260)]
     texts = [
         "A Tabby CAT!",
         "eine Rakete am Himmel",

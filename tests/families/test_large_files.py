@@ -15,7 +15,8 @@ NAMES = [
     "timm/vit_base_patch32_clip_224.openai",
     "facebook/dinov2-small",
 ]
-BOUNDS = {"auto": (0.9998, 0.999), "int8": (0.999, 0.995)}  # on average, and at worst
+# On average, and at worst.
+BOUNDS = {"auto": (0.9998, 0.999), "bfloat16": (0.9998, 0.999), "int8": (0.999, 0.995)}
 
 
 @pytest.fixture(scope="module")

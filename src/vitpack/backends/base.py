@@ -99,11 +99,9 @@ class Backend(ABC, Generic[Layer]):
         """`parts` end to end, from anywhere to a new array on the device."""
 
     def upload_pixels(self, parts: Sequence[Array], gain: Array, offset: Array) -> Array:
-        """As `upload`, but bytes become floats: each column's times `gain`, plus `offset`."""
-        pixels = self.upload(parts)
-        if pixels.dtype.itemsize == 1:
-            pixels = pixels * gain
-            pixels += offset
+        """As `upload`, but to floats: each column times `gain`, plus `offset`."""
+        pixels = self.upload(parts) * gain
+        pixels += offset
         return pixels
 
     @abstractmethod

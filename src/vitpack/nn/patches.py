@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 from vitpack.arrays.interop import Array
 from vitpack.backends.base import Rotary
 from vitpack.nn.builder import Builder
+from vitpack.nn.pixels import PixelLayer
 from vitpack.nn.positions import AxisTables, PositionTable, rotary_angles
 from vitpack.nn.transformer import split_rows
 from vitpack.spec import WHOLE, Extent, Grid, ImageTowerSpec, Layout, Preprocessing, Tiles
@@ -51,15 +52,9 @@ class PatchEmbedding:
     def __init__(self, build: Builder, spec: ImageTowerSpec, preprocessing: Preprocessing) -> None:
         self.ops, self.spec = build.ops, spec
         width, area = spec.transformer.width, spec.patch_size**2
-        mean = np.array(preprocessing.mean * area, np.float32)
-        std = np.array(preprocessing.std * area, np.float32)
-        levels = preprocessing.rescale / std, -mean / std
-        # By the width of a patch: its layer, and the gain and offset that normalise bytes.
+        # By the width of a patch.
         self._layers = {
-            frames * 3 * area: (
-                build.linear([build.dense(name, width, frames * 3 * area, bias=False)]),
-                *(self.ops.upload([np.tile(each, frames)]) for each in levels),
-            )
+            frames * 3 * area: PixelLayer(build, name, frames * area, spec, preprocessing)
             for frames, name in {spec.frames_per_patch: "clip_patch", 1: "patch"}.items()
         }
         self.bias = np.zeros(width, np.float32)
@@ -76,7 +71,6 @@ class PatchEmbedding:
             self.prefix[: spec.class_token] += self.table.prefix
         elif spec.axis_positions:
             self.table = AxisTables(build, spec.axis_positions, width)
-        self._blank = self.ops.upload([np.zeros((1, 3 * area), np.float32)])
         self._adds = bool(self.table or spec.patch_bias or spec.prefix)
         self._constant_rows = _cached(self._compute_constant_rows)
         self._rotary = _cached(self._compute_rotary)
@@ -84,23 +78,20 @@ class PatchEmbedding:
     def __call__(
         self, images: Sequence[Patches], layouts: Sequence[Layout]
     ) -> tuple[Array, list[Rotary]]:
-        layer, gain, offset = self._layers[images[0].values.shape[1]]
-        pixels = self.ops.upload_pixels([image.values for image in images], gain, offset)
-        if self.spec.centres_pixels:
-            pixels -= 0.5
-            pixels *= 2
+        layer = self._layers[images[0].values.shape[1]]
+        pixels = layer.levels([image.values for image in images])
         if any(layout.rows > layout.grid.area for layout in layouts):
-            pixels = self._with_blank_rows(pixels, layouts)
+            pixels = self._with_blank_rows(pixels, layer.blank, layouts)
         x = self.ops.concatenate(list(map(self._constant_rows, layouts))) if self._adds else None
-        x = self.ops.output_linear(pixels, layer, residual=x)
+        x = self.ops.output_linear(pixels, layer.linear, residual=x)
         tables = [self._rotary(layout.grid) for layout in layouts if self.spec.rotary]
         return x, [Rotary(*self.ops.concatenate(tables, axis=1))] if tables else []
 
-    def _with_blank_rows(self, pixels: Array, layouts: Sequence[Layout]) -> Array:
+    def _with_blank_rows(self, pixels: Array, blank: Array, layouts: Sequence[Layout]) -> Array:
         """Blank rows stand for prefix and padding tokens, so one matmul serves the whole batch."""
         parts, images = [], split_rows(pixels, [layout.grid.area for layout in layouts])
         for own, layout in zip(images, layouts, strict=True):
-            parts += [*[self._blank] * layout.prefix, own, *[self._blank] * layout.padding]
+            parts += [*[blank] * layout.prefix, own, *[blank] * layout.padding]
         return self.ops.concatenate(parts)
 
     def _compute_constant_rows(self, layout: Layout) -> Array:

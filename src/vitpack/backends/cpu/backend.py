@@ -60,9 +60,13 @@ class CpuBackend(Backend[PackedLayer]):
 
     def upload_pixels(self, parts: Sequence[Array], gain: HostArray, offset: HostArray) -> Array:
         on_host = [to_numpy(part) for part in parts]
-        if any(part.dtype != np.uint8 for part in on_host):
-            return super().upload_pixels(on_host, gain, offset)
-        return self._join(on_host, _address(gain), _address(offset))
+        if all(part.dtype == np.uint8 for part in on_host):
+            return self._join(on_host, _address(gain), _address(offset))
+        pixels = self.concatenate(on_host)
+        pixels = pixels if pixels.dtype == _FLOAT32 else as_float32(pixels)
+        pixels *= gain
+        pixels += offset
+        return pixels
 
     def download(self, rows: HostArray) -> Iterable[HostArray]:
         return rows
