@@ -1,9 +1,10 @@
 """Qwen3-VL-Embedding-2B's widths, on random weights, beside transformers.
 
 The argument is how many of the language model's 28 blocks to use, with as large a share of the
-tower's 24. All 28 need about 14 GB.
+tower's 24. All 28 need about 14 GB, and more where transformers also runs in bfloat16.
 """
 
+import copy
 import sys
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from PIL import Image
 import vitpack
 from benchmarks import material
 from benchmarks.harness import race_transformers, scratch
+from vitpack.backends.pytorch.base import processor_has
 
 sys.path.append("tests")
 from support import decoders
@@ -58,7 +60,7 @@ def text_vectors(saved: Any, size: int) -> torch.Tensor:
         batch = saved.tokenizer.pad({"input_ids": ids[start : start + size]}, return_tensors="pt")
         states = saved.model.model(**batch, use_cache=False).last_hidden_state
         found.append(states[torch.arange(len(states)), batch["attention_mask"].sum(1) - 1])
-    return torch.cat(found)
+    return torch.cat(found).float()
 
 
 def main(blocks: int = 14) -> None:
@@ -67,10 +69,14 @@ def main(blocks: int = 14) -> None:
         material.photographs(1)[0].resize((640, 480)).save(file)
         load = partial(vitpack.load, folder, device="cpu")
         ours = {f"vitpack {name}": load(precision=name) for name in ("auto", "int8")}
-        runs: dict[str, Any] = {"transformers float32": partial(picture_vector, saved, file)}
+        peers = {"transformers float32": saved}
+        if processor_has("avx512_bf16"):  # without it, bfloat16 takes six times as long
+            narrow = peers["transformers bfloat16"] = copy.copy(saved)
+            narrow.model = copy.deepcopy(saved.model).bfloat16()
+        runs = {name: partial(picture_vector, peer, file) for name, peer in peers.items()}
         runs |= {name: partial(model.embed_images, [file]) for name, model in ours.items()}
         race_transformers(f"A JPEG of 640x480, {blocks} of 28 blocks", runs, 5)
-        runs = {"transformers float32": partial(text_vectors, saved, len(CAPTIONS))}
+        runs = {name: partial(text_vectors, peer, len(CAPTIONS)) for name, peer in peers.items()}
         runs |= {name: partial(model.embed_texts, CAPTIONS) for name, model in ours.items()}
         tokens = np.mean([decoders.inputs(saved, [text])["input_ids"].numel() for text in CAPTIONS])
         title = f"Texts of {tokens:.0f} tokens with their template, {blocks} of 28 blocks"

@@ -89,27 +89,33 @@ def _openvino(name: str) -> Iterator[tuple[str, str, Runner]]:
         module = _States(name, attention).eval()
         graph = openvino.convert_model(module, example_input=_example(), input=shapes)
 
-    def compiled(hint: str) -> Any:
-        # Left alone, it computes in bfloat16 where the processor can.
-        settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": "f32"}
+    def compiled(hint: str, dtype: str) -> Any:
+        settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": dtype}
         return openvino.Core().compile_model(graph, "CPU", settings)
 
     def keep(request: Any, place: tuple[list[Any], int]) -> None:
         results, index = place
         results[index] = request.get_output_tensor().data.copy()
 
-    def queued(feeds: list[Feed]) -> list[np.ndarray]:
+    def in_turn(request: Any, feeds: list[Feed]) -> list[np.ndarray]:
+        return [request.infer(feed)[0] for feed in feeds]
+
+    def queued(queue: Any, feeds: list[Feed]) -> list[np.ndarray]:
         results: list[Any] = [None] * len(feeds)
         for index, feed in enumerate(feeds):
             queue.start_async(feed, (results, index))
         queue.wait_all()
         return results
 
-    request = compiled("LATENCY").create_infer_request()
-    yield "OpenVINO float32", "latency hint", lambda feeds: [request.infer(f)[0] for f in feeds]
-    queue = openvino.AsyncInferQueue(compiled("THROUGHPUT"))
-    queue.set_callback(keep)
-    yield "OpenVINO float32", "throughput hint", queued
+    dtypes = {"OpenVINO float32": "f32"}
+    if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        dtypes["OpenVINO bfloat16"] = "bf16"
+    for engine, dtype in dtypes.items():
+        request = compiled("LATENCY", dtype).create_infer_request()
+        yield engine, "latency hint", partial(in_turn, request)
+        queue = openvino.AsyncInferQueue(compiled("THROUGHPUT", dtype))
+        queue.set_callback(keep)
+        yield engine, "throughput hint", partial(queued, queue)
 
 
 def encoders(name: str, most_tokens: int, folder: Path) -> dict[str, dict[str, Encoder]]:
