@@ -8,7 +8,7 @@ from typing import Literal
 from vitpack.arguments import is_integer
 from vitpack.errors import Fault, InputError
 
-LayerKind = Literal["attention", "output", "down", "last_mlp"]
+LayerKind = Literal["attention", "output", "down", "first_block", "last_mlp"]
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 Precision = Literal["float32", "bfloat16", "float16", "int16", "int8", "fp8"]
 Interpolation = Literal[

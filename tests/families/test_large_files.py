@@ -47,3 +47,28 @@ def test_from_the_file(name, files):
         for group, own in zip(files, np.split(found, [len(files["photographs"])]), strict=True):
             print(f"{name}, {precision}, {len(own)} {group}: {own.mean():.5f} / {own.min():.5f}")
             assert own.mean() >= mean and own.min() >= worst, (precision, every[found.argmin()])
+
+
+@pytest.fixture(scope="module")
+def sensitive_crops():
+    """Of two wallpapers on which SigLIP 2 magnifies rounding, with their exact vectors."""
+    chosen = [path for path in wallpapers() if path.name.startswith(("Fossa_", "umang_"))]
+    if len(chosen) < 2:
+        pytest.skip(f"install Debian's {WALLPAPER_PACKAGES}")
+    crops = [
+        image.resize((224, 224), Image.Resampling.BILINEAR, (1.3 * left, 1.3 * top, *image.size))
+        for image in (as_from_a_phone(path).reduce(4) for path in chosen)
+        for left in range(5)
+        for top in range(5)
+    ]
+    return crops, vitpack.load(NAMES[0], precision="float32").embed_images(crops)
+
+
+def test_int8_on_sensitive_pictures(sensitive_crops, core_device):
+    """The error changes by chance with any change to the rounding, so one crop would prove little."""
+    crops, exact = sensitive_crops
+    found = cosines(
+        vitpack.load(NAMES[0], device=core_device, precision="int8").embed_images(crops), exact
+    )
+    print(f"{found.mean():.5f} / {found.min():.5f}")
+    assert found.mean() >= BOUNDS["int8"][0] and found.min() >= BOUNDS["int8"][1]

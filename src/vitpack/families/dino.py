@@ -27,6 +27,7 @@ from vitpack.families.preprocessing import (
 from vitpack.spec import (
     ClassTokenPooling,
     ImageTowerSpec,
+    LayerKind,
     LearnedPositions,
     Preprocessing,
     ResizeShortestEdge,
@@ -38,7 +39,8 @@ _VIT_DEFAULTS = configs.image_defaults(768, 12, 12, 3072, "gelu", 1e-12, side=22
 _V2_DEFAULTS = {**_VIT_DEFAULTS, "layer_norm_eps": 1e-6, "mlp_ratio": 4}
 _V3_DEFAULTS = configs.image_defaults(384, 12, 6, 1536, "gelu", 1e-5, side=224, patch=16)
 # With these layers in 8 bits, DINO would miss int8's bound.
-_DINO_BLOCKS = {"layer_scale": True, "keep_16bit": ("output", "last_mlp")}
+KEEP_16BIT: tuple[LayerKind, ...] = ("first_block", "output", "last_mlp")
+_DINO_BLOCKS = {"layer_scale": True, "keep_16bit": KEEP_16BIT}
 _V3_BIASES = {"q": "query", "k": "key", "v": "value", "output": "proj", "mlp": "mlp"}
 
 # The second spellings are those of transformers' modules, which it renames when it saves.

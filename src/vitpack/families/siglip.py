@@ -18,6 +18,7 @@ from vitpack.families.preprocessing import BICUBIC, BILINEAR, HALVES, stretched
 from vitpack.spec import (
     AttentionPooling,
     ImageTowerSpec,
+    LayerKind,
     LearnedPositions,
     ModelSpec,
     PatchBudget,
@@ -27,6 +28,9 @@ from vitpack.spec import (
     TokenPooling,
 )
 
+# With its first block in 8 bits, SigLIP 2 misses int8's bound on some pictures. The first version
+# does not, but a tower's own config does not tell the two apart.
+KEEP_16BIT: tuple[LayerKind, ...] = ("first_block",)
 _SHAPE = configs.shape_defaults(768, 12, 12, 3072, "gelu_pytorch_tanh", 1e-6)
 _IMAGE_DEFAULTS = {**_SHAPE, "image_size": 224, "patch_size": 16, "num_patches": 256}
 _TEXT_DEFAULTS = {**_SHAPE, "vocab_size": 32000, "max_position_embeddings": 64}
@@ -44,12 +48,14 @@ _TEXT_NAMES = {**layouts.TEXT_ENCODER, "projection": "head"}
 _GEMMA_VOCABULARY = 256000
 
 
-def image_tower(config: Config, resample: int = BICUBIC) -> Architecture:
+def image_tower(
+    config: Config, resample: int = BICUBIC, keep_16bit: tuple[LayerKind, ...] = KEEP_16BIT
+) -> Architecture:
     config = {**_IMAGE_DEFAULTS, **config}
     side, patch = count(config, "image_size"), count(config, "patch_size")
     pooled = config.get("vision_use_head", True)
     tower = ImageTowerSpec(
-        configs.read_transformer(config),
+        configs.read_transformer(config, keep_16bit=keep_16bit),
         patch,
         LearnedPositions(side // patch),
         pooling=AttentionPooling() if pooled else None,
@@ -91,8 +97,8 @@ def text_tower(config: Config) -> Architecture:
 def both_towers(config: Config) -> Architecture:
     text = configs.sub_config(config, "text_config")
     second_version = text.get("vocab_size") == _GEMMA_VOCABULARY
-    resample = BILINEAR if second_version else BICUBIC
-    image = image_tower(configs.sub_config(config, "vision_config"), resample)
+    resample, keep_16bit = (BILINEAR, KEEP_16BIT) if second_version else (BICUBIC, ())
+    image = image_tower(configs.sub_config(config, "vision_config"), resample, keep_16bit)
     return _whole(image, config)
 
 

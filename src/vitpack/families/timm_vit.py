@@ -9,7 +9,7 @@ import numpy as np
 
 from vitpack.arrays.dtypes import HostArray, as_float32
 from vitpack.errors import CheckpointError
-from vitpack.families import configs, layouts, timm
+from vitpack.families import configs, dino, layouts, siglip, timm
 from vitpack.families.base import (
     Architecture,
     Config,
@@ -33,6 +33,7 @@ from vitpack.spec import (
     AttentionPooling,
     ClassTokenPooling,
     ImageTowerSpec,
+    LayerKind,
     LearnedPositions,
     MeanPooling,
     Pooling,
@@ -98,6 +99,13 @@ def with_stored_pooling(config: Config, weights: Weights) -> Config:
     return config
 
 
+def _keep_16bit(own: Config) -> tuple[LayerKind, ...]:
+    """As for the family whose towers have this form."""
+    if own["init_values"]:
+        return dino.KEEP_16BIT
+    return () if own["class_token"] else siglip.KEEP_16BIT
+
+
 def image_tower(config: Config) -> Architecture:
     data = config.get("pretrained_cfg", config)  # the oldest configs are flat
     own = _settings(config)
@@ -119,7 +127,7 @@ def image_tower(config: Config) -> Architecture:
         gated=gated,
         without_bias=configs.qkv_without_bias(own["qkv_bias"]),
         layer_scale=bool(own["init_values"]),
-        keep_16bit=("output", "last_mlp") if own["init_values"] else (),
+        keep_16bit=_keep_16bit(own),
     )
     norm_last = own["global_pool"] == "avg" if own["fc_norm"] is None else bool(own["fc_norm"])
     grid = configs.side({"img_size": trained}, "img_size") // patch
@@ -156,8 +164,8 @@ def _settings(config: Config) -> dict[str, Any]:
 
 def _named_settings(architecture: str) -> Config:
     name = architecture.partition(".")[0]  # a tag may follow
-    if siglip := timm.SIGLIP.get(name.replace("_gap_", "_")):
-        trunk, patch, activation = siglip
+    if known := timm.SIGLIP.get(name.replace("_gap_", "_")):
+        trunk, patch, activation = known
         pooling = (
             {"global_pool": "avg", "fc_norm": False} if "_gap_" in name else {"global_pool": "map"}
         )

@@ -18,6 +18,7 @@ from vitpack.system.cancelling import raise_if_cancelled
 class Block:
     def __init__(self, build: Builder, index: int, spec: TransformerSpec) -> None:
         name, quantize = f"blocks.{index}", build.quantizes(index, spec.depth)
+        quantize = quantize and not (index == 0 and "first_block" in spec.keep_16bit)
         spares_attention = "attention" in spec.keep_16bit
         spares_mlp = "last_mlp" in spec.keep_16bit and index == spec.depth - 1
         heads = spec.heads_of(index)
