@@ -1,8 +1,8 @@
-"""The layer that reads pixels, with their normalisation folded into its weights.
+"""The layer that reads pixels, and their normalisation.
 
-Rounding normalised pixels to bfloat16 moves each channel differently. That tints a grey picture,
-and CLIP notices. So the layer takes levels: a byte less a whole number, over 128. Both bfloat16
-and float16 hold those exactly.
+Where each channel has its own mean, rounding normalised pixels to bfloat16 moves each differently.
+That tints a grey picture, and CLIP notices. So there the normalisation is folded into the weights,
+and the layer takes a byte less a whole number, over 128, which 16-bit floats hold exactly.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from vitpack.backends.base import Dense
 from vitpack.nn.builder import Builder
 from vitpack.spec import ImageTowerSpec, Preprocessing
 
-_LEVEL = 1 / 128  # keeps the weights near their own size, within float16's range
+_STEP = 1 / 128  # keeps the weights near their own size, within float16's range
 
 
 class PixelLayer:
@@ -26,21 +26,25 @@ class PixelLayer:
             return np.tile(channels, pixels).astype(np.float32)
 
         def gain_and_offset(gain: np.ndarray, offset: np.ndarray) -> list[Array]:
-            return [build.ops.upload([row(each * _LEVEL)]) for each in (gain, offset)]
+            return [build.ops.upload([row(each)]) for each in (gain, offset)]
 
-        # All in bytes. The checkpoint's own layer takes (byte - zero) / unit.
+        # All in bytes. The checkpoint's layer takes (byte - zero) / unit, and ours takes levels:
+        # (byte - middle) * step.
         mean, std = np.array(rules.mean) / rules.rescale, np.array(rules.std) / rules.rescale
         zero, unit = (mean + std / 2, std / 2) if spec.centres_pixels else (mean, std)
-        middle = zero.round().clip(0, 255)
+        middle, step = zero.round().clip(0, 255), np.full(3, _STEP)
+        if len(set(zip(zero, unit, strict=True))) == 1:
+            # Grey stays grey. Folding would only round weights that are stored in 16 bits.
+            middle, step = zero, 1 / unit
 
         self._ops = build.ops
-        self._from_bytes = gain_and_offset(np.ones(3), -middle)
-        self._from_floats = gain_and_offset(std, mean - middle)
-        blank = row((zero - middle) * _LEVEL)
+        self._from_bytes = gain_and_offset(step, -middle * step)
+        self._from_floats = gain_and_offset(std * step, (mean - middle) * step)
+        blank = row((zero - middle) * step)
         self.blank = build.ops.upload([blank[None]])  # the levels for which the layer gives zeros
         dense = build.dense(name, spec.transformer.width, 3 * pixels, bias=False)
         weight = as_float32(dense.weight)
-        weight /= row(unit * _LEVEL)
+        weight /= row(unit * step)
         self.linear = build.linear([Dense(weight, -np.einsum("oi,i->o", weight, blank))])
 
     def levels(self, images: Sequence[Array]) -> Array:
