@@ -1,5 +1,7 @@
 """Every family against transformers, on every back end."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -171,17 +173,20 @@ def test_naflex_positions_for_one_column(zoo):
 
 
 @pytest.mark.parametrize("name", [*dinos.MAKERS, *qwens.MAKERS, *tiled.MAKERS])
-def test_weights_under_the_names_that_they_have_in_memory(zoo, name):
+def test_weights_under_the_names_that_they_have_in_memory(zoo, name, tmp_path):
     saved = zoo(name)
-    config, weights = saved.model.config.to_dict(), saved.model.state_dict()
-    given = vitpack.from_weights(config, weights, precision="float32")
-    loaded = vitpack.load(saved.path, precision="float32")
+    given = vitpack.from_weights(saved.model.config.to_dict(), saved.model.state_dict())
     side = given.patch_size * 4
     inputs = {"pixel_values": torch.rand(1, 3, side, side)}
     if name in ("llava-next", "onevision"):
         inputs = {"pixel_values": torch.rand(1, 2, 3, 59, 59), "image_sizes": [[50, 50]]}
-    # Not to the bit: a saved processor's means may be others, and they are folded into weights.
-    assert_close(given.image_features(**inputs), loaded.image_features(**inputs), 1e-5)
+    path = saved.path
+    if (
+        name in qwens.MAKERS
+    ):  # their processors' means are not the defaults, and change the rounding
+        processors = shutil.ignore_patterns("*processor_config.json")
+        path = shutil.copytree(path, tmp_path / "bare", ignore=processors)
+    assert_close(given.image_features(**inputs), vitpack.load(path).image_features(**inputs), 0)
 
 
 @pytest.mark.parametrize("name", ["dinov2-registers", "dinov3", "vit"])
