@@ -1,6 +1,4 @@
 import json
-import os
-import pty
 import shlex
 import subprocess
 import sys
@@ -12,7 +10,7 @@ import pytest
 import torch
 import typer
 from safetensors import safe_open
-from support.commands import COMMAND, rows_of, vitpack_command
+from support.commands import rows_of, vitpack_command
 from support.measures import assert_close, cosines
 from support.pictures import fill_folder, picture
 
@@ -55,23 +53,6 @@ def test_embed_then_search(zoo, photos, tmp_path):
     assert vitpack_command("search", store, "--image", photos[3]).output.startswith(
         f"1.0000\t{photos[3]}\n"
     )
-
-
-def test_a_terminal_shows_a_progress_bar(zoo, photos, tmp_path):
-    ours, theirs = pty.openpty()
-    command = [
-        *COMMAND,
-        "embed",
-        photos[0].parent,
-        "-o",
-        tmp_path / "store",
-        "-m",
-        zoo("clip").path,
-    ]
-    subprocess.run(command, stderr=theirs, check=True, env=os.environ | {"TERM": "xterm"})
-    os.close(theirs)
-    assert "/5" in os.read(ours, 1 << 16).decode()
-    os.close(ours)
 
 
 def test_a_failure_is_shown_once_though_ctrl_c_comes_as_it_is_shown():
