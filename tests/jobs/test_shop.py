@@ -107,11 +107,12 @@ def test_a_new_picture_at_the_same_address(site, store, embed, holds, has_tags):
 
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_honoured(site, embed, as_date):
+    start = time.monotonic()
     after = email.utils.formatdate(time.time() + 2, usegmt=True) if as_date else "1"
     site.answers["/0.png"] = [(429, {"Retry-After": after})]
     assert embed({0: 1}).embedded == 1
     (_, _, first), (_, _, second) = site.heard
-    assert second - first > 0.5
+    assert second - (start if as_date else first) > 0.9  # a date has whole seconds
 
 
 @pytest.mark.parametrize("answer", [(503, {}), (403, {}), (429, {"Retry-After": "3600"})])
