@@ -18,11 +18,11 @@ import vitpack
 from vitpack import embed_to_store
 from vitpack.engine import Embed, Recipe
 from vitpack.errors import Fault
-from vitpack.jobs.key_sets import KnownContents
 from vitpack.jobs.planner import Read
 from vitpack.ray import Embedder
 from vitpack.sources.identity import RowKey
 from vitpack.sources.records import Record
+from vitpack.store.key_sets import KnownContents
 
 ray = pytest.importorskip("ray", reason="Ray is not installed")
 

@@ -23,8 +23,7 @@ from support.pictures import encode, fill_folder, picture
 
 import vitpack
 from vitpack import embed_to_store
-from vitpack.jobs import key_sets
-from vitpack.store import index
+from vitpack.store import index, key_sets
 from vitpack.store.index import keys_for
 
 

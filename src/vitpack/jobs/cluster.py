@@ -13,10 +13,10 @@ from typing import Any
 from vitpack.engine import Embed, Recipe
 from vitpack.errors import VitpackError
 from vitpack.jobs.embedder import Outcome
-from vitpack.jobs.key_sets import KnownContents
 from vitpack.jobs.planner import Read
 from vitpack.jobs.pool_embedder import PoolEmbedder, pool_embedder, work_units
 from vitpack.sources.addresses import without_queries
+from vitpack.store.key_sets import KnownContents
 from vitpack.system.installation import distribution
 
 try:

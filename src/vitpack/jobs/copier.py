@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow
+from numpy.typing import NDArray
 from pyarrow import compute
 
 from vitpack.engine import Embed, Engine
@@ -34,7 +36,7 @@ class _Found(NamedTuple):
 
 
 class Copier:
-    """`add_rows` gets a table of whole inputs, and its precision.
+    """`add_rows` gets the rows of whole inputs and their precision, and says which it took.
 
     `unlisted` names the kept columns that the job's lists lack. Stored values of those stay.
     """
@@ -47,7 +49,7 @@ class Copier:
         engine: Engine,
         task: Embed,
         report: JobReport,
-        add_rows: Callable[[Any, str], None],
+        add_rows: Callable[[list[Record], Any, str], NDArray[np.bool_]],
     ) -> None:
         self._writer, self._kept, self._engine, self._task = writer, kept, engine, task
         self._unlisted, self._report, self._add_rows = unlisted, report, add_rows
@@ -120,10 +122,11 @@ class Copier:
         for name in stored.column_names if is_own else ["embedding"]:
             if name not in table.column_names:
                 table = table.append_column(name, stored[name])
+        if is_good.any():
+            good = list(compress(records, is_good))
+            is_good[is_good] = self._add_rows(good, table.filter(is_good), precision)
         is_counted = is_good & [step.counts for step in steps]
         self._count(table, stored, records, old_keys, is_counted, is_own)
-        if is_good.any():
-            self._add_rows(table.filter(is_good), precision)
 
     def _scores(
         self, records: list[Record], stored: Any, old_keys: list[RowKey], is_own: bool

@@ -10,13 +10,13 @@ import numpy as np
 from vitpack.engine import Embed, Engine, Vectors
 from vitpack.errors import Fault, InputError
 from vitpack.inputs.parts import Input, Part
-from vitpack.jobs.key_sets import KnownContents
 from vitpack.jobs.planner import Copy, Fail, Read, Unchanged, plan_after_reading
 from vitpack.sources.contents import fetch, reading
 from vitpack.sources.expansion import inputs_in, rows_of
 from vitpack.sources.passed_over import PassedOver
 from vitpack.sources.records import Record, Tally
 from vitpack.spec import DecodeSettings, Size
+from vitpack.store.key_sets import KnownContents
 
 
 class Embedded(NamedTuple):

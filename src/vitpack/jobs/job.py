@@ -3,16 +3,16 @@
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 import pyarrow
+from numpy.typing import NDArray
 
 from vitpack.errors import Fault, InputError
 from vitpack.jobs.copier import Copier
 from vitpack.jobs.embedder import Embedded, Outcome
-from vitpack.jobs.key_sets import KnownContents
 from vitpack.jobs.observer import MOST_WAITING, MOST_WAITING_BYTES, Observer
 from vitpack.jobs.other_inputs import OtherInputs
 from vitpack.jobs.planner import (
@@ -41,8 +41,10 @@ from vitpack.sources.locations import escape
 from vitpack.sources.passed_over import EXCLUDED, PassedOver
 from vitpack.sources.records import Entry, Record, Tally
 from vitpack.store.index import id_keys
+from vitpack.store.key_sets import KnownContents
 from vitpack.store.notes import NotedError
 from vitpack.store.parts import list_parts
+from vitpack.store.row_ids import RowIds
 from vitpack.store.row_tables import CAPTION_SCORE, marks_of, table_of, with_vectors
 from vitpack.store.writer import Writer
 
@@ -63,6 +65,7 @@ class Job:
         self._sources, self._writer, self._workers = sources, writer, workers
         self._settings, self._findings, self._report = settings, findings, report
         self._parts = list_parts(writer.store)
+        self._row_ids = RowIds(self._parts)
         self._kept = [writer.schema.field(name) for name in sources.options.keep_columns]
         self._observer = Observer(
             self._parts, self._kept, writer.notes, settings.refresh, others.rivals
@@ -195,12 +198,23 @@ class Job:
         if any(record.caption for record in records):
             scores = pyarrow.array([record.score for record in records], pyarrow.float32())
             table = table.append_column(CAPTION_SCORE, scores)
-        self._add_rows(table, embedded.precision)
-        self._report.embedded += len(records)
+        self._report.embedded += int(self._add_rows(records, table, embedded.precision).sum())
         self._report.texts_cut += embedded.texts_cut
         self._report.damaged.update(embedded.damaged)
 
-    def _add_rows(self, table: Any, precision: str) -> None:
+    def _add_rows(self, records: list[Record], table: Any, precision: str) -> NDArray[np.bool_]:
+        """Returns which rows were added. An input fails if one of its rows has a taken id."""
+        clashes = self._row_ids.claim(table)
+        is_added = np.array([record.key.input_id not in clashes for record in records])
+        refused = {record.key.input_id: record.key for record in compress(records, ~is_added)}
+        for input_id, key in refused.items():
+            error = InputError(clashes[input_id], kind=Fault.REPEATED_ID)
+            self._fail(Fail(Record(key._replace(id=input_id)), error))
+        if is_added.any():
+            self._write(table.filter(is_added) if clashes else table, precision)
+        return is_added
+
+    def _write(self, table: Any, precision: str) -> None:
         keys = id_keys(table)
         replaces = self._observer.index.find(keys) >= 0
         if self._unplanned:  # their members are met only now, perhaps under another input's id

@@ -12,7 +12,6 @@ from pyarrow import compute
 
 from vitpack.errors import Fault
 from vitpack.inputs.batching import batches
-from vitpack.jobs.key_sets import SeenIds
 from vitpack.jobs.planner import Facts, MetBefore, ShardFacts, Stored
 from vitpack.sources.contents import passed_over_as, reading
 from vitpack.sources.globs import Globs
@@ -22,6 +21,7 @@ from vitpack.sources.locations import LocalLocation
 from vitpack.sources.passed_over import PassedOver
 from vitpack.sources.records import Entry, File, Record, Tally
 from vitpack.store.index import Index, Keys, Numbers, id_keys, inputs_of
+from vitpack.store.key_sets import SeenIds
 from vitpack.store.notes import Notes
 from vitpack.store.parts import PartFile
 from vitpack.store.row_tables import (

@@ -7,7 +7,6 @@ from functools import cache, cached_property
 
 from vitpack.errors import VitpackError
 from vitpack.inputs.batching import batches
-from vitpack.jobs.key_sets import SeenIds
 from vitpack.jobs.observer import name_marks
 from vitpack.sources import Sources
 from vitpack.sources.identity import RowKey
@@ -16,6 +15,7 @@ from vitpack.sources.records import Record
 from vitpack.store import endpoints
 from vitpack.store.history import PastInput
 from vitpack.store.index import id_keys, keys_for
+from vitpack.store.key_sets import SeenIds
 from vitpack.store.row_tables import table_of
 
 

@@ -16,12 +16,12 @@ from vitpack.engine import Embed, Engine, Recipe
 from vitpack.errors import Fault, InputError, VitpackError
 from vitpack.inputs.batching import batches
 from vitpack.jobs.embedder import Outcome, embed_records, read_and_embed
-from vitpack.jobs.key_sets import KnownContents
 from vitpack.jobs.planner import Fail, Read
 from vitpack.parallel.pool import FatalWork, Pool, WorkerDied
 from vitpack.parallel.worker import worker_processes
 from vitpack.sources.addresses import without_queries
 from vitpack.sources.records import Record
+from vitpack.store.key_sets import KnownContents
 
 _UNIT_BYTES = 128 << 20
 _CPU_UNIT_RECORDS, _GPU_UNIT_RECORDS = 64, 2048

@@ -15,7 +15,6 @@ import pyarrow
 from pyarrow import compute
 
 from vitpack.errors import Fault, VitpackError, keyword
-from vitpack.jobs.key_sets import SeenIds
 from vitpack.jobs.other_inputs import OtherInputs
 from vitpack.jobs.report import JobReport
 from vitpack.jobs.settings import RunSettings
@@ -28,6 +27,7 @@ from vitpack.sources.suffixes import LIST_SUFFIXES, suffix_of
 from vitpack.store import endpoints
 from vitpack.store.arrivals import forget_arrivals, read_arrivals
 from vitpack.store.index import Keys, content_keys, find_sorted, id_keys, inputs_of, keys_for
+from vitpack.store.key_sets import SeenIds
 from vitpack.store.mounts import Folders
 from vitpack.store.notes import NotedError
 from vitpack.store.parts import PartFile, list_parts

@@ -10,10 +10,10 @@ from vitpack.engine import Embed, Engine, Recipe
 from vitpack.errors import VitpackError
 from vitpack.inputs.parts import Modality
 from vitpack.jobs.embedder import Outcome, embed_records, read_and_embed
-from vitpack.jobs.key_sets import KnownContents
 from vitpack.jobs.planner import Fail, Read
 from vitpack.jobs.pool_embedder import PoolEmbedder, pool_embedder
 from vitpack.sources.locations import Location
+from vitpack.store.key_sets import KnownContents
 from vitpack.store.notes import RUNNING
 
 

@@ -14,6 +14,7 @@ from vitpack.sources.locations import Status
 from vitpack.sources.suffixes import LIST_SUFFIXES, SHARD_ENDINGS, is_shard, suffix_of
 
 INSIDE = "::"  # in a source, between a shard or a list and the place within it
+FRAGMENT = r"#(page|t)=[^#]*$"  # how the id of a page or a moment ends
 _FILE_NAME = rf"(?s)(\.\w+){INSIDE}.*$|/[^/]*$"  # a shard or a list counts as a folder
 
 

@@ -18,6 +18,7 @@ from vitpack.store.outputs import is_same_place
 from vitpack.store.parts import PENDING, PartFile, list_parts
 from vitpack.store.reader import Reader
 from vitpack.store.rewrites import hiding
+from vitpack.store.row_ids import ID_COLUMNS, RowIds
 from vitpack.store.write_access import open_for_writing
 from vitpack.store.writer import Writer
 
@@ -56,6 +57,7 @@ def merge(readers: Sequence[Reader], output: Location) -> int:
     root = None if first.root is None else output.resolve(first.root)
     with open_for_writing(output, wanted, fields, root, output.resolve) as (place, schema):
         writer = Writer(place, schema)
+        _require_unique_ids([*list_parts(place), *parts])
         write_history(place, first.root, history)
         present = Index(list_parts(place))
         with writer.committing_every(math.inf):
@@ -73,6 +75,13 @@ def merge(readers: Sequence[Reader], output: Location) -> int:
             del writer.notes.errors[row_id]
         writer.commit()
         return sum(part.rows for part in list_parts(place))
+
+
+def _require_unique_ids(parts: Sequence[PartFile]) -> None:
+    ids = RowIds([])
+    for part in parts:
+        if clashes := ids.claim(part.read(ID_COLUMNS)):
+            raise VitpackError(min(clashes.values()))
 
 
 def _joined_history(stores: Sequence[Location], root: str | None) -> list[PastInput]:
