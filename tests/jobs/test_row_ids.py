@@ -62,6 +62,23 @@ def test_ids_that_only_look_alike_are_all_kept(embed, store, holds):
     holds(store, {"D": 1, "D#page=2": 2, "D#page=3": 3, "E": 4, "E#page=2": 3})
 
 
+def test_an_input_that_fails_takes_no_id(embed, store, holds):
+    assert embed(("D#page=1", "3.png"), ("D", "a.pdf"), ("D#page=2", "4.png")) == (2, 1)
+    holds(store, {"D#page=1": 3, "D#page=2": 4})
+
+
+def test_a_file_that_is_renamed_and_then_fails_keeps_its_rows(model, store, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    picture(seed=1).save(folder / "b.tif", save_all=True, append_images=[picture(seed=2)])
+    picture(seed=3).save(folder / "a.tif#page=2", "PNG")
+    assert embed_to_store(model, folder, store).embedded == 3
+    before = list(rows_of(store).index)
+    (folder / "b.tif").rename(folder / "a.tif")
+    report = embed_to_store(model, folder, store)
+    assert (report.failed, report.moved, report.copied, report.gone) == (1, 0, 0, 2)
+    assert list(rows_of(store).index) == before
+
+
 def test_an_input_that_gains_a_taken_page_keeps_no_stale_row(embed, store, holds):
     embed(("D", "4.png"), ("D#page=2", "3.png"))
     assert embed(("D", "a.tif"), ("D#page=2", "3.png")) == (1, 1)
@@ -84,4 +101,11 @@ def test_a_merge_is_refused_and_changes_no_row(embed, tmp_path, holds, output):
     assert result.status == 1 and "'D#page=2' names both" in result.errors
     holds(tmp_path / "pages", {"D": 1, "D#page=2": 2})
     holds(tmp_path / "picture", {"D#page=2": 3})
-    assert not list(tmp_path.glob("joined/*.parquet"))
+    assert not (tmp_path / "joined").exists()
+
+
+def test_rows_that_a_merge_drops_take_no_id(embed, store, tmp_path, holds):
+    embed(("D", "a.tif"), into=tmp_path / "old")
+    embed(("D", "4.png"), ("D#page=2", "3.png"), into=tmp_path / "new")
+    assert vitpack_command("merge", tmp_path / "old", tmp_path / "new", "-o", store).status == 0
+    holds(store, {"D": 4, "D#page=2": 3})

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from vitpack.jobs.report import JobReport
 from vitpack.sources.identity import RowKey
 from vitpack.sources.records import Record
 from vitpack.store.arrivals import note_arrivals
-from vitpack.store.index import ContentIndex, Keys, content_name, keys_for, ranges
+from vitpack.store.index import ContentIndex, Keys, content_keys, content_name, keys_for, ranges
 from vitpack.store.parts import PENDING, list_parts
 from vitpack.store.row_tables import CAPTION, CAPTION_SCORE, keys_of, marks_of, table_of, vectors_of
 from vitpack.store.stored_rows import StoredRows
@@ -36,7 +35,7 @@ class _Found(NamedTuple):
 
 
 class Copier:
-    """`add_rows` gets the rows of whole inputs and their precision, and says which it took.
+    """`admit` says which rows of a table of whole inputs may be added, and `add_rows` gets those.
 
     `unlisted` names the kept columns that the job's lists lack. Stored values of those stay.
     """
@@ -49,10 +48,12 @@ class Copier:
         engine: Engine,
         task: Embed,
         report: JobReport,
-        add_rows: Callable[[list[Record], Any, str], NDArray[np.bool_]],
+        admit: Callable[[Any], NDArray[np.bool_]],
+        add_rows: Callable[[Any, str], None],
     ) -> None:
         self._writer, self._kept, self._engine, self._task = writer, kept, engine, task
-        self._unlisted, self._report, self._add_rows = unlisted, report, add_rows
+        self._unlisted, self._report = unlisted, report
+        self._admit, self._add_rows = admit, add_rows
         self._stored_rows = sum(part.rows for part in list_parts(writer.store))
         self.contents = ContentIndex()
         self.arrivals: list[Keys] = []  # the content of each row that came under a new name
@@ -71,8 +72,6 @@ class Copier:
                 content_name(s.record.key.fingerprint, s.record.key.fps) for s in others
             )
             starts, counts = self.contents.spans(parts, keys)
-            self.arrivals.append(np.repeat(keys, counts * (starts < self._stored_rows)))
-            note_arrivals(store, self.arrivals[-1])
             for each in map(_Found, starts.tolist(), counts.tolist(), others):
                 if each.rows:
                     found.append(each)
@@ -99,7 +98,8 @@ class Copier:
     ) -> Iterator[Fail]:
         """An input's own rows keep the columns of which this job says nothing."""
         starts, counts = np.array([each[:2] for each in found]).T
-        stored = rows.take(ranges(starts, counts))
+        positions = ranges(starts, counts)
+        stored = rows.take(positions)
         steps = [each.step for each in found for _ in range(each.rows)]
         old_keys = keys_of(stored)
         records = list(map(_row_of, steps, old_keys))
@@ -122,11 +122,15 @@ class Copier:
         for name in stored.column_names if is_own else ["embedding"]:
             if name not in table.column_names:
                 table = table.append_column(name, stored[name])
-        if is_good.any():
-            good = list(compress(records, is_good))
-            is_good[is_good] = self._add_rows(good, table.filter(is_good), precision)
+        is_good[is_good] = self._admit(table.filter(is_good))
+        if not is_own:
+            has_arrived = is_good & (positions < self._stored_rows)
+            self.arrivals.append(content_keys(stored.filter(has_arrived)))
+            note_arrivals(self._writer.store, self.arrivals[-1])
         is_counted = is_good & [step.counts for step in steps]
         self._count(table, stored, records, old_keys, is_counted, is_own)
+        if is_good.any():
+            self._add_rows(table.filter(is_good), precision)
 
     def _scores(
         self, records: list[Record], stored: Any, old_keys: list[RowKey], is_own: bool

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ from vitpack.store.key_sets import KnownContents
 from vitpack.store.notes import NotedError
 from vitpack.store.parts import list_parts
 from vitpack.store.row_ids import RowIds
-from vitpack.store.row_tables import CAPTION_SCORE, marks_of, table_of, with_vectors
+from vitpack.store.row_tables import CAPTION_SCORE, keys_of, marks_of, table_of, with_vectors
 from vitpack.store.writer import Writer
 
 
@@ -74,7 +74,14 @@ class Job:
             {*sources.options.keep_columns} - sources.listed_columns() if sources.lists else ()
         )
         self._copier = Copier(
-            writer, self._kept, unlisted, workers.engine, workers.task, report, self._add_rows
+            writer,
+            self._kept,
+            unlisted,
+            workers.engine,
+            workers.task,
+            report,
+            self._admit,
+            self._add_rows,
         )
         self._killers: list[Read] = []  # set aside, to be tried where they do no harm
         self._unplanned: set[str] = set()  # new shards, whose members get no plans
@@ -198,23 +205,25 @@ class Job:
         if any(record.caption for record in records):
             scores = pyarrow.array([record.score for record in records], pyarrow.float32())
             table = table.append_column(CAPTION_SCORE, scores)
-        self._report.embedded += int(self._add_rows(records, table, embedded.precision).sum())
+        is_admitted = self._admit(table)
+        if is_admitted.any():
+            self._add_rows(table.filter(is_admitted), embedded.precision)
+        self._report.embedded += int(is_admitted.sum())
         self._report.texts_cut += embedded.texts_cut
         self._report.damaged.update(embedded.damaged)
 
-    def _add_rows(self, records: list[Record], table: Any, precision: str) -> NDArray[np.bool_]:
-        """Returns which rows were added. An input fails if one of its rows has a taken id."""
-        clashes = self._row_ids.claim(table)
-        is_added = np.array([record.key.input_id not in clashes for record in records])
-        refused = {record.key.input_id: record.key for record in compress(records, ~is_added)}
-        for input_id, key in refused.items():
-            error = InputError(clashes[input_id], kind=Fault.REPEATED_ID)
-            self._fail(Fail(Record(key._replace(id=input_id)), error))
-        if is_added.any():
-            self._write(table.filter(is_added) if clashes else table, precision)
-        return is_added
+    def _admit(self, table: Any) -> NDArray[np.bool_]:
+        """Which rows may be added. An input fails if another has the id of one of its rows."""
+        if not (refused := self._row_ids.claim(table)):
+            return np.ones(len(table), bool)
+        keys = keys_of(table)
+        by_input = {key.input_id: key._replace(id=key.input_id) for key in keys}
+        for input_id, reason in refused.items():
+            self._fail(Fail(Record(by_input[input_id]), InputError(reason, kind=Fault.REPEATED_ID)))
+            self._settings.on_progress(self._report)
+        return np.array([key.input_id not in refused for key in keys])
 
-    def _write(self, table: Any, precision: str) -> None:
+    def _add_rows(self, table: Any, precision: str) -> None:
         keys = id_keys(table)
         replaces = self._observer.index.find(keys) >= 0
         if self._unplanned:  # their members are met only now, perhaps under another input's id

@@ -12,7 +12,7 @@ from vitpack.sources.locations import Location
 from vitpack.store.columns import joined_fields, stored_fields
 from vitpack.store.history import PastInput, read_history, write_history
 from vitpack.store.index import Index, id_keys
-from vitpack.store.manifest import FORMAT_VERSION, require_equal
+from vitpack.store.manifest import FORMAT_VERSION, existing_manifest, require_equal
 from vitpack.store.notes import RUNNING, Notes
 from vitpack.store.outputs import is_same_place
 from vitpack.store.parts import PENDING, PartFile, list_parts
@@ -50,6 +50,8 @@ def merge(readers: Sequence[Reader], output: Location) -> int:
             raise VitpackError(f"the job on {place} was cut short; run it again")
         else:
             parts += own
+    parts = hiding(parts, Index(parts).repeated_rows())
+    _require_unique_ids(parts, output)
     history = _joined_history([each.location for each in readers] + [output], first.root)
     wanted = replace(first, unmarked_parts=[], format_version=FORMAT_VERSION)
     for reader in readers:
@@ -57,11 +59,10 @@ def merge(readers: Sequence[Reader], output: Location) -> int:
     root = None if first.root is None else output.resolve(first.root)
     with open_for_writing(output, wanted, fields, root, output.resolve) as (place, schema):
         writer = Writer(place, schema)
-        _require_unique_ids([*list_parts(place), *parts])
         write_history(place, first.root, history)
         present = Index(list_parts(place))
         with writer.committing_every(math.inf):
-            for number, part in enumerate(hiding(parts, Index(parts).repeated_rows())):
+            for number, part in enumerate(parts):
                 if part.rows:
                     table = pyarrow.concat_tables(part.tables_to_copy())
                     is_present = present.find(id_keys(table)) >= 0
@@ -77,11 +78,12 @@ def merge(readers: Sequence[Reader], output: Location) -> int:
         return sum(part.rows for part in list_parts(place))
 
 
-def _require_unique_ids(parts: Sequence[PartFile]) -> None:
-    ids = RowIds([])
+def _require_unique_ids(parts: Sequence[PartFile], output: Location) -> None:
+    present = Reader(output, 0).read(lambda own: own) if existing_manifest(output) else []
+    ids = RowIds(present)
     for part in parts:
-        if clashes := ids.claim(part.read(ID_COLUMNS)):
-            raise VitpackError(min(clashes.values()))
+        if refused := ids.claim(part.read(ID_COLUMNS)):
+            raise VitpackError(f"the stores cannot be joined: {min(refused.values())}")
 
 
 def _joined_history(stores: Sequence[Location], root: str | None) -> list[PastInput]:

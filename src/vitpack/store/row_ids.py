@@ -1,20 +1,22 @@
 """Keeps each id to one row, though an input can be named like a page or a moment of another."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import pyarrow
+import numpy as np
+from numpy.typing import NDArray
 from pyarrow import compute
 
 from vitpack.sources.identity import FRAGMENT
-from vitpack.store.index import keys_for
+from vitpack.store.index import Keys, keys_for
 from vitpack.store.key_sets import SeenIds
 from vitpack.store.parts import PartFile
 from vitpack.store.row_tables import INPUT, marks_of
 
 ID_COLUMNS = ["id", INPUT]
-_REASON = "the id {!r} names both an input and a page or a moment of another; rename one of them"
 
 
 class RowIds:
@@ -24,15 +26,27 @@ class RowIds:
         self._parts = parts
 
     def claim(self, table: Any) -> dict[str, str]:
-        """Notes these rows' ids. Returns each input that needs another's id, with the reason."""
+        """Gives each input all its rows' ids, or none. Returns the reason for each refusal."""
         rows = _with_fragments(table)
-        return _claim(self._owners, rows) if len(rows) else {}
+        if not len(rows):
+            return {}
+        places_of = defaultdict[str, list[int]](list)
+        for at, input_id in enumerate(rows[INPUT].to_pylist()):
+            places_of[input_id].append(at)
+        (keys, marks), refused = _keys_and_marks(rows), {}
+        for input_id, places in places_of.items():
+            owners = zip(places, self._owners.marks_of(keys[places]), strict=True)
+            if taken := [at for at, owner in owners if owner not in (None, marks.item(at))]:
+                refused[input_id] = _reason(rows["id"][taken[0]].as_py())
+            else:
+                self._owners.add(keys[places], marks[places])
+        return refused
 
     @cached_property
     def _owners(self) -> SeenIds:
         owners = SeenIds()
         for part in self._parts:
-            _claim(owners, _with_fragments(part.read(ID_COLUMNS)))
+            owners.add(*_keys_and_marks(_with_fragments(part.read(ID_COLUMNS))))
         return owners
 
 
@@ -40,11 +54,11 @@ def _with_fragments(table: Any) -> Any:
     return table.select(ID_COLUMNS).filter(compute.match_substring_regex(table["id"], FRAGMENT))
 
 
-def _claim(owners: SeenIds, rows: Any) -> dict[str, str]:
-    marks = marks_of([rows[INPUT]])
-    earlier = owners.add(keys_for(rows["id"].cast(pyarrow.binary()).to_pylist()), marks)
-    is_taken = [old not in (None, new) for old, new in zip(earlier, marks.tolist(), strict=True)]
-    return {
-        row[INPUT]: _REASON.format(row["id"])
-        for row in rows.filter(pyarrow.array(is_taken, pyarrow.bool_())).to_pylist()
-    }
+def _keys_and_marks(rows: Any) -> tuple[Keys, NDArray[np.uint64]]:
+    """Digests of each row's id, and of its input's."""
+    return keys_for(map(str.encode, rows["id"].to_pylist())), marks_of([rows[INPUT]])
+
+
+def _reason(row_id: str) -> str:
+    whole = re.sub(FRAGMENT, "", row_id)
+    return f"the id {row_id!r} names both an input and a part of {whole!r}; rename one of the two"
