@@ -48,7 +48,10 @@ class Reader:
     """`memory_mb` of the store stay in memory after a search."""
 
     def __init__(
-        self, store: PathLike, memory_mb: float | None = None, hosts: tuple[str, ...] = ()
+        self,
+        store: PathLike | Location,
+        memory_mb: float | None = None,
+        hosts: tuple[str, ...] = (),
     ) -> None:
         if memory_mb is None:
             memory_mb = min(_USUAL_MEMORY_MB, usable_memory() / 2e6)
