@@ -181,9 +181,8 @@ def test_weights_under_the_names_that_they_have_in_memory(zoo, name, tmp_path):
     if name in ("llava-next", "onevision"):
         inputs = {"pixel_values": torch.rand(1, 2, 3, 59, 59), "image_sizes": [[50, 50]]}
     path = saved.path
-    if (
-        name in qwens.MAKERS
-    ):  # their processors' means are not the defaults, and change the rounding
+    if name in qwens.MAKERS:
+        # Their processors' means are not the defaults, and change the rounding.
         processors = shutil.ignore_patterns("*processor_config.json")
         path = shutil.copytree(path, tmp_path / "bare", ignore=processors)
     assert_close(given.image_features(**inputs), vitpack.load(path).image_features(**inputs), 0)

@@ -105,14 +105,20 @@ def test_a_new_picture_at_the_same_address(site, store, embed, holds, has_tags):
     assert (304 in [status for _, status, _ in site.heard]) == has_tags
 
 
+class InTwoSeconds:
+    """A date that counts from when the header is sent, however long the job takes to ask."""
+
+    def __str__(self):
+        return email.utils.formatdate(time.time() + 2, usegmt=True)
+
+
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_honoured(site, embed, as_date):
-    start = time.monotonic()
-    after = email.utils.formatdate(time.time() + 2, usegmt=True) if as_date else "1"
+    after = InTwoSeconds() if as_date else "1"
     site.answers["/0.png"] = [(429, {"Retry-After": after})]
     assert embed({0: 1}).embedded == 1
     (_, _, first), (_, _, second) = site.heard
-    assert second - (start if as_date else first) > 0.9  # a date has whole seconds
+    assert second - first > 0.9  # a date has whole seconds
 
 
 @pytest.mark.parametrize("answer", [(503, {}), (403, {}), (429, {"Retry-After": "3600"})])
